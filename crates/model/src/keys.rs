@@ -1,0 +1,25 @@
+//! Annotation, label and attribute names. Users and stored objects depend on these.
+
+/// On a claim: the node where its volume is to be made.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// On a claim: the [`Plan`](crate::Plan) that was proved for its pod.
+pub const PLAN: &str = "berth.storage/plan";
+/// On a claim: rewritten so that a late write by the scheduler conflicts.
+pub const FENCE: &str = "berth.storage/fence";
+/// On a claim: rewritten so that the scheduler retries refused pods.
+pub const WAKE: &str = "berth.storage/wake";
+
+/// On a class: `spread` or `binpack`.
+pub const POLICY: &str = "berth.storage/policy";
+/// On a class: `"false"` keeps the scheduler extender out of it.
+pub const MANAGED: &str = "berth.storage/managed";
+
+/// On a Node: the topology key of Berth's local driver.
+pub const NODE_TOPOLOGY: &str = "berth.storage/node";
+/// Among the volume attributes of a PV of Berth's local driver: the id of its pool.
+pub const POOL_ID: &str = "berth.storage/pool-id";
+
+/// On a Node: the topology key of OpenEBS LVM.
+pub const OPENEBS_TOPOLOGY: &str = "openebs.io/nodename";
+/// Among the volume attributes of an OpenEBS PV: its volume group.
+pub const OPENEBS_GROUP: &str = "openebs.io/volgroup";

@@ -1,0 +1,24 @@
+//! Berth's vocabulary. Plain data and parsing, with no I/O.
+
+mod bytes;
+mod class;
+mod driver;
+mod ids;
+pub mod keys;
+mod plan;
+mod pool;
+mod quantity;
+mod ratio;
+mod report;
+mod selector;
+
+pub use bytes::Bytes;
+pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector};
+pub use driver::Driver;
+pub use ids::{ClaimUid, ClassName, ClassUid, NodeName, ObjectRef, PodUid, PoolId, PoolName, SpaceId, VolumeName};
+pub use plan::{Plan, PlannedVolume};
+pub use pool::{CountedVolume, Health, Pool, PoolKind, SharedSpace, VolumeLimit};
+pub use quantity::SizeError;
+pub use ratio::{Ratio, RatioError};
+pub use report::{MAX_POOLS_PER_NODE, NodeRanking, NodeReport, RankedPool, ServedClass, Version};
+pub use selector::{LabelSelector, Labels, NodeSelector};

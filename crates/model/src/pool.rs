@@ -1,0 +1,138 @@
+use crate::{Bytes, Driver, PoolId, PoolName, Ratio, SpaceId, VolumeName};
+
+/// One place on a node where a driver makes volumes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub id: PoolId,
+    pub name: PoolName,
+    pub driver: Driver,
+    pub kind: PoolKind,
+    pub size: Bytes,
+    /// What the source says it can still give out, before the reserve, holds and offers.
+    pub free: Bytes,
+    /// Volumes take a multiple of this: the extent size, for LVM.
+    pub granularity: Bytes,
+    pub health: Health,
+    /// The admin has closed the pool to new volumes.
+    pub cordoned: bool,
+    /// Free space that the admin keeps back from new volumes.
+    pub reserve: Bytes,
+    /// For another driver's thin pool: the cap on the sum of its volumes, as a multiple of `size`.
+    /// Berth's own driver has applied its ratio to `size` and `free` already.
+    pub overcommit: Option<Ratio>,
+    pub shared: Option<SharedSpace>,
+    pub volume_limit: Option<VolumeLimit>,
+    /// The volumes that `free` accounts for. Only drivers that follow plans list them.
+    pub volumes: Vec<CountedVolume>,
+}
+
+impl Pool {
+    /// A healthy pool with no policy, limits or listed volumes.
+    pub fn new(id: PoolId, name: PoolName, driver: Driver, kind: PoolKind, size: Bytes, free: Bytes) -> Self {
+        Self {
+            id,
+            name,
+            driver,
+            kind,
+            size,
+            free,
+            granularity: Bytes::new(1),
+            health: Health::Healthy,
+            cordoned: false,
+            reserve: Bytes::ZERO,
+            overcommit: None,
+            shared: None,
+            volume_limit: None,
+            volumes: Vec::new(),
+        }
+    }
+
+    /// What a claim for `request` really takes from this pool.
+    pub fn allocation(&self, request: Bytes) -> Bytes {
+        self.driver.round(request).round_up_to(self.granularity)
+    }
+
+    /// The volume group of a thin pool; the pool's own name otherwise.
+    pub fn group(&self) -> &str {
+        let name = self.name.as_str();
+        name.split_once('/').map_or(name, |(group, _)| group)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum PoolKind {
+    Directory,
+    /// An LVM volume group.
+    Thick,
+    /// An LVM thin pool.
+    Thin,
+}
+
+impl PoolKind {
+    pub const ALL: [Self; 3] = [Self::Directory, Self::Thick, Self::Thin];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Directory => "directory",
+            Self::Thick => "thick",
+            Self::Thin => "thin",
+        }
+    }
+}
+
+/// Only a healthy pool takes new volumes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Health {
+    Healthy,
+    MissingDisk,
+    ReadOnly,
+    /// The pool's source has stopped reporting, so its figures are old.
+    Stale,
+    /// The source reports the pool but cannot measure or use it.
+    Unavailable,
+}
+
+impl Health {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::MissingDisk => "missing-disk",
+            Self::ReadOnly => "read-only",
+            Self::Stale => "stale",
+            Self::Unavailable => "unavailable",
+        }
+    }
+}
+
+/// A volume in any pool that names this space takes from `free` as well as from its own pool.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SharedSpace {
+    pub id: SpaceId,
+    pub free: Bytes,
+}
+
+/// A cap on the number of volumes, such as LVM's `max_lv`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VolumeLimit {
+    pub max: u32,
+    pub used: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CountedVolume {
+    pub name: VolumeName,
+    pub bytes: Bytes,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// topolvm/topolvm#1039
+    #[test]
+    fn an_allocation_is_whole_extents() {
+        let pool = Pool::new("id".into(), "vg".into(), Driver::Local, PoolKind::Thick, Bytes::gib(9), Bytes::gib(9));
+        let pool = Pool { granularity: Bytes::mib(4), ..pool };
+        assert_eq!(pool.allocation(Bytes::new(1_136_234_735)), Bytes::new(1_136_656_384));
+    }
+}
