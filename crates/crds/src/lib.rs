@@ -1,0 +1,23 @@
+//! The `berth.storage` API group.
+
+#![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for repeats")]
+
+mod condition;
+mod local_volume;
+mod names;
+mod node_storage;
+mod policy;
+
+pub use condition::set_condition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use local_volume::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, Phase};
+pub use names::{AGENT_LEASE_SELECTOR, agent_lease_labels, agent_lease_name, topology_value};
+pub use node_storage::{
+    ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus, StatusError, Summary,
+};
+pub use policy::{PolicyError, PoolPolicy, Written};
+
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    vec![NodeStorage::crd(), LocalVolume::crd()]
+}

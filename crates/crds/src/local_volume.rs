@@ -1,0 +1,123 @@
+use berth_model::{Bytes, ClaimUid, NodeName, PoolId, VolumeName};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.storage",
+    version = "v1",
+    kind = "LocalVolume",
+    category = "berth",
+    status = "LocalVolumeStatus",
+    selectable = ".spec.node",
+    doc = "The intent to have a volume on a node, named as its PersistentVolume. Deleting it erases no data.",
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.node"),
+    printcolumn(name = "Pool", type_ = "string", json_path = ".status.poolName"),
+    printcolumn(name = "Size", type_ = "string", json_path = ".status.size"),
+    printcolumn(name = "Intent", type_ = "string", json_path = ".spec.intent"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Namespace", type_ = "string", json_path = ".spec.claim.namespace"),
+    printcolumn(name = "Claim", type_ = "string", json_path = ".spec.claim.name"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalVolumeSpec {
+    #[schemars(with = "String", length(min = 1, max = 253))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "a volume cannot move"}]))]
+    pub node: NodeName,
+    #[schemars(with = "String", length(min = 1, max = 253))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "a volume cannot move"}]))]
+    pub pool_id: PoolId,
+    #[schemars(with = "i64", range(min = 1))]
+    pub bytes: Bytes,
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf || oldSelf == 'Create' || self == 'Erase'",
+        "message": "the intent only moves forward: Create, Keep, Erase",
+    }]))]
+    pub intent: Intent,
+    /// The claim that the volume was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimReference>,
+    /// The volumes that are reserved or refused as one, this one among them. Empty if it stands alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub together: Vec<VolumeName>,
+}
+
+/// Create: make the volume. Keep: it has been handed to a user, and is never made again. Erase: destroy its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Intent {
+    Create,
+    Keep,
+    Erase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClaimReference {
+    pub namespace: String,
+    pub name: String,
+    #[schemars(with = "String")]
+    pub uid: ClaimUid,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalVolumeStatus {
+    pub phase: Phase,
+    /// What the volume takes from its pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub bytes: Option<Bytes>,
+    /// The same, rounded for people to read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool_name: Option<String>,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+/// Refused and Erased are final. A Lost volume becomes Ready again if its data returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Ready,
+    Refused,
+    Lost,
+    Erased,
+}
+
+impl LocalVolume {
+    /// Keeps the object until the node's agent knows whether the data is to stay or has gone.
+    pub const FINALIZER: &str = "berth.storage/node-agent";
+    /// The condition whose reason and message explain the phase.
+    pub const READY: &str = "Ready";
+
+    pub fn volume_name(&self) -> VolumeName {
+        self.name_any().into()
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn message(&self) -> &str {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.find(|condition| condition.type_ == Self::READY).map_or("", |condition| &condition.message)
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// This volume and those that go with it, or `None` while one is absent or withdrawn.
+    pub fn batch<'a>(&'a self, find: impl Fn(&VolumeName) -> Option<&'a Self>) -> Option<Vec<&'a Self>> {
+        let name = self.volume_name();
+        let belongs = |other: &&Self| other.spec.together == self.spec.together && other.spec.intent != Intent::Erase;
+        let others = self.spec.together.iter().filter(|other| **other != name).map(|other| find(other).filter(belongs));
+        [Some(self)].into_iter().chain(others).collect()
+    }
+}

@@ -1,0 +1,170 @@
+use std::collections::BTreeMap;
+
+use berth_model::{
+    Bytes, CountedVolume, Driver, Health, Pool, PoolId, PoolKind, PoolName, SharedSpace, SpaceId, VolumeName,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::PoolPolicy;
+
+/// The admin's policy for the pools of this node, whichever driver they belong to.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.storage",
+    version = "v1",
+    kind = "NodeStorage",
+    plural = "nodestorages",
+    category = "berth",
+    status = "NodeStorageStatus",
+    doc = "The storage pools of the node of the same name.",
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Cordon", type_ = "boolean", json_path = ".spec.cordon"),
+    printcolumn(name = "Pools", type_ = "string", json_path = ".status.summary.pools"),
+    printcolumn(name = "Volumes", type_ = "integer", json_path = ".status.summary.volumes"),
+    printcolumn(name = "Promised", type_ = "string", json_path = ".status.summary.promised"),
+    printcolumn(name = "Free", type_ = "string", json_path = ".status.summary.free"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub struct NodeStorageSpec {
+    /// Closes every pool of the node to new volumes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordon: bool,
+    /// Policy by pool name. A thin pool is `group/pool`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pools: BTreeMap<String, PoolPolicy>,
+}
+
+/// What the node's agent found. Absent on a node that runs none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeStorageStatus {
+    #[serde(default)]
+    pub pools: Vec<PoolStatus>,
+    #[serde(default)]
+    pub summary: Summary,
+    #[serde(default)]
+    pub conditions: Vec<Condition>,
+}
+
+/// Rounded totals, for people to read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    /// Healthy pools out of all, such as 2/3.
+    pub pools: String,
+    #[schemars(with = "i64")]
+    pub volumes: usize,
+    pub promised: String,
+    pub free: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    #[schemars(with = "String")]
+    pub name: PoolName,
+    /// The UUID stored in the pool. Absent if the pool cannot be found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub id: Option<PoolId>,
+    /// One of directory, thick and thin.
+    pub kind: String,
+    /// Where the pool is on the node.
+    pub location: String,
+    /// One of healthy, missing-disk, read-only and unavailable.
+    pub health: String,
+    /// Why the pool is not healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[schemars(with = "i64")]
+    pub size_bytes: Bytes,
+    /// What can still be promised: net of every listed volume, before the admin's reserve.
+    #[schemars(with = "i64")]
+    pub free_bytes: Bytes,
+    /// Volumes take a multiple of this.
+    #[schemars(with = "i64")]
+    pub granularity_bytes: Bytes,
+    /// Whether a writer is stopped at its volume's size.
+    pub size_enforced: bool,
+    /// Space that other pools of this node draw on too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<SpaceStatus>,
+    #[serde(default)]
+    pub volumes: Vec<ListedVolume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SpaceStatus {
+    #[schemars(with = "String")]
+    pub id: SpaceId,
+    #[schemars(with = "i64")]
+    pub free_bytes: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ListedVolume {
+    #[schemars(with = "String")]
+    pub name: VolumeName,
+    #[schemars(with = "i64")]
+    pub bytes: Bytes,
+    /// The bytes are promised, but the volume's data is not there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub missing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("pool {pool:?} is of the unknown kind {kind:?}")]
+pub struct StatusError {
+    pool: PoolName,
+    kind: String,
+}
+
+impl NodeStorage {
+    /// The pools that the agent found, before the admin's policy.
+    pub fn pools(&self) -> Result<Vec<Pool>, StatusError> {
+        self.status.iter().flat_map(|status| &status.pools).filter_map(|pool| pool.to_pool().transpose()).collect()
+    }
+}
+
+impl PoolStatus {
+    /// A configured pool that cannot be used at all.
+    pub fn unavailable(name: PoolName, kind: PoolKind, location: String, message: String) -> Self {
+        Self {
+            name,
+            id: None,
+            kind: kind.as_str().into(),
+            location,
+            health: Health::Unavailable.as_str().into(),
+            message: Some(message),
+            size_bytes: Bytes::ZERO,
+            free_bytes: Bytes::ZERO,
+            granularity_bytes: Bytes::new(1),
+            size_enforced: false,
+            shared: None,
+            volumes: Vec::new(),
+        }
+    }
+
+    /// A word from a newer agent reads as unavailable.
+    pub fn health(&self) -> Health {
+        let known = [Health::Healthy, Health::MissingDisk, Health::ReadOnly];
+        known.into_iter().find(|health| health.as_str() == self.health).unwrap_or(Health::Unavailable)
+    }
+
+    /// `None` for a pool that was not found, and so has no identity.
+    pub fn to_pool(&self) -> Result<Option<Pool>, StatusError> {
+        let Some(id) = self.id.clone() else { return Ok(None) };
+        let kind = PoolKind::ALL.into_iter().find(|kind| kind.as_str() == self.kind);
+        let kind = kind.ok_or_else(|| StatusError { pool: self.name.clone(), kind: self.kind.clone() })?;
+        let counted = |volume: &ListedVolume| CountedVolume { name: volume.name.clone(), bytes: volume.bytes };
+        Ok(Some(Pool {
+            granularity: self.granularity_bytes,
+            health: self.health(),
+            shared: self.shared.as_ref().map(|space| SharedSpace { id: space.id.clone(), free: space.free_bytes }),
+            volumes: self.volumes.iter().map(counted).collect(),
+            ..Pool::new(id, self.name.clone(), Driver::Local, kind, self.size_bytes, self.free_bytes)
+        }))
+    }
+}

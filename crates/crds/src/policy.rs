@@ -1,0 +1,123 @@
+//! What an admin may say about any driver's pools.
+
+use std::{borrow::Cow, fmt::Display, str::FromStr};
+
+use berth_model::{Driver, Pool, PoolKind};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::NodeStorageSpec;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PoolPolicy {
+    /// Closes the pool to new volumes. On a volume group it also closes the group's thin pools.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cordon: bool,
+    /// Free space to keep back from new volumes: a number of bytes, or a size such as 20Gi.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserve: Option<Written>,
+    /// For a thin pool: how many times its size it may promise, such as 2.5.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overcommit: Option<Written>,
+}
+
+/// A number or text as a person wrote it. It is parsed on use, so that a bad one spoils nothing beside it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Written(Value);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the {field} of pool {pool:?} is ignored: {cause}")]
+pub struct PolicyError {
+    pub pool: String,
+    pub field: &'static str,
+    pub cause: String,
+}
+
+impl NodeStorageSpec {
+    /// Applies every setting that can be read, and returns the others.
+    pub fn apply_to(&self, pool: &mut Pool) -> Vec<PolicyError> {
+        let is_cordoned = |name: &str| self.pools.get(name).is_some_and(|policy| policy.cordon);
+        pool.cordoned |= self.cordon || is_cordoned(pool.name.as_str()) || is_cordoned(pool.group());
+        let mut errors = Vec::new();
+        let Some(policy) = self.pools.get(pool.name.as_str()) else { return errors };
+        if let Some(reserve) = read(&policy.reserve, "reserve", pool, &mut errors) {
+            pool.reserve = reserve;
+        }
+        let overcommit = read(&policy.overcommit, "overcommit", pool, &mut errors);
+        if pool.kind == PoolKind::Thin && pool.driver != Driver::Local {
+            pool.overcommit = overcommit.or(pool.overcommit);
+        }
+        errors
+    }
+}
+
+fn read<T: FromStr<Err: Display>>(
+    written: &Option<Written>,
+    field: &'static str,
+    pool: &Pool,
+    errors: &mut Vec<PolicyError>,
+) -> Option<T> {
+    let Written(value) = written.as_ref()?;
+    let parsed = value.as_str().map_or_else(|| value.to_string().parse(), str::parse::<T>);
+    parsed
+        .map_err(|cause| errors.push(PolicyError { pool: pool.name.to_string(), field, cause: cause.to_string() }))
+        .ok()
+}
+
+impl From<&str> for Written {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl JsonSchema for Written {
+    fn schema_name() -> Cow<'static, str> {
+        "Written".into()
+    }
+
+    /// Kubernetes' int-or-string would refuse `overcommit: 2.5`.
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::Bytes;
+    use serde_json::json;
+
+    use super::*;
+
+    fn applied(spec: Value) -> (Pool, Vec<PolicyError>) {
+        let size = Bytes::gib(9);
+        let mut pool = Pool::new("id".into(), "vg/thin".into(), Driver::OpenEbsLvm, PoolKind::Thin, size, size);
+        let errors = serde_json::from_value::<NodeStorageSpec>(spec).unwrap().apply_to(&mut pool);
+        (pool, errors)
+    }
+
+    #[test]
+    fn numbers_and_usual_spellings_mean_the_same() {
+        for (reserve, overcommit) in [(json!(1 << 30), json!(2.5)), (json!("1 GiB"), json!("2.5x"))] {
+            let (pool, errors) = applied(json!({"pools": {"vg/thin": {"reserve": reserve, "overcommit": overcommit}}}));
+            assert_eq!((pool.reserve, pool.overcommit, errors), (Bytes::gib(1), "2.5".parse().ok(), vec![]));
+        }
+    }
+
+    #[test]
+    fn a_bad_reserve_does_not_hide_a_cordon() {
+        for reserve in [json!("lots"), json!(-1), json!([1])] {
+            let (pool, errors) = applied(json!({"pools": {"vg/thin": {"reserve": reserve, "cordon": true}}}));
+            assert!(pool.cordoned);
+            assert!(errors[0].to_string().starts_with(r#"the reserve of pool "vg/thin" is ignored: "#));
+        }
+    }
+
+    #[test]
+    fn a_cordon_covers_a_node_a_group_or_a_pool() {
+        assert!(applied(json!({"cordon": true})).0.cordoned);
+        assert!(applied(json!({"pools": {"vg": {"cordon": true}}})).0.cordoned);
+        assert!(!applied(json!({"pools": {"other": {"cordon": true}}})).0.cordoned);
+    }
+}
