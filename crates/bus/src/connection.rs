@@ -1,0 +1,172 @@
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State, jetstream};
+use opentelemetry::{KeyValue, metrics::Counter};
+use tokio::{sync::watch, time::sleep};
+use tracing::{info, warn};
+
+use crate::mirror::Mirror;
+
+const RECONNECT_DELAY: Duration = Duration::from_millis(250);
+const PING_INTERVAL: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(2);
+/// Room for the headers, which count toward the server's payload limit.
+const HEADER_ALLOWANCE: usize = 512;
+
+#[derive(Clone, clap::Args)]
+pub struct BusArgs {
+    /// The NATS servers, separated by commas, each as nats://[USER:PASSWORD@]HOST[:PORT].
+    #[arg(long, env = "BERTH_NATS_URL", hide_env_values = true)]
+    pub nats_url: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BusError {
+    #[error("--nats-url is not valid: {0}")]
+    Address(String),
+    #[error("the connection to NATS is down or was interrupted")]
+    Interrupted,
+    #[error("NATS has lost messages")]
+    Lost,
+    #[error("cannot {action}: {cause}")]
+    Request { action: &'static str, cause: async_nats::Error },
+}
+
+/// Names the step that a NATS error belongs to.
+pub(crate) fn failed<E: Into<async_nats::Error>>(action: &'static str) -> impl FnOnce(E) -> BusError {
+    move |cause| BusError::Request { action, cause: cause.into() }
+}
+
+/// A connection that is kept up for as long as the process lives.
+#[derive(Clone)]
+pub struct Bus {
+    pub(crate) link: Link,
+    pub(crate) outside: Arc<OnceLock<Mirror>>,
+}
+
+/// What background tasks hold of a [`Bus`].
+#[derive(Clone)]
+pub(crate) struct Link {
+    pub client: Client,
+    pub jetstream: jetstream::Context,
+    /// Changes whenever messages may have been missed.
+    interruptions: watch::Receiver<()>,
+    set_aside: Counter<u64>,
+}
+
+impl Bus {
+    /// Returns at once, whether or not a server is up. `service` names the connection and its reply subjects.
+    pub async fn connect(args: &BusArgs, service: &str) -> Result<Self, BusError> {
+        let servers = parse_servers(&args.nats_url)?;
+        let (interrupt, interruptions) = watch::channel(());
+        let mut options = ConnectOptions::new()
+            .name(service)
+            .custom_inbox_prefix(format!("_INBOX.{service}"))
+            .retry_on_initial_connect()
+            .max_reconnects(None)
+            .reconnect_delay_callback(|attempt| if attempt <= 1 { Duration::ZERO } else { RECONNECT_DELAY })
+            .ping_interval(PING_INTERVAL)
+            .event_callback(move |event| {
+                if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
+                    interrupt.send_replace(());
+                }
+                async {}
+            });
+        if let Some((user, password)) = servers.iter().find_map(|server| server.username().zip(server.password())) {
+            options = options.user_and_password(user.into(), password.into());
+        }
+        let client = options.connect(servers).await.map_err(failed("set up the connection"))?;
+        let set_aside = opentelemetry::global::meter("berth-bus")
+            .u64_counter("berth_bus_set_aside")
+            .with_description("Messages that were not sent or not used, by channel and reason")
+            .build();
+        let link = Link { jetstream: jetstream::new(client.clone()), client, interruptions, set_aside };
+        Ok(Self { link, outside: Arc::default() })
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.link.is_connected()
+    }
+}
+
+impl Link {
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == State::Connected
+    }
+
+    pub fn fits(&self, payload: usize) -> bool {
+        payload + HEADER_ALLOWANCE <= self.client.max_payload()
+    }
+
+    pub fn count_set_aside(&self, channel: &'static str, reason: &'static str) {
+        self.set_aside.add(1, &[KeyValue::new("channel", channel), KeyValue::new("reason", reason)]);
+    }
+
+    pub fn sessions(&self, channel: &'static str) -> Sessions {
+        Sessions { link: self.clone(), channel, delay: FIRST_RETRY }
+    }
+}
+
+/// Runs work that assumes one unbroken connection. The caller starts afresh when a session ends, and so never has to
+/// tell a restarted server from an emptied one.
+pub(crate) struct Sessions {
+    link: Link,
+    channel: &'static str,
+    delay: Duration,
+}
+
+impl Sessions {
+    /// Waits for a connection, then runs `work` until it ends or the connection is interrupted.
+    pub async fn run<T>(&mut self, work: impl Future<Output = Result<T, BusError>>) -> Option<T> {
+        self.link.interruptions.mark_unchanged();
+        while !self.link.is_connected() {
+            self.interrupted().await;
+        }
+        let started = tokio::time::Instant::now();
+        let error = tokio::select! {
+            () = self.interrupted() => {
+                info!(channel = self.channel, "starting afresh after a change in the connection to NATS");
+                return None;
+            }
+            outcome = work => match outcome {
+                Ok(value) => return Some(value),
+                Err(error) => error,
+            },
+        };
+        warn!(channel = self.channel, %error, "starting afresh after an error from NATS");
+        self.delay = if started.elapsed() > LAST_RETRY { FIRST_RETRY } else { (self.delay * 2).min(LAST_RETRY) };
+        sleep(self.delay).await;
+        None
+    }
+
+    async fn interrupted(&mut self) {
+        if self.link.interruptions.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
+fn parse_servers(list: &str) -> Result<Vec<ServerAddr>, BusError> {
+    let urls = list.split(',').map(str::trim).filter(|url| !url.is_empty());
+    let servers = urls.map(str::parse).collect::<Result<Vec<ServerAddr>, _>>();
+    match servers {
+        Ok(servers) if servers.is_empty() => Err(BusError::Address("it names no server".into())),
+        other => other.map_err(|cause| BusError::Address(cause.to_string())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn server_lists_allow_spaces_and_name_their_faults() {
+        assert_eq!(parse_servers(" nats://a:1, b ,\n").unwrap().len(), 2);
+        assert_eq!(parse_servers(" ").unwrap_err().to_string(), "--nats-url is not valid: it names no server");
+        assert!(parse_servers("http://a").unwrap_err().to_string().contains("scheme"));
+    }
+}

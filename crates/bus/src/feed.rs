@@ -1,0 +1,110 @@
+//! One unbroken pass over a bucket: what it holds, then every change.
+//!
+//! The client's own watch resumes by sequence number after a reconnect, which skips entries if the server came back
+//! empty. A feed ends instead.
+
+use std::time::Duration;
+
+use async_nats::jetstream::{
+    consumer::{AckPolicy, push},
+    kv, stream,
+};
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::time::timeout;
+
+use crate::connection::{BusError, Link, failed};
+
+/// Present once a bucket's writer has written all that it knows. No encoded name has an underscore.
+pub(crate) const COMPLETE_KEY: &str = "_complete";
+pub(crate) const OPERATION_HEADER: &str = "KV-Operation";
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// The server's count of pending messages can drift while keys are overwritten, so silence also means caught up.
+const SILENCE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Bucket(pub &'static str);
+
+impl Bucket {
+    pub fn subject(self, key: &str) -> String {
+        format!("$KV.{}.{key}", self.0)
+    }
+
+    async fn open(self, link: &Link) -> Result<stream::Stream, BusError> {
+        if let Ok(store) = link.jetstream.get_key_value(self.0).await {
+            return Ok(store.stream);
+        }
+        let config = kv::Config { bucket: self.0.into(), history: 1, ..Default::default() };
+        Ok(link.jetstream.create_key_value(config).await.map_err(failed("create the bucket"))?.stream)
+    }
+}
+
+pub(crate) enum Item {
+    /// The value is `None` if the key was deleted.
+    Entry { key: String, value: Option<Bytes> },
+    /// All that has been written so far was delivered. Repeats whenever that holds again.
+    CaughtUp,
+}
+
+pub(crate) struct Feed {
+    pub stream: stream::Stream,
+    messages: push::Messages,
+    prefix: String,
+    delivered: u64,
+    /// The bucket's last sequence number when the feed began, until the feed has reached it.
+    backlog_end: Option<u64>,
+    position: Position,
+}
+
+#[derive(PartialEq)]
+enum Position {
+    Behind,
+    AtEnd,
+    Announced,
+}
+
+impl Feed {
+    pub async fn open(link: &Link, bucket: Bucket) -> Result<Self, BusError> {
+        let stream = bucket.open(link).await?;
+        let state = &stream.cached_info().state;
+        let backlog_end = (state.messages > 0).then_some(state.last_sequence);
+        let config = push::Config {
+            deliver_subject: link.client.new_inbox(),
+            ack_policy: AckPolicy::None,
+            flow_control: true,
+            idle_heartbeat: HEARTBEAT,
+            memory_storage: true,
+            num_replicas: 1,
+            ..Default::default()
+        };
+        let consumer = stream.create_consumer(config).await.map_err(failed("watch the bucket"))?;
+        let messages = consumer.messages().await.map_err(failed("watch the bucket"))?;
+        let position = if backlog_end.is_some() { Position::Behind } else { Position::AtEnd };
+        Ok(Self { stream, messages, prefix: bucket.subject(""), delivered: 0, backlog_end, position })
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Result<Item, BusError> {
+        let next = match self.position {
+            Position::AtEnd => None,
+            Position::Behind if self.backlog_end.is_none() => timeout(SILENCE, self.messages.next()).await.ok(),
+            Position::Behind | Position::Announced => Some(self.messages.next().await),
+        };
+        let Some(next) = next else {
+            self.position = Position::Announced;
+            return Ok(Item::CaughtUp);
+        };
+        let message = next.ok_or(BusError::Interrupted)?.map_err(failed("read the bucket"))?;
+        let info = message.info().map_err(failed("read the bucket"))?;
+        self.delivered += 1;
+        if info.consumer_sequence != self.delivered {
+            return Err(BusError::Lost);
+        }
+        self.backlog_end.take_if(|end| info.stream_sequence >= *end);
+        self.position =
+            if self.backlog_end.is_none() && info.pending == 0 { Position::AtEnd } else { Position::Behind };
+        let deleted = message.headers.as_ref().is_some_and(|headers| headers.get(OPERATION_HEADER).is_some());
+        let key = message.subject.strip_prefix(&self.prefix).unwrap_or_default().to_owned();
+        Ok(Item::Entry { key, value: (!deleted).then(|| message.payload.clone()) })
+    }
+}

@@ -1,0 +1,21 @@
+//! Berth's buckets and streams on NATS.
+//!
+//! A bucket mirrors state that its writer keeps in memory, so it can be lost and rebuilt at any time. A stream
+//! carries history to Postgres. Nothing here waits for the server or gives up on it.
+
+mod connection;
+mod consumer;
+mod events;
+mod feed;
+mod key;
+mod mirror;
+mod outbox;
+mod outside;
+mod reader;
+mod table;
+
+pub use connection::{Bus, BusArgs, BusError};
+pub use events::Event;
+pub use outbox::Outbox;
+pub use reader::Update;
+pub use table::{NodeValue, Writer};

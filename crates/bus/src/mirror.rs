@@ -1,0 +1,279 @@
+//! Keeps a bucket equal to a map in memory.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_nats::HeaderMap;
+use berth_model::Version;
+use bytes::Bytes;
+use futures::future::try_join_all;
+use tokio::{
+    sync::Notify,
+    task::AbortHandle,
+    time::{Instant, MissedTickBehavior, interval_at},
+};
+use tracing::warn;
+
+use crate::{
+    connection::{BusError, Link, failed},
+    feed::{Bucket, COMPLETE_KEY, Feed, Item, OPERATION_HEADER},
+};
+
+const AUDIT_PERIOD: Duration = Duration::from_secs(2);
+const WRITES_IN_FLIGHT: usize = 256;
+/// A server closes the connection over a subject that outgrows its 4 KiB control line.
+const MAX_KEY: usize = 2048;
+
+/// Reads the version of a stored value.
+pub(crate) type VersionOf = fn(Bytes) -> Option<Version>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Value {
+    pub bytes: Bytes,
+    pub version: Option<Version>,
+}
+
+/// A key with its new value, or with none to delete it.
+type Write = (String, Option<Bytes>);
+
+#[derive(Default)]
+struct State {
+    wanted: HashMap<String, Value>,
+    /// The bucket, as far as the feed has shown it.
+    stored: HashMap<String, Value>,
+    dirty: HashSet<String>,
+    /// `wanted` is the whole truth, so any other key is a leftover.
+    complete: bool,
+    highest_epoch: u64,
+}
+
+impl State {
+    fn set(&mut self, key: String, value: Option<Value>) {
+        match value {
+            Some(value) if self.wanted.get(&key) == Some(&value) => return,
+            Some(value) => self.wanted.insert(key.clone(), value),
+            None => self.wanted.remove(&key),
+        };
+        self.dirty.insert(key);
+    }
+
+    fn observe(&mut self, key: String, value: Option<Value>) {
+        let epoch = value.as_ref().and_then(|value| value.version).map_or(0, |version| version.epoch);
+        self.highest_epoch = self.highest_epoch.max(epoch);
+        match value {
+            Some(value) => self.stored.insert(key, value),
+            None => self.stored.remove(&key),
+        };
+    }
+
+    /// Marks whatever differs. Without versions there is no telling whose value is newer, so only gaps are filled.
+    fn audit(&mut self) {
+        let differs = |key: &String, wanted: &Value| {
+            self.stored.get(key).is_none_or(|stored| wanted.version.is_some() && stored != wanted)
+        };
+        let wrong = self.wanted.iter().filter(|(key, wanted)| differs(key, wanted)).map(|(key, _)| key);
+        let leftover = self.stored.keys().filter(|key| self.complete && !self.wanted.contains_key(*key));
+        self.dirty.extend(wrong.chain(leftover).cloned());
+    }
+
+    /// The next writes. They stay dirty until [`Self::confirm`]. The mark of completeness goes last and alone.
+    fn plan(&mut self) -> Vec<Write> {
+        let (wanted, stored) = (&self.wanted, &self.stored);
+        self.dirty
+            .retain(|key| wanted.get(key).zip(stored.get(key)).is_none_or(|(new, old)| new.version >= old.version));
+        let keys = self.dirty.iter().filter(|key| *key != COMPLETE_KEY || self.dirty.len() == 1);
+        keys.take(WRITES_IN_FLIGHT).map(|key| (key.clone(), wanted.get(key).map(|value| value.bytes.clone()))).collect()
+    }
+
+    fn confirm(&mut self, writes: &[Write]) {
+        for (key, written) in writes {
+            if self.wanted.get(key).map(|value| &value.bytes) == written.as_ref() {
+                self.dirty.remove(key);
+            }
+        }
+    }
+}
+
+struct Shared {
+    link: Link,
+    bucket: Bucket,
+    version_of: VersionOf,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+/// Changes are written in the background, and of those that wait for one key only the last.
+pub(crate) struct Mirror {
+    shared: Arc<Shared>,
+    task: AbortHandle,
+}
+
+impl Mirror {
+    pub fn start(link: Link, bucket: Bucket, version_of: VersionOf) -> Self {
+        let shared = Arc::new(Shared { link, bucket, version_of, state: Mutex::default(), changed: Notify::new() });
+        Self { task: tokio::spawn(shared.clone().run()).abort_handle(), shared }
+    }
+
+    pub fn set(&self, key: String, value: Option<Value>) {
+        if key.len() > MAX_KEY {
+            return self.shared.set_aside(&key[..MAX_KEY / 16]);
+        }
+        self.shared.state().set(key, value);
+        self.shared.changed.notify_one();
+    }
+
+    pub fn complete(&self) {
+        let mut state = self.shared.state();
+        if !std::mem::replace(&mut state.complete, true) {
+            state.set(COMPLETE_KEY.into(), Some(Value { bytes: Bytes::new(), version: None }));
+            state.audit();
+            self.shared.changed.notify_one();
+        }
+    }
+
+    pub fn highest_epoch(&self) -> u64 {
+        self.shared.state().highest_epoch
+    }
+}
+
+impl Drop for Mirror {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn run(self: Arc<Self>) {
+        let mut sessions = self.link.sessions(self.bucket.0);
+        loop {
+            sessions.run(self.session()).await;
+        }
+    }
+
+    async fn session(&self) -> Result<(), BusError> {
+        let mut feed = Feed::open(&self.link, self.bucket).await?;
+        self.state().stored.clear();
+        while let Item::Entry { key, value } = feed.next().await? {
+            self.observe(key, value);
+        }
+        self.state().audit();
+        self.changed.notify_one();
+        let mut audits = interval_at(Instant::now() + AUDIT_PERIOD, AUDIT_PERIOD);
+        audits.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                item = feed.next() => if let Item::Entry { key, value } = item? {
+                    self.observe(key, value);
+                },
+                _ = audits.tick() => {
+                    // A purge of the whole bucket is not announced to watchers.
+                    let held = feed.stream.info().await.map_err(failed("inspect the bucket"))?.state.messages;
+                    if held < self.state().stored.len() as u64 {
+                        return Err(BusError::Lost);
+                    }
+                    self.state().audit();
+                    self.changed.notify_one();
+                }
+                () = self.changed.notified() => self.write_some().await?,
+            }
+        }
+    }
+
+    fn observe(&self, key: String, value: Option<Bytes>) {
+        let value = value.map(|bytes| Value { version: (self.version_of)(bytes.clone()), bytes });
+        self.state().observe(key, value);
+    }
+
+    async fn write_some(&self) -> Result<(), BusError> {
+        let writes = self.state().plan();
+        let mut acks = Vec::with_capacity(writes.len());
+        for (key, value) in &writes {
+            let subject = self.bucket.subject(key);
+            let sent = match value {
+                Some(bytes) if self.link.fits(bytes.len()) => self.link.jetstream.publish(subject, bytes.clone()).await,
+                Some(_) => {
+                    // Its older value would overstate what is free, so the key goes too.
+                    self.set_aside(key);
+                    self.state().set(key.clone(), None);
+                    continue;
+                }
+                None => {
+                    let mut headers = HeaderMap::new();
+                    headers.insert(OPERATION_HEADER, "DEL");
+                    self.link.jetstream.publish_with_headers(subject, headers, Bytes::new()).await
+                }
+            };
+            acks.push(sent.map_err(failed("write to the bucket"))?.into_future());
+        }
+        try_join_all(acks).await.map_err(failed("write to the bucket"))?;
+        self.state().confirm(&writes);
+        if !writes.is_empty() {
+            self.changed.notify_one();
+        }
+        Ok(())
+    }
+
+    fn set_aside(&self, key: &str) {
+        warn!(bucket = self.bucket.0, key, "set aside an entry that is larger than NATS allows");
+        self.link.count_set_aside(self.bucket.0, "too-large");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(epoch: u64) -> Option<Value> {
+        Some(Value { bytes: epoch.to_string().into(), version: Some(Version { epoch, sequence: 0 }) })
+    }
+
+    fn write(key: &str, epoch: Option<u64>) -> Write {
+        (key.into(), epoch.map(|epoch| epoch.to_string().into()))
+    }
+
+    #[test]
+    fn a_change_during_a_write_is_written_next_and_a_repeat_is_not() {
+        let mut state = State::default();
+        state.set("a".into(), value(1));
+        let first = state.plan();
+        state.set("a".into(), value(2));
+        state.confirm(&first);
+        assert_eq!(state.plan(), [write("a", Some(2))]);
+        state.confirm(&[write("a", Some(2))]);
+        state.set("a".into(), value(2));
+        assert_eq!(state.plan(), []);
+    }
+
+    #[test]
+    fn leftovers_go_only_once_the_writer_knows_everything() {
+        let mut state = State::default();
+        state.observe("gone".into(), value(1));
+        state.audit();
+        assert_eq!(state.plan(), []);
+        state.complete = true;
+        state.set(COMPLETE_KEY.into(), value(0));
+        state.audit();
+        assert_eq!(state.plan(), [write("gone", None)]);
+        state.confirm(&[write("gone", None)]);
+        assert_eq!(state.plan(), [write(COMPLETE_KEY, Some(0))]);
+    }
+
+    #[test]
+    fn an_older_stored_value_is_repaired_and_a_newer_one_kept() {
+        let mut state = State::default();
+        for (key, stored) in [("older", 1), ("same", 2), ("newer", 3)] {
+            state.wanted.insert(key.into(), value(2).unwrap());
+            state.observe(key.into(), value(stored));
+        }
+        state.audit();
+        assert_eq!((state.plan(), state.highest_epoch), (vec![write("older", Some(2))], 3));
+    }
+}

@@ -1,0 +1,203 @@
+use std::collections::{HashMap, HashSet};
+
+use berth_model::{NodeName, NodeRanking, NodeReport, Version};
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use crate::{
+    Bus, NodeValue,
+    connection::{BusError, Link},
+    feed::{Bucket, COMPLETE_KEY, Feed, Item},
+    key,
+    table::decode,
+};
+
+const BUFFER: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Update<T> {
+    /// Never older than the node's last value. It may be a repeat.
+    Put(T),
+    /// The writer has removed the node. Losing NATS or its data never causes this.
+    Removed(NodeName),
+    /// All of the writer's values have been delivered, even if it has none. Comes again after each interruption.
+    Complete,
+}
+
+impl Bus {
+    /// The stream never ends.
+    pub fn watch_reports(&self) -> BoxStream<'static, Update<NodeReport>> {
+        watch(self.link.clone())
+    }
+
+    /// The stream never ends.
+    pub fn watch_rankings(&self) -> BoxStream<'static, Update<NodeRanking>> {
+        watch(self.link.clone())
+    }
+}
+
+fn watch<T: NodeValue>(link: Link) -> BoxStream<'static, Update<T>> {
+    let (updates, mut receiver) = mpsc::channel(BUFFER);
+    tokio::spawn(async move {
+        let mut sessions = link.sessions(T::BUCKET);
+        let mut view = View::default();
+        let follow = async {
+            loop {
+                sessions.run(session(&link, &mut view, &updates)).await;
+            }
+        };
+        tokio::select! {
+            () = updates.closed() => {}
+            () = follow => {}
+        }
+    });
+    futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
+async fn session<T: NodeValue>(link: &Link, view: &mut View, out: &mpsc::Sender<Update<T>>) -> Result<(), BusError> {
+    let mut feed = Feed::open(link, Bucket(T::BUCKET)).await?;
+    view.restart();
+    // The slot is taken first, so that an interruption cannot fall between changing the view and saying so.
+    while let Ok(slot) = out.reserve().await {
+        if let Some(update) = view.next_conclusion() {
+            slot.send(update);
+            continue;
+        }
+        match feed.next().await? {
+            Item::CaughtUp => view.catch_up(),
+            Item::Entry { key, value } => match view.apply(&key, value) {
+                Ok(Some(update)) => slot.send(update),
+                Ok(None) => {}
+                Err(error) => {
+                    warn!(bucket = T::BUCKET, key, %error, "set aside an entry that cannot be read");
+                    link.count_set_aside(T::BUCKET, "undecodable");
+                }
+            },
+        }
+    }
+    Ok(())
+}
+
+/// What the reader has been told, across sessions.
+#[derive(Default)]
+struct View {
+    versions: HashMap<NodeName, Version>,
+    /// Known nodes that this session has not met yet.
+    unconfirmed: HashSet<NodeName>,
+    phase: Phase,
+}
+
+#[derive(Default, PartialEq)]
+enum Phase {
+    /// The bucket may be half rebuilt, so a missing key means nothing.
+    #[default]
+    Partial,
+    Marked,
+    Concluding,
+    Complete,
+}
+
+impl View {
+    fn restart(&mut self) {
+        self.unconfirmed = self.versions.keys().cloned().collect();
+        self.phase = Phase::Partial;
+    }
+
+    fn apply<T: NodeValue>(&mut self, key: &str, value: Option<Bytes>) -> Result<Option<Update<T>>, async_nats::Error> {
+        if key == COMPLETE_KEY {
+            if value.is_some() && self.phase == Phase::Partial {
+                self.phase = Phase::Marked;
+            }
+            return Ok(None);
+        }
+        let node = NodeName::from(key::decode(key).ok_or("the key is not a node's name")?);
+        self.unconfirmed.remove(&node);
+        let Some(bytes) = value else { return Ok(self.versions.remove(&node).map(|_| Update::Removed(node))) };
+        let value = decode::<T>(bytes)?;
+        if *value.node() != node {
+            return Err(format!("the value is about node {:?}", value.node()).into());
+        }
+        let known = self.versions.entry(node).or_default();
+        if value.version() < *known {
+            return Ok(None);
+        }
+        *known = value.version();
+        Ok(Some(Update::Put(value)))
+    }
+
+    fn catch_up(&mut self) {
+        if self.phase == Phase::Marked {
+            self.phase = Phase::Concluding;
+        }
+    }
+
+    /// Once a whole bucket has been read: the nodes that it no longer has, then `Complete`.
+    fn next_conclusion<T>(&mut self) -> Option<Update<T>> {
+        if self.phase != Phase::Concluding {
+            return None;
+        }
+        let Some(node) = self.unconfirmed.extract_if(|_| true).next() else {
+            self.phase = Phase::Complete;
+            return Some(Update::Complete);
+        };
+        self.versions.remove(&node);
+        Some(Update::Removed(node))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_proto::{Message, v1};
+
+    use super::*;
+
+    fn report(node: &str, epoch: u64, sequence: u64) -> NodeReport {
+        NodeReport { node: node.into(), version: Version { epoch, sequence }, pools: Vec::new() }
+    }
+
+    fn wire(report: &NodeReport) -> Option<Bytes> {
+        Some(v1::NodeReport::from(report).encode_to_vec().into())
+    }
+
+    fn passes(view: &mut View, report: NodeReport) -> bool {
+        view.apply(report.node.as_str(), wire(&report)).unwrap() == Some(Update::Put(report))
+    }
+
+    fn conclusions(view: &mut View) -> Vec<Update<NodeReport>> {
+        view.catch_up();
+        std::iter::from_fn(|| view.next_conclusion()).collect()
+    }
+
+    #[test]
+    fn values_are_ordered_by_epoch_then_sequence() {
+        let mut view = View::default();
+        let passed =
+            [(2, 5), (2, 4), (1, 9), (2, 5), (3, 0)].map(|(epoch, at)| passes(&mut view, report("a", epoch, at)));
+        assert_eq!(passed, [true, false, false, true, true]);
+    }
+
+    #[test]
+    fn a_missing_node_is_removed_only_once_the_bucket_is_whole_again() {
+        let mut view = View::default();
+        assert!(passes(&mut view, report("kept", 1, 1)) && passes(&mut view, report("gone", 1, 2)));
+        view.restart();
+        assert_eq!(conclusions(&mut view), []);
+        view.apply::<NodeReport>(COMPLETE_KEY, Some(Bytes::new())).unwrap();
+        assert!(passes(&mut view, report("kept", 1, 3)));
+        assert_eq!(conclusions(&mut view), [Update::Removed("gone".into()), Update::Complete]);
+        assert_eq!(conclusions(&mut view), []);
+    }
+
+    #[test]
+    fn an_unreadable_value_leaves_the_last_good_one() {
+        let mut view = View::default();
+        assert!(passes(&mut view, report("a", 1, 1)));
+        view.restart();
+        assert!(view.apply::<NodeReport>("a", Some("junk".into())).is_err());
+        assert!(view.apply::<NodeReport>("a", wire(&report("b", 1, 2))).is_err());
+        view.apply::<NodeReport>(COMPLETE_KEY, Some(Bytes::new())).unwrap();
+        assert_eq!(conclusions(&mut view), [Update::Complete]);
+    }
+}
