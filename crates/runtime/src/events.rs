@@ -1,0 +1,53 @@
+//! Kubernetes Events. They are advice for people, so no work ever waits for one.
+
+use std::fmt::Display;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{
+    Client, Resource,
+    runtime::events::{Event, EventType, Recorder},
+};
+use tokio::sync::mpsc;
+use tracing::{debug, warn};
+
+const QUEUE_LENGTH: usize = 1024;
+/// The API server refuses a longer note.
+const MAX_NOTE_BYTES: usize = 1024;
+
+#[derive(Clone)]
+pub struct Events(mpsc::Sender<(Event, ObjectReference)>);
+
+impl Events {
+    /// The handle, and the task that publishes what it is given.
+    pub(crate) fn new(client: Client, service: &str) -> (Self, impl Future<Output = anyhow::Result<()>> + use<>) {
+        let recorder = Recorder::new(client, format!("berth.storage/{service}").into());
+        let (sender, mut queue) = mpsc::channel::<(Event, ObjectReference)>(QUEUE_LENGTH);
+        let publish = async move {
+            while let Some((event, object)) = queue.recv().await {
+                if let Err(error) = recorder.publish(&event, &object).await {
+                    warn!(%error, reason = event.reason, object = object.name, "cannot publish an Event");
+                }
+            }
+            Ok(())
+        };
+        (Self(sender), publish)
+    }
+
+    /// `reason` is one word in UpperCamelCase.
+    pub fn normal(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: impl Display) {
+        self.publish(EventType::Normal, object.object_ref(&()), reason, note.to_string());
+    }
+
+    /// `reason` is one word in UpperCamelCase.
+    pub fn warning(&self, object: &impl Resource<DynamicType = ()>, reason: &str, note: impl Display) {
+        self.publish(EventType::Warning, object.object_ref(&()), reason, note.to_string());
+    }
+
+    fn publish(&self, type_: EventType, object: ObjectReference, reason: &str, mut note: String) {
+        note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
+        let event = Event { type_, reason: reason.into(), note: Some(note), action: reason.into(), secondary: None };
+        if self.0.try_send((event, object)).is_err() {
+            debug!(reason, "dropped an Event: too many are waiting");
+        }
+    }
+}

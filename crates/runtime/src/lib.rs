@@ -1,0 +1,19 @@
+//! What every service shares: flags, logs, telemetry, health, watches and draining.
+
+mod args;
+mod class;
+mod events;
+mod health;
+mod run;
+mod service;
+mod telemetry;
+mod watch;
+
+pub use args::CommonArgs;
+pub use class::parse_class;
+pub use events::Events;
+pub use health::Gate;
+pub use run::run;
+pub use service::Service;
+pub use tokio_util::sync::CancellationToken;
+pub use watch::{Change, watch};

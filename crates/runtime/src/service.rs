@@ -1,0 +1,160 @@
+//! The handle through which a service starts its tasks and reaches what they share.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::FutureExt;
+use kube::Client;
+use opentelemetry::metrics::Meter;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::error;
+
+use crate::{Events, Gate, health::Readiness};
+
+#[derive(Clone)]
+pub struct Service {
+    kube: Client,
+    namespace: Arc<str>,
+    events: Events,
+    pub(crate) readiness: Readiness,
+    pub(crate) tasks: Tasks,
+}
+
+impl Service {
+    pub(crate) fn new(name: &str, kube: Client, namespace: &str) -> Self {
+        let tasks = Tasks::default();
+        let (events, publish_events) = Events::new(kube.clone(), name);
+        tasks.spawn("events", publish_events);
+        Self { kube, namespace: namespace.into(), events, readiness: Readiness::new(tasks.shutdown.clone()), tasks }
+    }
+
+    pub fn kube(&self) -> Client {
+        self.kube.clone()
+    }
+
+    /// The namespace of Berth's own objects.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    pub fn events(&self) -> Events {
+        self.events.clone()
+    }
+
+    pub fn meter(&self) -> Meter {
+        opentelemetry::global::meter("berth")
+    }
+
+    /// A closed gate. The service is ready while all of its gates are open and it is not draining.
+    pub fn gate(&self, name: &str) -> Gate {
+        self.readiness.gate(name)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.readiness.obstacle().is_none()
+    }
+
+    /// Cancelled when the service starts to drain.
+    pub fn shutdown(&self) -> CancellationToken {
+        self.tasks.shutdown.clone()
+    }
+
+    /// Runs a task that is dropped on shutdown. Its error or panic ends the service.
+    pub fn spawn(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        self.tasks.spawn(name, task);
+    }
+
+    /// Runs a task that watches [`Self::shutdown`] itself, and then has the drain timeout to finish.
+    pub fn spawn_draining(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        self.tasks.spawn_draining(name, task);
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Tasks {
+    shutdown: CancellationToken,
+    tracker: TaskTracker,
+    failed: Arc<AtomicBool>,
+}
+
+impl Tasks {
+    fn spawn(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        let cancellable = self.shutdown.clone().run_until_cancelled_owned(task);
+        self.spawn_draining(name, cancellable.map(|outcome| outcome.unwrap_or(Ok(()))));
+    }
+
+    fn spawn_draining(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        let tasks = self.clone();
+        self.tracker.spawn(async move {
+            match AssertUnwindSafe(task).catch_unwind().await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => tasks.fail(name, &format!("{error:#}")),
+                Err(_) => tasks.fail(name, "it panicked"),
+            }
+        });
+    }
+
+    pub fn fail(&self, task: &str, error: &str) {
+        error!(task, error, "stopping, because a task failed");
+        self.failed.store(true, Ordering::Release);
+        self.shutdown.cancel();
+    }
+
+    /// Shuts down, and says whether every task ended well and in time.
+    pub async fn drain(&self, timeout: Duration) -> bool {
+        self.shutdown.cancel();
+        self.tracker.close();
+        if tokio::time::timeout(timeout, self.tracker.wait()).await.is_err() {
+            error!(unfinished_tasks = self.tracker.len(), "the drain timeout has passed");
+            return false;
+        }
+        !self.failed.load(Ordering::Acquire)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    #[tokio::test]
+    async fn draining_awaits_accepted_work_and_drops_the_rest() {
+        let tasks = Tasks::default();
+        let (shutdown, finished) = (tasks.shutdown.clone(), CancellationToken::new());
+        let finish = finished.clone();
+        tasks.spawn("endless", pending());
+        tasks.spawn_draining("accepted", async move {
+            shutdown.cancelled().await;
+            finish.cancel();
+            Ok(())
+        });
+        assert!(tasks.drain(PATIENCE).await);
+        assert!(finished.is_cancelled());
+    }
+
+    #[tokio::test]
+    async fn work_that_outlasts_the_timeout_is_a_failure() {
+        let tasks = Tasks::default();
+        tasks.spawn_draining("stuck", pending());
+        assert!(!tasks.drain(Duration::ZERO).await);
+    }
+
+    #[tokio::test]
+    async fn an_error_or_a_panic_ends_the_service() {
+        for task in [async { anyhow::bail!("broken") }.boxed(), async { panic!("broken") }.boxed()] {
+            let tasks = Tasks::default();
+            tasks.spawn("broken", task);
+            tasks.shutdown.cancelled().await;
+            assert!(!tasks.drain(PATIENCE).await);
+        }
+    }
+}

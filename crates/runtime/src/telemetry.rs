@@ -1,0 +1,76 @@
+//! JSON logs, Prometheus metrics and, when asked for, OTLP export.
+
+use std::{env, io, panic, sync::mpsc, thread, time::Duration};
+
+use anyhow::Context;
+use opentelemetry::{KeyValue, global, trace::TracerProvider};
+use opentelemetry_otlp::{MetricExporter, OTEL_EXPORTER_OTLP_ENDPOINT, SpanExporter};
+use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
+use prometheus::Registry;
+use tracing::{error, warn};
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Telemetry {
+    registry: Registry,
+    meters: SdkMeterProvider,
+    tracers: Option<SdkTracerProvider>,
+}
+
+impl Telemetry {
+    /// Exporters connect lazily and send from their own threads, so a dead collector delays nothing.
+    pub fn install(service: &'static str, filter: &Targets) -> anyhow::Result<Self> {
+        let resource = resource(service);
+        let registry = Registry::new();
+        let scraped = opentelemetry_prometheus::exporter().with_registry(registry.clone()).scope_info_enabled(false);
+        let mut meters = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(scraped.build()?);
+        let mut tracers = None;
+        if is_set(OTEL_EXPORTER_OTLP_ENDPOINT) {
+            let unusable = || format!("cannot use {OTEL_EXPORTER_OTLP_ENDPOINT}");
+            let metrics = MetricExporter::builder().with_tonic().build().with_context(unusable)?;
+            let spans = SpanExporter::builder().with_tonic().build().with_context(unusable)?;
+            meters = meters.with_periodic_exporter(metrics);
+            tracers = Some(SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(spans).build());
+        }
+        let meters = meters.build();
+        global::set_meter_provider(meters.clone());
+
+        let logs = fmt::layer().json().flatten_event(true).with_span_list(false).with_writer(io::stderr);
+        let traces =
+            tracers.as_ref().map(|tracers| tracing_opentelemetry::layer().with_tracer(tracers.tracer("berth")));
+        // A log that cannot be written, as to a closed pipe, must not panic the task that wrote it.
+        tracing_subscriber::registry()
+            .with(filter.clone())
+            .with(logs.log_internal_errors(false))
+            .with(traces)
+            .try_init()?;
+        panic::set_hook(Box::new(|panic| error!(%panic, "panicked")));
+        Ok(Self { registry, meters, tracers })
+    }
+
+    pub fn registry(&self) -> Registry {
+        self.registry.clone()
+    }
+
+    pub fn flush(self) {
+        let Some(tracers) = self.tracers else { return };
+        // On a thread, because the meter provider ignores the timeout that it is given.
+        let (done, flushed) = mpsc::channel();
+        thread::spawn(move || done.send(tracers.shutdown().and(self.meters.shutdown())));
+        match flushed.recv_timeout(FLUSH_TIMEOUT) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => warn!(%error, "cannot export the last telemetry"),
+            Err(error) => warn!(%error, "cannot export the last telemetry"),
+        }
+    }
+}
+
+fn resource(service: &'static str) -> Resource {
+    let resource = Resource::builder().with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
+    if is_set("OTEL_SERVICE_NAME") { resource } else { resource.with_service_name(service) }.build()
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var(variable).is_ok_and(|value| !value.trim().is_empty())
+}
