@@ -1,0 +1,108 @@
+//! One connection to Postgres, made and migrated when it is needed.
+
+use std::time::Duration;
+
+use sqlx::{
+    ConnectOptions, Connection, PgConnection, Postgres,
+    migrate::MigrateError,
+    postgres::{PgArguments, PgConnectOptions, PgRow},
+};
+use tokio::{sync::Mutex, time::timeout};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
+/// Includes waiting for another service to finish the same migrations.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
+
+pub type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
+
+#[derive(Clone, clap::Args)]
+pub struct HistoryArgs {
+    /// Where history is kept: postgres://USER:PASSWORD@HOST:PORT/DATABASE
+    // Text, because clap would repeat a value that fails to parse, password and all.
+    #[arg(long, env = "BERTH_DATABASE_URL", hide_env_values = true, value_name = "URL")]
+    pub database_url: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("--database-url is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE: {0}")]
+    BadUrl(String),
+    #[error("cannot connect to Postgres: {0}")]
+    Connect(sqlx::Error),
+    #[error("cannot migrate the schema: {0}")]
+    Migrate(MigrateError),
+    #[error(transparent)]
+    Query(#[from] sqlx::Error),
+    #[error("Postgres did not answer in time")]
+    Timeout(#[from] tokio::time::error::Elapsed),
+}
+
+impl Error {
+    /// Whether the data is at fault, so that trying the same rows again cannot help.
+    pub(crate) fn is_rejection(&self) -> bool {
+        // The SQLSTATE classes for data exceptions, violated constraints and exceeded limits.
+        const CLASSES: [&str; 3] = ["22", "23", "54"];
+        let Self::Query(sqlx::Error::Database(error)) = self else { return false };
+        error.code().is_some_and(|code| CLASSES.iter().any(|class| code.starts_with(class)))
+    }
+}
+
+pub(crate) struct Database {
+    options: PgConnectOptions,
+    connection: Mutex<Option<PgConnection>>,
+}
+
+impl Database {
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let url = url.trim();
+        let scheme = url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
+            return Err(Error::BadUrl("it does not start with postgres://".into()));
+        }
+        let options = url.parse::<PgConnectOptions>().map_err(|error| Error::BadUrl(error.to_string()))?;
+        Ok(Self { options: options.disable_statement_logging(), connection: Mutex::default() })
+    }
+
+    /// One attempt. After a fault or a cancellation the next one starts on a new connection.
+    pub async fn run(&self, query: Query<'_>) -> Result<Vec<PgRow>, Error> {
+        let mut idle = self.connection.lock().await;
+        let mut connection = match idle.take() {
+            Some(connection) => connection,
+            None => self.connect().await?,
+        };
+        let outcome = timeout(QUERY_TIMEOUT, query.fetch_all(&mut connection)).await?.map_err(Error::from);
+        if outcome.as_ref().err().is_none_or(Error::is_rejection) {
+            *idle = Some(connection);
+        }
+        outcome
+    }
+
+    /// Migrates on every connection, since the database may have come back empty.
+    /// sqlx holds an advisory lock meanwhile, so services that start together take turns.
+    async fn connect(&self) -> Result<PgConnection, Error> {
+        let connecting = timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options));
+        let mut connection = connecting.await?.map_err(Error::Connect)?;
+        let mut migrator = sqlx::migrate!("../../migrations");
+        // During an upgrade, a newer service may have been here first.
+        migrator.set_ignore_missing(true);
+        // The future of `run` is not `Send` when it is given a connection.
+        timeout(MIGRATION_TIMEOUT, migrator.run_direct(None, &mut connection, false)).await?.map_err(Error::Migrate)?;
+        Ok(connection)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_url_is_explained_without_its_password() {
+        assert!(Database::new(" PostgreSQL://berth:secret@db/berth\r\n").is_ok());
+        for (url, cause) in [("mysql://berth:secret@db", "postgres://"), ("postgres://berth:secret@db:x/", "port")] {
+            let error = Database::new(url).err().unwrap().to_string();
+            assert!(error.ends_with(cause) || error.ends_with(&format!("{cause} number")), "{error}");
+            assert!(!error.contains("secret"), "{error}");
+        }
+    }
+}

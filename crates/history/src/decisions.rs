@@ -1,0 +1,52 @@
+use berth_proto::v1::{Decision, DecisionClaim, NodeGroup};
+use serde_json::{Value, json};
+
+use crate::{
+    database::Query,
+    record::{Record, bigint, column},
+};
+
+const INSERT: &str = "
+    INSERT INTO decisions
+        (time, id, waited, pod_namespace, pod_name, pod_uid, verb, outcome, message, claims, node_groups)
+    SELECT timestamptz 'epoch' + micros * interval '1 microsecond', id::uuid, waited * interval '1 microsecond',
+           pod_namespace, pod_name, pod_uid, verb, outcome, message, claims, node_groups
+    FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) AS batch
+        (micros, id, waited, pod_namespace, pod_name, pod_uid, verb, outcome, message, claims, node_groups)
+    ON CONFLICT DO NOTHING";
+
+impl Record for Decision {
+    const TABLE: &'static str = "decisions";
+
+    fn insert(decisions: &[Self]) -> Query<'_> {
+        sqlx::query(INSERT)
+            .bind(column(decisions, |decision| decision.time_unix_micros))
+            .bind(column(decisions, |decision| decision.id.as_str()))
+            .bind(column(decisions, |decision| bigint(decision.waited_micros)))
+            .bind(column(decisions, |decision| decision.pod_namespace.as_str()))
+            .bind(column(decisions, |decision| decision.pod_name.as_str()))
+            .bind(column(decisions, |decision| decision.pod_uid.as_str()))
+            .bind(column(decisions, |decision| decision.verb().as_str()))
+            .bind(column(decisions, |decision| decision.outcome().as_str()))
+            .bind(column(decisions, |decision| decision.message.as_str()))
+            .bind(column(decisions, |decision| decision.claims.iter().map(claim).collect::<Value>()))
+            .bind(column(decisions, |decision| decision.groups.iter().map(node_group).collect::<Value>()))
+    }
+}
+
+fn claim(DecisionClaim { name, uid, class, bytes }: &DecisionClaim) -> Value {
+    json!({ "name": name, "uid": uid, "class": class, "bytes": bytes })
+}
+
+fn node_group(group: &NodeGroup) -> Value {
+    json!({
+        "reason": group.reason,
+        "class": group.class,
+        "needed_bytes": group.needed_bytes,
+        "free_bytes": group.free_bytes,
+        "held_bytes": group.held_bytes,
+        "score": group.score,
+        "node_count": group.node_count,
+        "sample_nodes": group.sample_nodes,
+    })
+}

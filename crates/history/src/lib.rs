@@ -1,0 +1,13 @@
+//! History in Postgres: batches of events become rows, once each, whenever Postgres is there.
+
+mod attachments;
+mod database;
+mod decisions;
+mod record;
+mod samples;
+mod store;
+
+pub use attachments::OpenAttachment;
+pub use database::{Error, HistoryArgs};
+pub use record::Record;
+pub use store::History;
