@@ -1,0 +1,75 @@
+//! Announces every driver's attaches and detaches on NATS, and records them in Postgres.
+
+mod announcer;
+mod claims;
+mod occurrence;
+mod tracker;
+
+use std::{convert::Infallible, process::ExitCode, time::Duration};
+
+use berth_bus::{Bus, BusArgs};
+use berth_history::{History, HistoryArgs, OpenAttachment};
+use berth_proto::v1::AttachmentEvent;
+use berth_runtime::CommonArgs;
+use clap::Parser;
+use tokio::sync::mpsc;
+use tracing::debug;
+
+use crate::announcer::Announcer;
+
+const NAME: &str = "attach-broker";
+const FIRST_AUDIT_PERIOD: Duration = Duration::from_secs(1);
+const LAST_AUDIT_PERIOD: Duration = Duration::from_secs(300);
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Args {
+    #[command(flatten)]
+    bus: BusArgs,
+    #[command(flatten)]
+    history: HistoryArgs,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    berth_runtime::run(NAME, args.common, async |service| {
+        let history = History::new(&args.history)?;
+        let bus = Bus::connect(&args.bus, NAME).await?;
+        let (audits, audited) = mpsc::channel(1);
+        let (announcer, shutdown) = (Announcer::new(&service, bus.outbox()), service.shutdown());
+        service.spawn_draining("announce", announcer.run(audited, shutdown));
+        service.spawn("audit", read_open_attachments(history.clone(), audits));
+        service.spawn("record", record(bus, history));
+        Ok(())
+    })
+}
+
+/// Often after a start or an outage, while earlier events may still be on their way to Postgres; then seldom.
+/// `None` says that Postgres is away.
+async fn read_open_attachments(
+    history: History,
+    audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
+) -> anyhow::Result<()> {
+    let mut period = FIRST_AUDIT_PERIOD;
+    loop {
+        let open = history.open_attachments().await.inspect_err(|error| debug!(%error, "cannot read history")).ok();
+        period = if open.is_some() { LAST_AUDIT_PERIOD.min(period * 2) } else { FIRST_AUDIT_PERIOD };
+        if audits.send(open).await.is_err() {
+            return Ok(());
+        }
+        tokio::time::sleep(period).await;
+    }
+}
+
+async fn record(bus: Bus, history: History) -> anyhow::Result<()> {
+    history.migrate().await;
+    let history = &history;
+    bus.consume(|events: Vec<AttachmentEvent>| async move {
+        history.store(&events).await;
+        Ok::<_, Infallible>(())
+    })
+    .await;
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Keeps rankings current in NATS, and stores the gateway's decisions.
+
+mod classes;
+mod ranker;
+
+use std::{convert::Infallible, process::ExitCode};
+
+use berth_bus::{Bus, BusArgs, Update};
+use berth_history::{History, HistoryArgs};
+use berth_model::NodeReport;
+use berth_proto::v1::Decision;
+use berth_runtime::{CommonArgs, Gate, Service};
+use clap::Parser;
+use futures::{StreamExt, stream};
+use tracing::debug;
+
+use crate::{classes::ClassChange, ranker::Ranker};
+
+const NAME: &str = "placement-ranker";
+/// Inputs that are already waiting are ranked together. Nothing waits for a batch to fill.
+const MAX_BATCH: usize = 1024;
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Args {
+    #[command(flatten)]
+    bus: BusArgs,
+    #[command(flatten)]
+    history: HistoryArgs,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+enum Input {
+    Class(ClassChange),
+    Report(Update<NodeReport>),
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    berth_runtime::run(NAME, args.common, async |service| {
+        let history = History::new(&args.history)?;
+        let bus = Bus::connect(&args.bus, NAME).await?;
+        service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), service.gate("storage classes")));
+        service.spawn("decisions", store_decisions(bus, history));
+        Ok(())
+    })
+}
+
+async fn keep_rankings(service: Service, bus: Bus, classes_listed: Gate) -> anyhow::Result<()> {
+    let meter = service.meter();
+    let nodes = meter.u64_gauge("berth.ranker.nodes").with_description("Nodes that have a report").build();
+    let written = meter.u64_counter("berth.ranker.updates").with_description("Rankings changed or removed").build();
+    let writer = bus.ranking_writer();
+    let mut ranker = Ranker::default();
+    let inputs = stream::select(classes::watch(&service).map(Input::Class), bus.watch_reports().map(Input::Report));
+    let mut batches = inputs.ready_chunks(MAX_BATCH);
+    while let Some(batch) = batches.next().await {
+        for input in batch {
+            match input {
+                Input::Class(change) => ranker.on_class(change),
+                Input::Report(update) => ranker.on_report(update),
+            }
+        }
+        for update in ranker.take_updates() {
+            debug!(?update, "ranked");
+            match &update {
+                Update::Put(ranking) => writer.put(ranking),
+                Update::Removed(node) => writer.remove(node),
+                Update::Complete => writer.complete(),
+            }
+            written.add(u64::from(update != Update::Complete), &[]);
+        }
+        nodes.record(ranker.node_count() as u64, &[]);
+        if ranker.knows_all_classes() {
+            classes_listed.open();
+        }
+    }
+    Ok(())
+}
+
+async fn store_decisions(bus: Bus, history: History) -> anyhow::Result<()> {
+    history.migrate().await;
+    let history = &history;
+    bus.consume(|decisions: Vec<Decision>| async move {
+        history.store(&decisions).await;
+        Ok::<_, Infallible>(())
+    })
+    .await;
+    Ok(())
+}
