@@ -1,0 +1,207 @@
+//! Every write to the API. The watches only say where to look: each action first reads the objects as they are now.
+
+use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
+use berth_model::{ClaimUid, VolumeName, keys};
+use berth_runtime::Events;
+use futures::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use kube::{
+    Api, Client, Error, ResourceExt, Result,
+    api::{DeleteParams, ObjectMeta, Patch, Preconditions},
+};
+use serde_json::{Value, json};
+use tracing::{info, warn};
+
+use crate::{
+    claim::Claim,
+    class::Terms,
+    lifecycle::{Facts, PUBLISHING, Step},
+    published::{self, Published},
+};
+
+#[derive(Clone)]
+pub struct Actions {
+    client: Client,
+    volumes: Api<LocalVolume>,
+    published: Api<PersistentVolume>,
+    events: Events,
+}
+
+impl Actions {
+    pub fn new(client: Client, events: Events) -> Self {
+        Self { volumes: Api::all(client.clone()), published: Api::all(client.clone()), client, events }
+    }
+
+    /// Returns false, having written nothing, if a claim has moved on.
+    pub async fn create(&self, batch: &[(Claim, LocalVolumeSpec)]) -> Result<bool> {
+        if !self.all_untouched(batch.iter().map(|(claim, _)| claim)).await? {
+            return Ok(false);
+        }
+        let writes = batch.iter().map(|(claim, spec)| self.write_intent(claim.volume_name(), spec.clone()));
+        // Not `try_join_all`: no write may still be under way when these claims are looked at again.
+        join_all(writes).await.into_iter().collect::<Result<()>>()?;
+        Ok(true)
+    }
+
+    /// Returns false, having written nothing, if a claim has moved on.
+    pub async fn refuse(&self, claims: &[Claim], reason: &str) -> Result<bool> {
+        if !self.all_untouched(claims.iter()).await? {
+            return Ok(false);
+        }
+        join_all(claims.iter().map(|claim| self.hand_back(claim, reason))).await.into_iter().collect::<Result<()>>()?;
+        Ok(true)
+    }
+
+    /// Takes the step that the live objects call for, and returns whether there was one.
+    pub async fn advance(&self, name: &VolumeName, cached: Facts) -> Result<bool> {
+        let facts = self.read_again(name, cached).await?;
+        match facts.next_step() {
+            None | Some(Step::Explain(..)) => return Ok(false),
+            Some(Step::Publish(volume, claim, terms)) => self.publish(volume, claim, terms).await?,
+            Some(Step::ConfirmPublished(volume)) => self.set_intent(volume, Intent::Keep, None).await?,
+            Some(Step::HandBack(volume, claim)) => {
+                self.hand_back(claim, &format!("node {} refused: {}", volume.spec.node, volume.message())).await?;
+                self.remove(volume).await?;
+            }
+            Some(Step::Retire(published)) => {
+                let unchanged = unchanged(Some(published.uid.clone()), Some(published.resource_version.clone()));
+                self.published.delete(name.as_str(), &unchanged).await?;
+            }
+            Some(Step::Erase(volume)) => {
+                self.set_intent(volume, Intent::Erase, None).await?;
+                info!(volume = %name, node = %volume.spec.node, had_pv = facts.published.is_some(), "erasing");
+            }
+            Some(Step::RestoreToErase(published, origin)) => {
+                let spec = LocalVolumeSpec {
+                    node: origin.node.clone(),
+                    pool_id: origin.pool.clone(),
+                    bytes: origin.bytes,
+                    intent: Intent::Erase,
+                    claim: published.claim.clone(),
+                    together: Vec::new(),
+                };
+                self.write_intent(name.clone(), spec).await?;
+            }
+            Some(Step::DropFinalizer(published)) => self.set_finalizer(published, false).await?,
+            Some(Step::AddFinalizer(published)) => self.set_finalizer(published, true).await?,
+            Some(Step::RemoveVolume(volume)) => self.remove(volume).await?,
+        }
+        Ok(true)
+    }
+
+    pub fn warn(&self, claim: &Claim, note: &str) {
+        warn!(claim = %claim.at, note, "cannot provision");
+        self.events.warning(&subject(claim), "ProvisioningFailed", note);
+    }
+
+    async fn read_again(&self, name: &VolumeName, cached: Facts) -> Result<Facts> {
+        let (volume, published) = self.read_volume(name).await?;
+        let mut facts = Facts { volume, published, batch: Vec::new(), claim: None, ..cached };
+        if let Some(owner) = facts.owner() {
+            facts.claim = self.read_claim(&owner.namespace, &owner.name, &owner.uid).await?;
+        }
+        let together = facts.volume.iter().filter(|_| facts.published.is_none()).flat_map(|own| &own.spec.together);
+        let reads: Vec<_> =
+            together.filter(|other| *other != name).map(|other| self.volumes.get_opt(other.as_str())).collect();
+        facts.batch = try_join_all(reads).await?.into_iter().flatten().collect();
+        Ok(facts)
+    }
+
+    /// The LocalVolume is read first. Writes are conditional on it, so they fail if a PV was begun after this read.
+    async fn read_volume(&self, name: &VolumeName) -> Result<(Option<LocalVolume>, Option<Published>)> {
+        let volume = self.volumes.get_opt(name.as_str()).await?;
+        Ok((volume, self.published.get_opt(name.as_str()).await?.as_ref().and_then(Published::read)))
+    }
+
+    async fn read_claim(&self, namespace: &str, name: &str, uid: &ClaimUid) -> Result<Option<Claim>> {
+        let claim = self.claims(namespace).get_opt(name).await?;
+        Ok(claim.as_ref().map(Claim::read).filter(|claim| claim.uid == *uid))
+    }
+
+    /// Whether each claim still waits on the same node, with nothing made for it.
+    async fn all_untouched(&self, claims: impl Iterator<Item = &Claim>) -> Result<bool> {
+        let checks: Vec<_> = claims.map(|claim| self.is_untouched(claim)).collect();
+        Ok(try_join_all(checks).await?.into_iter().all(|untouched| untouched))
+    }
+
+    async fn is_untouched(&self, claim: &Claim) -> Result<bool> {
+        let name = claim.volume_name();
+        let live = self.read_claim(&claim.at.namespace, &claim.at.name, &claim.uid);
+        let (live, made) = tokio::try_join!(live, self.read_volume(&name))?;
+        Ok(matches!(made, (None, None)) && live.is_some_and(|live| live.waiting_on() == claim.waiting_on()))
+    }
+
+    async fn write_intent(&self, name: VolumeName, spec: LocalVolumeSpec) -> Result<()> {
+        let mut volume = LocalVolume::new(name.as_str(), spec);
+        volume.finalizers_mut().push(LocalVolume::FINALIZER.into());
+        let LocalVolumeSpec { node, pool_id, bytes, intent, .. } =
+            self.volumes.create(&Default::default(), &volume).await?.spec;
+        info!(volume = %name, %node, pool = %pool_id, %bytes, ?intent, "asked the agent");
+        Ok(())
+    }
+
+    async fn publish(&self, volume: &LocalVolume, claim: &Claim, terms: &Terms) -> Result<()> {
+        if volume.spec.intent == Intent::Create {
+            self.set_intent(volume, Intent::Keep, Some("true")).await?;
+        }
+        let manifest = published::manifest(volume, claim, terms).map_err(Error::SerdeError)?;
+        self.published.create(&Default::default(), &manifest).await?;
+        let note = format!("made {} of {} on node {}", volume.name_any(), volume.spec.bytes, volume.spec.node);
+        info!(claim = %claim.at, note, "provisioned");
+        self.events.normal(&subject(claim), "ProvisioningSucceeded", note);
+        Ok(())
+    }
+
+    async fn hand_back(&self, claim: &Claim, reason: &str) -> Result<()> {
+        // The UID spares a later claim of the same name. A version would also fail on the gateway's annotations,
+        // and leave the pod pinned by this one claim.
+        let annotations = json!({keys::SELECTED_NODE: null, keys::PLAN: null});
+        let patch = merge(json!({"metadata": {"uid": claim.uid, "annotations": annotations}}));
+        self.claims(&claim.at.namespace).patch(&claim.at.name, &Default::default(), &patch).await?;
+        self.warn(claim, &format!("{reason}; the claim goes back to the scheduler"));
+        Ok(())
+    }
+
+    async fn set_intent(&self, volume: &LocalVolume, intent: Intent, publishing: Option<&str>) -> Result<()> {
+        let patch = merge(json!({
+            "metadata": {"resourceVersion": volume.resource_version(), "annotations": {PUBLISHING: publishing}},
+            "spec": {"intent": intent},
+        }));
+        self.volumes.patch(&volume.name_any(), &Default::default(), &patch).await.map(drop)
+    }
+
+    async fn set_finalizer(&self, published: &Published, held: bool) -> Result<()> {
+        let others = published.finalizers.iter().map(String::as_str).filter(|other| *other != published::FINALIZER);
+        let finalizers: Vec<_> = others.chain(held.then_some(published::FINALIZER)).collect();
+        let patch =
+            merge(json!({"metadata": {"resourceVersion": published.resource_version, "finalizers": finalizers}}));
+        self.published.patch(published.name.as_str(), &Default::default(), &patch).await.map(drop)
+    }
+
+    /// Only for a phase that is final, so the UID is condition enough.
+    async fn remove(&self, volume: &LocalVolume) -> Result<()> {
+        self.volumes.delete(&volume.name_any(), &unchanged(volume.uid(), None)).await.map(drop)
+    }
+
+    fn claims(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+}
+
+fn merge(patch: Value) -> Patch<Value> {
+    Patch::Merge(patch)
+}
+
+fn unchanged(uid: Option<String>, resource_version: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid, resource_version })
+}
+
+fn subject(claim: &Claim) -> PersistentVolumeClaim {
+    let metadata = ObjectMeta {
+        namespace: Some(claim.at.namespace.to_string()),
+        name: Some(claim.at.name.to_string()),
+        uid: Some(claim.uid.to_string()),
+        ..ObjectMeta::default()
+    };
+    PersistentVolumeClaim { metadata, ..PersistentVolumeClaim::default() }
+}

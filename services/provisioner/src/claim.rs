@@ -1,0 +1,106 @@
+//! Claims and the pods that use them, reduced to what provisioning reads.
+
+use berth_model::{Bytes, ClaimUid, ClassName, NodeName, ObjectRef, Plan, VolumeName, keys};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod};
+use kube::ResourceExt;
+
+/// Older spelling of `storageClassName`, which Kubernetes still prefers to the field.
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub at: ObjectRef,
+    pub uid: ClaimUid,
+    pub class: Option<ClassName>,
+    pub bound_to: Option<VolumeName>,
+    pub deleting: bool,
+    pub node: Option<NodeName>,
+    /// Only a plan that is for this claim and for the node it has now.
+    pub plan: Option<Plan>,
+    /// Kubernetes has found no existing volume for the claim and waits for a provisioner.
+    pub delegated: bool,
+    pub access_modes: Vec<String>,
+    pub block: bool,
+    pub request: Result<Bytes, Unsupported>,
+}
+
+/// Why a claim cannot be met by a new, empty volume on one node.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unsupported {
+    #[error("the claim has a selector, so it can only be bound to an existing volume")]
+    Selector,
+    #[error("the claim's data source is a {0}, which Berth cannot copy; no empty volume is made in its place")]
+    DataSource(String),
+    #[error("the claim is left to its volume populator")]
+    Populated,
+    #[error("access mode {0} is not possible for a local volume; use ReadWriteOnce or ReadWriteOncePod")]
+    AccessMode(String),
+    #[error("the claim's storage request cannot be used: {0}")]
+    Size(String),
+}
+
+impl Claim {
+    pub fn read(claim: &PersistentVolumeClaim) -> Self {
+        let spec = claim.spec.clone().unwrap_or_default();
+        let annotation = |key| claim.annotations().get(key).map(|value: &String| value.trim());
+        let uid = ClaimUid::from(claim.uid().unwrap_or_default());
+        let node = annotation(keys::SELECTED_NODE).filter(|node| !node.is_empty()).map(NodeName::from);
+        let applies = |plan: &Plan| Some(&plan.node) == node.as_ref() && plan.volume_for(&uid).is_some();
+        Self {
+            at: ObjectRef::new(&claim.namespace().unwrap_or_default(), &claim.name_any()),
+            class: annotation(BETA_CLASS).or(spec.storage_class_name.as_deref()).map(ClassName::from),
+            bound_to: spec.volume_name.as_deref().filter(|name| !name.is_empty()).map(VolumeName::from),
+            deleting: claim.metadata.deletion_timestamp.is_some(),
+            plan: annotation(keys::PLAN).and_then(|text| text.parse().ok()).filter(applies),
+            delegated: annotation(STORAGE_PROVISIONER).is_some(),
+            block: spec.volume_mode.as_deref() == Some("Block"),
+            request: request(&spec),
+            access_modes: spec.access_modes.unwrap_or_default(),
+            uid,
+            node,
+        }
+    }
+
+    pub fn volume_name(&self) -> VolumeName {
+        VolumeName::for_claim(&self.uid)
+    }
+
+    pub fn needs_volume(&self) -> bool {
+        self.bound_to.is_none() && !self.deleting
+    }
+
+    /// The node on which the claim waits for its volume.
+    pub fn waiting_on(&self) -> Option<&NodeName> {
+        self.node.as_ref().filter(|_| self.needs_volume())
+    }
+}
+
+fn request(spec: &PersistentVolumeClaimSpec) -> Result<Bytes, Unsupported> {
+    let by_reference = spec.data_source_ref.as_ref().map(|source| (&source.api_group, &source.kind));
+    if let Some((group, kind)) = by_reference.or(spec.data_source.as_ref().map(|from| (&from.api_group, &from.kind))) {
+        return Err(match group.as_deref().unwrap_or_default() {
+            "" | "snapshot.storage.k8s.io" => Unsupported::DataSource(kind.clone()),
+            _ => Unsupported::Populated,
+        });
+    }
+    if spec.selector.is_some() {
+        return Err(Unsupported::Selector);
+    }
+    if let Some(mode) = spec.access_modes.iter().flatten().find(|mode| !mode.starts_with("ReadWriteOnce")) {
+        return Err(Unsupported::AccessMode(mode.clone()));
+    }
+    let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
+    Bytes::from_quantity(size.map_or("", |size| &size.0)).map_err(|error| Unsupported::Size(error.to_string()))
+}
+
+/// The claims that a pod mounts, its ephemeral ones included.
+pub fn claims_of(pod: &Pod) -> Vec<ObjectRef> {
+    let namespace = pod.namespace().unwrap_or_default();
+    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+    let names = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
+        Some(source) => Some(source.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
+    });
+    names.map(|name| ObjectRef::new(&namespace, &name)).collect()
+}

@@ -1,0 +1,29 @@
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+};
+
+/// A one-to-many map that keeps no empty entries.
+pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Clone + Eq + Hash, V: Clone + Ord> Index<K, V> {
+    pub fn insert(&mut self, key: &K, value: &V) {
+        self.0.entry(key.clone()).or_default().insert(value.clone());
+    }
+
+    pub fn remove(&mut self, key: &K, value: &V) {
+        if self.0.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+            self.0.remove(key);
+        }
+    }
+
+    pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
+        self.0.get(key).into_iter().flatten()
+    }
+}

@@ -1,0 +1,133 @@
+//! Decides the next step for a volume that has a LocalVolume or a PV.
+//!
+//! Each step leaves the objects in a state from which the next one follows, so nothing is remembered between them.
+
+use berth_crds::{ClaimReference, Intent, LocalVolume, Phase};
+use kube::ResourceExt;
+
+use crate::{
+    claim::Claim,
+    class::Terms,
+    published::{Origin, Published},
+};
+
+/// On a LocalVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
+/// a volume that nobody ever had, which is erased, from a retained one whose PV was deleted, which is not.
+pub const PUBLISHING: &str = "berth.storage/publishing";
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub volume: Option<LocalVolume>,
+    /// Those named in the volume's `together` that exist.
+    pub batch: Vec<LocalVolume>,
+    pub published: Option<Published>,
+    /// The claim that [`Facts::owner`] names, if it still exists.
+    pub claim: Option<Claim>,
+    /// Those of the claim's class.
+    pub terms: Option<Terms>,
+    /// A PV of another name refers to the same data.
+    pub aliased: bool,
+}
+
+#[derive(Debug)]
+pub enum Step<'a> {
+    /// Set the intent to Keep, then create the PV.
+    Publish(&'a LocalVolume, &'a Claim, &'a Terms),
+    ConfirmPublished(&'a LocalVolume),
+    Explain(&'a Claim, &'static str),
+    HandBack(&'a LocalVolume, &'a Claim),
+    /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
+    Retire(&'a Published),
+    Erase(&'a LocalVolume),
+    /// Write a LocalVolume in place of a deleted one, only to have the data erased.
+    RestoreToErase(&'a Published, &'a Origin),
+    DropFinalizer(&'a Published),
+    /// Keep the PV until its data is erased, now that its policy has become Delete.
+    AddFinalizer(&'a Published),
+    RemoveVolume(&'a LocalVolume),
+}
+
+impl Facts {
+    pub fn owner(&self) -> Option<&ClaimReference> {
+        match &self.published {
+            Some(published) => published.claim.as_ref(),
+            None => self.volume.as_ref()?.spec.claim.as_ref(),
+        }
+    }
+
+    pub fn next_step(&self) -> Option<Step<'_>> {
+        match (&self.published, &self.volume) {
+            (Some(published), _) => self.after_publishing(published),
+            (None, Some(volume)) => self.before_publishing(volume),
+            (None, None) => None,
+        }
+    }
+
+    fn before_publishing<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
+        let phase = volume.phase();
+        if phase == Phase::Erased {
+            return (!volume.is_deleting()).then_some(Step::RemoveVolume(volume));
+        }
+        let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name()));
+        if volume.spec.intent == Intent::Erase || volume.spec.claim.is_none() || bound || self.aliased {
+            return None;
+        }
+        let undo = is_unpublished(volume).then_some(Step::Erase(volume));
+        let wanted = self.claim.as_ref().filter(|claim| claim.waiting_on() == Some(&volume.spec.node));
+        let batch = volume.batch(|name| self.batch.iter().find(|other| other.name_any() == name.as_str()));
+        match (phase, wanted) {
+            (Phase::Refused, _) if volume.is_deleting() => None,
+            (Phase::Refused, None) => Some(Step::RemoveVolume(volume)),
+            // A claim that kept its node would pin the pod there, so wait until the whole batch can go back.
+            (Phase::Refused, Some(_)) if batch.iter().flatten().any(|other| other.phase() == Phase::Pending) => None,
+            (Phase::Refused, Some(claim)) => Some(Step::HandBack(volume, claim)),
+            (_, None) | (Phase::Lost, _) => undo,
+            // The agent waits for the whole batch. The claims that remain form a new one.
+            (Phase::Pending, Some(_)) if batch.is_none() => undo,
+            (Phase::Ready, Some(claim)) if !volume.is_deleting() => Some(match &self.terms {
+                Some(terms) => Step::Publish(volume, claim, terms),
+                None => Step::Explain(claim, "the volume is made, but cannot be bound until its StorageClass is back"),
+            }),
+            _ => None,
+        }
+    }
+
+    fn after_publishing<'a>(&'a self, published: &'a Published) -> Option<Step<'a>> {
+        if let Some(volume) = self.volume.as_ref().filter(|volume| is_unpublished(volume)) {
+            return Some(Step::ConfirmPublished(volume));
+        }
+        let drop_finalizer = published.is_held().then_some(Step::DropFinalizer(published));
+        // An admin's copy of a PV may carry the finalizer without the rest.
+        let Some(origin) = &published.origin else { return drop_finalizer.filter(|_| published.deleting) };
+        if !published.erase_on_release || (published.deleting && published.claim.is_none()) {
+            return drop_finalizer;
+        }
+        if !published.is_held() && !published.deleting {
+            return Some(Step::AddFinalizer(published));
+        }
+        let claimed = |claim: &Claim| claim.bound_to.as_ref().is_none_or(|name| *name == published.name);
+        if !published.released || published.claim.is_none() || self.claim.as_ref().is_some_and(claimed) {
+            return None;
+        }
+        if self.aliased {
+            return drop_finalizer.filter(|_| published.deleting);
+        }
+        match &self.volume {
+            _ if !published.deleting => Some(Step::Retire(published)),
+            Some(volume) if volume.phase() == Phase::Erased => drop_finalizer,
+            Some(volume) => (volume.spec.intent != Intent::Erase).then_some(Step::Erase(volume)),
+            None => published.is_held().then_some(Step::RestoreToErase(published, origin)),
+        }
+    }
+}
+
+fn is_unpublished(volume: &LocalVolume) -> bool {
+    match volume.spec.intent {
+        Intent::Create => true,
+        Intent::Keep => volume.annotations().contains_key(PUBLISHING),
+        Intent::Erase => false,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,187 @@
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::json;
+
+use super::*;
+use crate::{
+    class::LocalClass,
+    fixtures::{claim, class, parse},
+    published::{FINALIZER, manifest},
+};
+
+fn volume(claim: &str, phase: Phase) -> LocalVolume {
+    parse(json!({
+        "apiVersion": "berth.storage/v1", "kind": "LocalVolume", "metadata": {"name": format!("pvc-{claim}")},
+        "spec": {
+            "node": "a", "poolId": "p", "bytes": 1 << 30, "intent": "Create",
+            "claim": {"namespace": "ns", "name": claim, "uid": claim},
+        },
+        "status": {"phase": phase},
+    }))
+}
+
+/// A claim that waits on node `a`, with its LocalVolume.
+fn begun(phase: Phase, policy: &str) -> Facts {
+    let terms = Terms { reclaim_policy: policy.into(), ..LocalClass::read(&parse(class())).unwrap().terms };
+    let claim = Some(Claim::read(&parse(claim("x", 1))));
+    Facts { volume: Some(volume("x", phase)), claim, terms: Some(terms), ..Facts::default() }
+}
+
+/// Makes one write of the provisioner's, then lets Kubernetes and the agent answer. False if there was none to make.
+fn write_once(facts: &mut Facts) -> bool {
+    let before = facts.clone();
+    let Some(step) = before.next_step() else { return false };
+    match (step, &mut facts.volume, &mut facts.published) {
+        (Step::Publish(..), Some(volume), _) if volume.spec.intent == Intent::Create => {
+            volume.spec.intent = Intent::Keep;
+            volume.annotations_mut().insert(PUBLISHING.into(), "true".into());
+        }
+        (Step::Publish(volume, claim, terms), _, published) => {
+            *published = Published::read(&manifest(volume, claim, terms).unwrap());
+        }
+        (Step::ConfirmPublished(_), Some(volume), _) => volume.annotations_mut().clear(),
+        (Step::Retire(_), _, Some(published)) => published.deleting = true,
+        (Step::Erase(_) | Step::RestoreToErase(..), erased, _) => {
+            erased.insert(volume("x", Phase::Erased)).spec.intent = Intent::Erase;
+        }
+        (Step::DropFinalizer(_), _, Some(published)) => published.finalizers.clear(),
+        (Step::AddFinalizer(_), _, Some(published)) => published.finalizers.push(FINALIZER.into()),
+        (Step::RemoveVolume(_), volume, _) => *volume = None,
+        (step, ..) => panic!("{step:?}"),
+    }
+    facts.published.take_if(|published| published.deleting && !published.is_held());
+    true
+}
+
+fn settle(facts: &mut Facts) {
+    assert!((0..20).any(|_| !write_once(facts)), "never settles: {facts:?}");
+}
+
+fn delete_claim(facts: &mut Facts) {
+    facts.claim = None;
+    facts.published.iter_mut().for_each(|published| published.released = true);
+}
+
+fn delete_published(facts: &mut Facts) {
+    facts.published.iter_mut().for_each(|published| published.deleting = true);
+    facts.published.take_if(|published| !published.is_held());
+}
+
+fn bound(policy: &str) -> Facts {
+    let mut facts = begun(Phase::Ready, policy);
+    settle(&mut facts);
+    facts.claim.as_mut().unwrap().bound_to = Some("pvc-x".into());
+    assert!(facts.published.is_some() && is_kept(&facts));
+    facts
+}
+
+fn is_kept(facts: &Facts) -> bool {
+    facts.volume.as_ref().is_some_and(|volume| volume.spec.intent == Intent::Keep)
+}
+
+#[test]
+fn a_claim_deleted_after_any_write_leaves_nothing() {
+    for phase in [Phase::Pending, Phase::Ready] {
+        for writes in 0..5 {
+            let mut facts = begun(phase, "Delete");
+            (0..writes).for_each(|_| _ = write_once(&mut facts));
+            delete_claim(&mut facts);
+            settle(&mut facts);
+            assert!(facts.volume.is_none() && facts.published.is_none(), "after {writes}: {facts:?}");
+        }
+    }
+}
+
+#[test]
+fn under_retain_data_is_kept_exactly_if_its_pv_ever_existed() {
+    for writes in 0..6 {
+        let mut facts = begun(Phase::Ready, "Retain");
+        (0..writes).for_each(|_| _ = write_once(&mut facts));
+        let was_published = facts.published.is_some();
+        assert_eq!(was_published, writes >= 2);
+        delete_claim(&mut facts);
+        delete_published(&mut facts);
+        settle(&mut facts);
+        assert_eq!((is_kept(&facts), facts.published), (was_published, None), "after {writes}");
+    }
+}
+
+#[test]
+fn the_pv_outlasts_its_data_and_cannot_be_bound_meanwhile() {
+    let mut facts = bound("Delete");
+    delete_claim(&mut facts);
+    assert!(matches!(facts.next_step(), Some(Step::Retire(_))));
+    write_once(&mut facts);
+    assert!(matches!(facts.next_step(), Some(Step::Erase(_))));
+    facts.volume.as_mut().unwrap().spec.intent = Intent::Erase;
+    assert!(facts.next_step().is_none());
+}
+
+#[test]
+fn nothing_is_erased_while_anyone_may_want_it() {
+    let doubts: [fn(&mut Facts, Claim); 6] = [
+        |facts, claim| facts.claim = Some(claim),
+        |facts, _| facts.aliased = true,
+        |facts, _| facts.published.as_mut().unwrap().released = false,
+        |facts, _| facts.published.as_mut().unwrap().erase_on_release = false,
+        |facts, _| facts.published.as_mut().unwrap().origin = None,
+        |facts, _| facts.published.as_mut().unwrap().claim = None,
+    ];
+    for (number, doubt) in doubts.into_iter().enumerate() {
+        let mut facts = bound("Delete");
+        let claim = facts.claim.clone().unwrap();
+        delete_claim(&mut facts);
+        doubt(&mut facts, claim);
+        settle(&mut facts);
+        assert!(is_kept(&facts) && facts.published.as_ref().is_some_and(|pv| !pv.deleting), "doubt {number}");
+        delete_published(&mut facts);
+        settle(&mut facts);
+        assert!(is_kept(&facts), "doubt {number}, with the PV deleted");
+    }
+}
+
+#[test]
+fn reclaim_survives_a_changed_policy_and_a_deleted_local_volume() {
+    let mut facts = bound("Retain");
+    delete_claim(&mut facts);
+    facts.volume = None;
+    facts.published.as_mut().unwrap().erase_on_release = true;
+    assert!(write_once(&mut facts) && write_once(&mut facts));
+    let Some(Step::RestoreToErase(_, origin)) = facts.next_step() else { panic!("{facts:?}") };
+    assert_eq!((origin.node.as_str(), origin.pool.as_str()), ("a", "p"));
+    settle(&mut facts);
+    assert!(facts.volume.is_none() && facts.published.is_none());
+}
+
+#[test]
+fn a_volume_for_a_claim_that_went_elsewhere_is_erased() {
+    let moves: [fn(&mut Claim); 3] = [
+        |claim| claim.node = Some("b".into()),
+        |claim| claim.bound_to = Some("existing".into()),
+        |claim| claim.deleting = true,
+    ];
+    for change in moves {
+        let mut facts = begun(Phase::Ready, "Retain");
+        change(facts.claim.as_mut().unwrap());
+        assert!(matches!(facts.next_step(), Some(Step::Erase(_))));
+    }
+}
+
+#[test]
+fn a_batch_is_handed_back_whole_and_undone_if_incomplete() {
+    let with_other = |own, other: Option<Phase>| {
+        let mut facts = Facts { batch: other.map(|phase| volume("y", phase)).into_iter().collect(), ..begun(own, "") };
+        for volume in facts.volume.iter_mut().chain(&mut facts.batch) {
+            volume.spec.together = vec!["pvc-x".into(), "pvc-y".into()];
+        }
+        facts
+    };
+    assert!(with_other(Phase::Pending, Some(Phase::Pending)).next_step().is_none());
+    assert!(matches!(with_other(Phase::Pending, None).next_step(), Some(Step::Erase(_))));
+    assert!(with_other(Phase::Refused, Some(Phase::Pending)).next_step().is_none());
+    assert!(matches!(with_other(Phase::Refused, Some(Phase::Refused)).next_step(), Some(Step::HandBack(..))));
+
+    let mut removed = with_other(Phase::Refused, None);
+    assert!(matches!(removed.next_step(), Some(Step::HandBack(..))));
+    removed.volume.as_mut().unwrap().metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+    assert!(removed.next_step().is_none(), "an old refusal must not undo the scheduler's next choice");
+}

@@ -1,0 +1,77 @@
+//! Feeds the [`Cluster`] from the API.
+
+use std::time::Instant;
+
+use berth_crds::{LocalVolume, NodeStorage};
+use berth_model::{ObjectRef, VolumeName};
+use berth_runtime::{Change, watch};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use kube::{Api, Client, Resource, ResourceExt, runtime::watcher::Config};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    claim::{Claim, claims_of},
+    class::LocalClass,
+    cluster::Cluster,
+    published::Published,
+};
+
+/// Records one change, and returns the volumes to look at.
+pub type Record = Box<dyn FnOnce(&mut Cluster) -> Vec<VolumeName> + Send>;
+
+pub enum Update {
+    Changed(Record),
+    /// One of the watches has completed its first list.
+    Listed,
+}
+
+pub fn all(client: &Client) -> SelectAll<BoxStream<'static, Update>> {
+    let every = Config::default;
+    stream::select_all([
+        follow(client, every(), |cluster, at, claim| {
+            cluster.set_claim(at, claim.as_ref().map(Claim::read), Instant::now())
+        }),
+        follow(client, every().fields("spec.nodeName="), |cluster, at, pod| {
+            cluster.set_pod(at, pod.as_ref().map(claims_of).unwrap_or_default())
+        }),
+        follow(client, every(), |cluster, at, class| {
+            cluster.set_class(&(*at.name).into(), class.as_ref().and_then(LocalClass::read))
+        }),
+        follow(client, every(), |cluster, at, published| {
+            cluster.set_published(&(*at.name).into(), published.as_ref().and_then(Published::read))
+        }),
+        follow(client, every(), |cluster, at, storage: Option<NodeStorage>| {
+            cluster.set_storage(&(*at.name).into(), storage.as_ref())
+        }),
+        follow(client, every(), |cluster, at, mut volume: Option<LocalVolume>| {
+            volume.iter_mut().for_each(|volume| volume.metadata.managed_fields = None);
+            cluster.set_volume(&(*at.name).into(), volume)
+        }),
+    ])
+}
+
+fn follow<K>(
+    client: &Client,
+    config: Config,
+    record: fn(&mut Cluster, &ObjectRef, Option<K>) -> Vec<VolumeName>,
+) -> BoxStream<'static, Update>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+{
+    let changed = move |at, object| Update::Changed(Box::new(move |cluster| record(cluster, &at, object)));
+    let mut listed = Some(Update::Listed);
+    let updates = watch(Api::<K>::all(client.clone()), config).flat_map(move |change| {
+        stream::iter(match change {
+            Change::Applied(object) => {
+                let at = ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any());
+                Some(changed(at, Some(object)))
+            }
+            Change::Deleted(at) => Some(changed(at, None)),
+            Change::Synced => listed.take(),
+        })
+    });
+    updates.boxed()
+}
