@@ -1,0 +1,28 @@
+//! What `make demo` and `make stack` run.
+
+mod demo;
+mod stack;
+
+use anyhow::Result;
+use berth_e2e::Tools;
+use clap::Parser;
+
+/// Runs Berth on this machine.
+#[derive(Parser)]
+enum Command {
+    /// Install Kubernetes, etcd, NATS and Postgres into the cache.
+    Install,
+    /// Place one burst of pods with the stock scheduler, then with Berth, and compare.
+    Demo,
+    /// Run the services, NATS and Postgres against a cluster, until interrupted.
+    Stack(stack::Args),
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    match Command::parse() {
+        Command::Install => Tools::ALL.into_iter().try_for_each(|tools| tools.install().map(drop)),
+        Command::Demo => demo::run().await,
+        Command::Stack(args) => stack::run(args).await,
+    }
+}

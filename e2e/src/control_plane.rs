@@ -1,0 +1,126 @@
+//! etcd, kube-apiserver and kube-controller-manager.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::Result;
+use kube::Client;
+use rcgen::KeyPair;
+use serde_json::json;
+use uuid::Uuid;
+
+use crate::{Objects, Port, Process, Sandbox, Tools};
+
+/// The node lifecycle controller is left out: it would evict every pod from nodes that have no kubelet.
+const CONTROLLERS: &str = "persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,\
+                           persistentvolume-expander,statefulset,garbagecollector,namespace";
+
+pub(crate) struct ControlPlane {
+    pub api_server: Process,
+    pub kubeconfig: PathBuf,
+    pub client: Client,
+    certificate: PathBuf,
+    api_port: Port,
+    _etcd_ports: [Port; 2],
+}
+
+impl ControlPlane {
+    pub async fn start(sandbox: &Sandbox) -> Result<Self> {
+        let etcd_ports = start_etcd(sandbox).await?;
+        let api_port = Port::reserve()?;
+        let token = Uuid::new_v4().to_string();
+        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let certificate = sandbox.write("serving.crt", serving.cert.pem())?;
+        let signing = KeyPair::generate()?;
+
+        let mut command = kubernetes_command("kube-apiserver")?;
+        command.arg("--tls-cert-file").arg(&certificate);
+        for (flag, file, content) in [
+            ("--tls-private-key-file", "serving.key", serving.signing_key.serialize_pem()),
+            ("--service-account-signing-key-file", "accounts.key", signing.serialize_pem()),
+            ("--service-account-key-file", "accounts.pub", signing.public_key_pem()),
+            ("--token-auth-file", "tokens.csv", format!("{token},admin,admin,system:masters\n")),
+        ] {
+            command.arg(flag).arg(sandbox.write(file, content)?);
+        }
+        command.args([
+            &format!("--etcd-servers={}", etcd_ports[0].url("http")),
+            &format!("--secure-port={}", api_port.number()),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--authorization-mode=RBAC",
+            "--enable-priority-and-fairness=false",
+            // Both wait for controllers that are not run here.
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        ]);
+        let api_server = sandbox.spawn("kube-apiserver", command)?;
+
+        let kubeconfig = sandbox.path().join("kubeconfig");
+        write_kubeconfig(&kubeconfig, &api_port, &certificate, &token)?;
+        let client = Objects::connect(&kubeconfig).await?.client();
+        let control_plane = Self { api_server, kubeconfig, client, certificate, api_port, _etcd_ports: etcd_ports };
+        control_plane.ready().await?;
+        Ok(control_plane)
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        let probe = async || {
+            self.client.request_text(kube::core::Request::new("").get("readyz", &Default::default())?).await?;
+            Ok(())
+        };
+        self.api_server.ready_when(probe).await
+    }
+
+    pub fn write_kubeconfig(&self, path: &Path, token: &str) -> Result<()> {
+        write_kubeconfig(path, &self.api_port, &self.certificate, token)
+    }
+
+    pub fn start_controller_manager(&self, sandbox: &Sandbox) -> Result<Process> {
+        let mut command = kubernetes_command("kube-controller-manager")?;
+        command.arg("--kubeconfig").arg(&self.kubeconfig).args(["--controllers", CONTROLLERS]);
+        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+        // The default is a directory under /usr, which it would create.
+        command.arg("--flex-volume-plugin-dir").arg(sandbox.directory("flex-volumes")?);
+        sandbox.spawn("kube-controller-manager", command)
+    }
+}
+
+pub(crate) fn kubernetes_command(program: &str) -> Result<Command> {
+    let mut command = Command::new(Tools::Kubernetes.program(program)?);
+    // These programs live for seconds, and would spend much of that collecting garbage.
+    command.env("GOGC", "400");
+    Ok(command)
+}
+
+/// Returns the client port, then the peer port.
+async fn start_etcd(sandbox: &Sandbox) -> Result<[Port; 2]> {
+    let ports = [Port::reserve()?, Port::reserve()?];
+    let [clients, peers] = ports.each_ref().map(|port| port.url("http"));
+    let mut command = kubernetes_command("etcd")?;
+    command.arg("--data-dir").arg(sandbox.path().join("etcd"));
+    command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--listen-peer-urls", &peers]);
+    command.args(["--initial-advertise-peer-urls", &peers, "--initial-cluster", &format!("default={peers}")]);
+    // A lone member still waits out an election.
+    command.args(["--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=100"]);
+    command.args(["--logger=zap", "--log-level=error"]);
+    sandbox.spawn("etcd", command)?.ready_when(async || ports[0].accepts().await).await?;
+    Ok(ports)
+}
+
+fn write_kubeconfig(path: &Path, server: &Port, certificate: &Path, token: &str) -> Result<()> {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "e2e", "cluster": {"server": server.url("https"), "certificate-authority": certificate}}],
+        "users": [{"name": "e2e", "user": {"token": token}}],
+        "contexts": [{"name": "e2e", "context": {"cluster": "e2e", "user": "e2e", "namespace": "default"}}],
+        "current-context": "e2e",
+    });
+    Ok(fs::write(path, config.to_string())?)
+}

@@ -1,0 +1,33 @@
+//! A real Kubernetes control plane, NATS and Postgres on loopback, with Berth's services beside them.
+//!
+//! Begin with [`Cluster::start`]. Every other program starts only when it is asked for, and ends with the cluster.
+
+mod cluster;
+mod control_plane;
+mod directory_node;
+pub mod fixtures;
+mod nats;
+mod objects;
+mod openebs;
+mod port;
+mod postgres;
+mod process;
+mod sandbox;
+mod scheduler;
+mod service;
+mod tools;
+mod wait;
+
+pub use cluster::{Cluster, NAMESPACE};
+pub use directory_node::DirectoryNode;
+pub use nats::Nats;
+pub use objects::{Kind, Objects};
+pub use openebs::{OpenEbs, VolumeGroup};
+pub use port::Port;
+pub use postgres::Postgres;
+pub use process::Process;
+pub use sandbox::{Logs, Sandbox};
+pub use scheduler::Scheduler;
+pub use service::{Program, Service, ServiceBuilder};
+pub use tools::Tools;
+pub use wait::{eventually, within};

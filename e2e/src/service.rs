@@ -1,0 +1,182 @@
+//! Berth's own programs, run from the target directory that this one was built into.
+
+use std::{
+    env,
+    ffi::OsStr,
+    ops::Deref,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{Nats, Port, Postgres, Process, Sandbox};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    Collector,
+    Ranker,
+    Broker,
+    Provisioner,
+    Agent,
+    Gateway,
+}
+
+impl Program {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Collector => "capacity-collector",
+            Self::Ranker => "placement-ranker",
+            Self::Broker => "attach-broker",
+            Self::Provisioner => "provisioner",
+            Self::Agent => "node-agent",
+            Self::Gateway => "extender-gateway",
+        }
+    }
+
+    pub fn path(self) -> Result<PathBuf> {
+        let mut directory = env::current_exe()?;
+        directory.pop();
+        if directory.ends_with("deps") {
+            directory.pop();
+        }
+        let path = directory.join(self.name());
+        ensure!(path.exists(), "{} is missing; run `cargo build --workspace`", path.display());
+        Ok(path)
+    }
+
+    pub(crate) fn uses_nats(self) -> bool {
+        self.uses_postgres() || self == Self::Gateway
+    }
+
+    pub(crate) fn uses_postgres(self) -> bool {
+        matches!(self, Self::Collector | Self::Ranker | Self::Broker)
+    }
+}
+
+/// A service that is about to start. It is configured through its environment, so any flag overrides that.
+#[must_use]
+pub struct ServiceBuilder {
+    sandbox: Arc<Sandbox>,
+    name: String,
+    command: Command,
+    health: Port,
+    extender: Port,
+}
+
+impl ServiceBuilder {
+    pub fn new(
+        program: Program,
+        sandbox: Arc<Sandbox>,
+        kubeconfig: &Path,
+        nats: &Nats,
+        postgres: &Postgres,
+    ) -> Result<Self> {
+        let (health, extender) = (Port::reserve()?, Port::reserve()?);
+        let mut command = Command::new(program.path()?);
+        command.env("KUBECONFIG", kubeconfig).env("BERTH_HEALTH_ADDRESS", health.address().to_string());
+        if program.uses_nats() {
+            command.env("BERTH_NATS_URL", nats.url());
+        }
+        if program.uses_postgres() {
+            command.env("BERTH_DATABASE_URL", postgres.url());
+        }
+        if program == Program::Gateway {
+            command.env("BERTH_LISTEN", extender.address().to_string());
+        }
+        Ok(Self { sandbox, name: program.name().into(), command, health, extender })
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Starts the service without waiting for it.
+    pub fn spawn(self) -> Result<Service> {
+        let process = self.sandbox.spawn(&self.name, self.command)?;
+        // No roots are loaded, as it speaks plain HTTP.
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        Ok(Service { process, http, health: self.health, extender: self.extender })
+    }
+
+    /// Starts the service, and waits until it is ready.
+    pub async fn start(self) -> Result<Service> {
+        let service = self.spawn()?;
+        service.ready().await?;
+        Ok(service)
+    }
+}
+
+/// A service that has been started. Its addresses stay the same across restarts.
+pub struct Service {
+    process: Process,
+    http: reqwest::Client,
+    health: Port,
+    extender: Port,
+}
+
+impl Service {
+    pub fn health_url(&self) -> String {
+        self.health.url("http")
+    }
+
+    /// Where a gateway answers the scheduler.
+    pub fn extender_url(&self) -> String {
+        self.extender.url("http")
+    }
+
+    pub fn http(&self) -> &reqwest::Client {
+        &self.http
+    }
+
+    pub async fn is_ready(&self) -> bool {
+        self.get("readyz").await.is_ok()
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        self.process.ready_when(async || self.get("readyz").await.map(drop)).await
+    }
+
+    /// Kills the service if it runs, starts it as before, and waits until it is ready.
+    pub async fn restart(&self) -> Result<()> {
+        self.process.respawn()?;
+        self.ready().await
+    }
+
+    pub async fn metrics(&self) -> Result<String> {
+        self.get("metrics").await
+    }
+
+    /// The sum of the metric's series that have all of these labels, or zero if there is none.
+    pub async fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
+        let is_wanted = |series: &str| {
+            series.split('{').next() == Some(name)
+                && labels.iter().all(|(label, value)| series.contains(&format!("{label}=\"{value}\"")))
+        };
+        let metrics = self.metrics().await?;
+        let samples = metrics.lines().filter_map(|line| line.rsplit_once(' ')).filter(|(series, _)| is_wanted(series));
+        samples.map(|(series, value)| value.parse::<f64>().with_context(|| format!("reading {series}"))).sum()
+    }
+
+    async fn get(&self, path: &str) -> Result<String> {
+        let response = self.http.get(format!("{}/{path}", self.health_url())).send().await?;
+        let (status, body) = (response.status(), response.text().await?);
+        ensure!(status.is_success(), "/{path} answered {status}: {body}");
+        Ok(body)
+    }
+}
+
+impl Deref for Service {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}

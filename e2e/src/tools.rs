@@ -1,0 +1,103 @@
+//! The programs that the harness runs, installed into a cache on first use.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// The system's hooks write outside our directory, which takes root.
+const APT_CONFIG: &str = r#"
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+Acquire::Languages "none";
+Acquire::Retries "3";
+APT::Sandbox::User "root";
+"#;
+
+/// A set of programs that are installed together.
+#[derive(Clone, Copy, Debug)]
+pub enum Tools {
+    Kubernetes,
+    Postgres,
+    Nats,
+}
+
+impl Tools {
+    pub const ALL: [Self; 3] = [Self::Kubernetes, Self::Postgres, Self::Nats];
+
+    /// The path of one of the set's programs.
+    pub fn program(self, name: &str) -> Result<PathBuf> {
+        Ok(self.install()?.join(name))
+    }
+
+    /// Installs the set unless the cache has it, and returns the directory of its programs.
+    pub fn install(self) -> Result<PathBuf> {
+        match self {
+            Self::Kubernetes => cached("kubernetes-1.34", "bin", |to| from_conda(to, &["kubernetes=1.34", "etcd"])),
+            Self::Postgres => cached("postgresql", "bin", |to| from_conda(to, &["postgresql"])),
+            Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, "nats-server")),
+        }
+    }
+}
+
+fn cached(name: &str, programs: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let cache = cache_directory()?;
+    let prefix = cache.join(name);
+    let complete = prefix.join(".complete");
+    if !complete.exists() {
+        fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
+        let lock = File::create(cache.join("install.lock"))?;
+        lock.lock()?;
+        if !complete.exists() {
+            eprintln!("Installing {name} into {}", prefix.display());
+            if prefix.exists() {
+                fs::remove_dir_all(&prefix).context("removing an interrupted installation")?;
+            }
+            install(&prefix).with_context(|| format!("installing {name}"))?;
+            File::create(complete)?;
+        }
+    }
+    Ok(prefix.join(programs))
+}
+
+fn cache_directory() -> Result<PathBuf> {
+    let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = given.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set XDG_CACHE_HOME or HOME")?;
+    Ok(base.join("berth"))
+}
+
+fn from_conda(prefix: &Path, packages: &[&str]) -> Result<()> {
+    let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
+    run(Command::new("micromamba").args(create).arg(prefix).args(packages))
+}
+
+/// Keeps package lists of its own, so that it needs neither root nor an up-to-date system.
+fn from_apt(prefix: &Path, package: &str) -> Result<()> {
+    let work = prefix.join("apt");
+    fs::create_dir_all(work.join("lists/partial"))?;
+    fs::write(work.join("apt.conf"), APT_CONFIG)?;
+    for task in [&["update"][..], &["download", package]] {
+        run(Command::new("apt-get")
+            .current_dir(&work)
+            .arg("--config-file=apt.conf")
+            .arg(format!("--option=Dir::State::Lists={}/lists", work.display()))
+            .arg(format!("--option=Dir::Cache={}", work.display()))
+            .args(task))?;
+    }
+    let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
+    let archive = files.find(|path| path.extension().is_some_and(|ending| ending == "deb"));
+    run(Command::new("dpkg-deb").arg("--extract").arg(archive.context("apt-get downloaded nothing")?).arg(prefix))?;
+    Ok(fs::remove_dir_all(work)?)
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let name = command.get_program().display().to_string();
+    let output = command.stdin(Stdio::null()).output().with_context(|| format!("running {name}; is it installed?"))?;
+    let said = [output.stdout, output.stderr].concat();
+    ensure!(output.status.success(), "{name} ended with {}:\n{}", output.status, String::from_utf8_lossy(&said));
+    Ok(())
+}
