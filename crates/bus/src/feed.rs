@@ -3,7 +3,7 @@
 //! The client's own watch resumes by sequence number after a reconnect, which skips entries if the server came back
 //! empty. A feed ends instead.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use async_nats::jetstream::{
     consumer::{AckPolicy, push},
@@ -12,6 +12,7 @@ use async_nats::jetstream::{
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::timeout;
+use tracing::warn;
 
 use crate::connection::{BusError, Link, failed};
 
@@ -28,6 +29,34 @@ pub(crate) struct Bucket(pub &'static str);
 impl Bucket {
     pub fn subject(self, key: &str) -> String {
         format!("$KV.{}.{key}", self.0)
+    }
+
+    /// What the bucket holds now, less what cannot be read. Waits for a connection.
+    pub async fn load<T>(self, link: &Link, read: fn(&str, Bytes) -> Result<T, async_nats::Error>) -> Vec<T> {
+        let mut sessions = link.sessions(self.0);
+        let entries = loop {
+            if let Some(entries) = sessions.run(self.entries(link)).await {
+                break entries;
+            }
+        };
+        let readable = |(key, value): (String, Option<Bytes>)| {
+            read(&key, value?).map_err(|error| self.set_aside_unreadable(link, &key, error)).ok()
+        };
+        entries.into_iter().filter(|(key, _)| key != COMPLETE_KEY).filter_map(readable).collect()
+    }
+
+    pub fn set_aside_unreadable(self, link: &Link, key: &str, error: async_nats::Error) {
+        warn!(bucket = self.0, key, %error, "set aside an entry that cannot be read");
+        link.count_set_aside(self.0, "undecodable");
+    }
+
+    async fn entries(self, link: &Link) -> Result<HashMap<String, Option<Bytes>>, BusError> {
+        let mut feed = Feed::open(link, self).await?;
+        let mut entries = HashMap::new();
+        while let Item::Entry { key, value } = feed.next().await? {
+            entries.insert(key, value);
+        }
+        Ok(entries)
     }
 
     async fn open(self, link: &Link) -> Result<stream::Stream, BusError> {

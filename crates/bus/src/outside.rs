@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use berth_model::{Bytes, NodeName, PoolId};
 use berth_proto::{Message, v1};
-use tracing::warn;
 
 use crate::{
-    Bus, BusError,
-    feed::{Bucket, Feed, Item},
+    Bus,
+    feed::Bucket,
     key,
     mirror::{Mirror, Value},
 };
@@ -29,28 +28,11 @@ impl Bus {
 
     /// Waits for a connection, for ever if need be.
     pub async fn load_outside(&self) -> HashMap<(NodeName, PoolId), Bytes> {
-        let mut sessions = self.link.sessions(BUCKET.0);
-        loop {
-            if let Some(estimates) = sessions.run(self.read_outside()).await {
-                return estimates;
-            }
-        }
-    }
-
-    async fn read_outside(&self) -> Result<HashMap<(NodeName, PoolId), Bytes>, BusError> {
-        let mut feed = Feed::open(&self.link, BUCKET).await?;
-        let mut estimates = HashMap::new();
-        while let Item::Entry { key, value } = feed.next().await? {
-            match (decode_key(&key), value.map(v1::OutsideUse::decode)) {
-                (Some(pool), Some(Ok(used))) => drop(estimates.insert(pool, used.bytes.into())),
-                (Some(pool), None) => drop(estimates.remove(&pool)),
-                _ => {
-                    warn!(bucket = BUCKET.0, key, "set aside an entry that cannot be read");
-                    self.link.count_set_aside(BUCKET.0, "undecodable");
-                }
-            }
-        }
-        Ok(estimates)
+        let read = |key: &str, bytes| {
+            let pool = decode_key(key).ok_or("the key does not name a pool")?;
+            Ok((pool, v1::OutsideUse::decode(bytes)?.bytes.into()))
+        };
+        BUCKET.load(&self.link, read).await.into_iter().collect()
     }
 
     fn outside_mirror(&self) -> &Mirror {

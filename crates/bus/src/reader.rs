@@ -4,7 +4,6 @@ use berth_model::{NodeName, NodeRanking, NodeReport, Version};
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
-use tracing::warn;
 
 use crate::{
     Bus, NodeValue,
@@ -27,6 +26,11 @@ pub enum Update<T> {
 }
 
 impl Bus {
+    /// The reports that are stored now. Waits for a connection, for ever if need be.
+    pub async fn load_reports(&self) -> Vec<NodeReport> {
+        Bucket(NodeReport::BUCKET).load(&self.link, |_, bytes| decode(bytes)).await
+    }
+
     /// The stream never ends.
     pub fn watch_reports(&self) -> BoxStream<'static, Update<NodeReport>> {
         watch(self.link.clone())
@@ -70,10 +74,7 @@ async fn session<T: NodeValue>(link: &Link, view: &mut View, out: &mpsc::Sender<
             Item::Entry { key, value } => match view.apply(&key, value) {
                 Ok(Some(update)) => slot.send(update),
                 Ok(None) => {}
-                Err(error) => {
-                    warn!(bucket = T::BUCKET, key, %error, "set aside an entry that cannot be read");
-                    link.count_set_aside(T::BUCKET, "undecodable");
-                }
+                Err(error) => Bucket(T::BUCKET).set_aside_unreadable(link, &key, error),
             },
         }
     }

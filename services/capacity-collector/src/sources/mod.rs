@@ -1,0 +1,64 @@
+//! Where capacity comes from. Each source is one module that turns its own format into pools.
+
+mod leases;
+mod node_storage;
+mod openebs;
+
+use std::{fmt::Debug, time::Duration};
+
+use berth_crds::NodeStorageSpec;
+use berth_model::{NodeName, Pool};
+use berth_runtime::{Change, Service, watch};
+use futures::{Stream, StreamExt, stream, stream::BoxStream};
+use kube::{Api, Resource, api::ListParams, runtime::watcher};
+pub use node_storage::NodeStorages;
+pub use openebs::{OpenEbs, OpenEbsArgs};
+use serde::de::DeserializeOwned;
+
+const PROBE_RETRY: Duration = Duration::from_millis(500);
+
+pub trait Source {
+    /// Names the source in logs and in `/readyz`.
+    fn name(&self) -> &'static str;
+
+    /// Never ends, and may repeat itself.
+    fn observe(&self, service: &Service) -> BoxStream<'static, Observation>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    /// All that the source has on one node.
+    Node(NodeName, Finding),
+    /// Every node that the source knows has been observed.
+    Synced,
+}
+
+/// Empty if the source no longer knows the node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Finding {
+    pub pools: Vec<Pool>,
+    /// Applies to the pools of every source.
+    pub policy: Option<NodeStorageSpec>,
+    /// What was set aside, and why.
+    pub faults: Vec<String>,
+}
+
+/// Watches a resource whose CRD may be installed later or never. Until then it counts as synced and empty.
+fn watch_optional<K>(api: Api<K>) -> impl Stream<Item = Change<K>> + Send + 'static
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let absent = stream::once(is_absent(api.clone())).filter_map(async |absent| absent.then_some(Change::Synced));
+    stream::select(watch(api, watcher::Config::default()), absent)
+}
+
+/// Only the API server's own word counts: an error must not pass for an empty cluster. The watch reports errors.
+async fn is_absent<K: Clone + Debug + DeserializeOwned>(api: Api<K>) -> bool {
+    loop {
+        match api.list_metadata(&ListParams::default().limit(1)).await {
+            Ok(_) => return false,
+            Err(kube::Error::Api(status)) if status.code == 404 => return true,
+            Err(_) => tokio::time::sleep(PROBE_RETRY).await,
+        }
+    }
+}

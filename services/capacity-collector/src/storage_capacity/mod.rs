@@ -1,0 +1,87 @@
+//! CSIStorageCapacity objects for the classes of Berth's local driver.
+//!
+//! They are gross of holds: the scheduler checks a claim that already has a node against them again, and would
+//! otherwise refuse a pod for its own hold.
+
+mod object;
+mod plan;
+
+use std::time::Duration;
+
+use berth_bus::Update;
+use berth_model::NodeReport;
+use berth_runtime::{Change, Service, parse_class, watch};
+use futures::{StreamExt, stream::FuturesUnordered};
+use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams},
+    runtime::watcher,
+};
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use self::{object::Capacity, plan::Plan};
+
+const WRITES_IN_FLIGHT: usize = 8;
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Starts the publisher. It writes nothing until it has been sent `Complete`.
+pub fn start(service: &Service) -> mpsc::UnboundedSender<Update<NodeReport>> {
+    let (sender, mut reports) = mpsc::unbounded_channel::<Update<NodeReport>>();
+    let api = Api::<CSIStorageCapacity>::namespaced(service.kube(), service.namespace());
+    let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
+    let mut classes = watch(Api::<StorageClass>::all(service.kube()), watcher::Config::default());
+    service.spawn("storage-capacity", async move {
+        let mut plan = Plan::default();
+        let mut writes = FuturesUnordered::new();
+        let (mut has_reports, mut has_classes, mut has_objects) = (false, false, false);
+        loop {
+            tokio::select! {
+                Some(update) = reports.recv() => match update {
+                    Update::Put(report) => plan.set_report(report.node.clone(), Some(report)),
+                    Update::Removed(node) => plan.set_report(node, None),
+                    Update::Complete => has_reports = true,
+                },
+                Some(change) = classes.next() => match change {
+                    Change::Applied(class) => {
+                        let name = class.name_any();
+                        let parsed = parse_class(&class).inspect_err(|error| warn!(class = name, %error, "set aside a class"));
+                        plan.set_class(name.into(), parsed.ok().flatten());
+                    }
+                    Change::Deleted(class) => plan.set_class((*class.name).into(), None),
+                    Change::Synced => has_classes = true,
+                },
+                Some(change) = objects.next() => match change {
+                    Change::Applied(found) => plan.set_existing(found.name_any(), Some(object::figures(&found))),
+                    Change::Deleted(gone) => plan.set_existing(gone.name.to_string(), None),
+                    Change::Synced => has_objects = true,
+                },
+                Some((name, written)) = writes.next() => plan.finish(name, written),
+            }
+            while has_reports && has_classes && has_objects && writes.len() < WRITES_IN_FLIGHT {
+                let Some((name, wanted)) = plan.next_write() else { break };
+                writes.push(write(&api, name, wanted));
+            }
+        }
+    });
+    sender
+}
+
+async fn write(api: &Api<CSIStorageCapacity>, name: String, wanted: Option<Capacity>) -> (String, bool) {
+    let outcome = match wanted {
+        Some(capacity) => {
+            let owner = PatchParams::apply(crate::NAME).force();
+            api.patch(&name, &owner, &Patch::Apply(capacity.to_object())).await.map(drop)
+        }
+        None => match api.delete(&name, &DeleteParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+            other => other.map(drop),
+        },
+    };
+    if let Err(error) = &outcome {
+        warn!(name, %error, "cannot write a CSIStorageCapacity; retrying");
+        tokio::time::sleep(RETRY).await;
+    }
+    (name, outcome.is_ok())
+}

@@ -1,0 +1,58 @@
+use berth_crds::topology_value;
+use berth_model::{Bytes, ClassName, Driver, NodeName, keys};
+use k8s_openapi::{
+    api::storage::v1::CSIStorageCapacity,
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+    },
+};
+use sha2::{Digest, Sha256};
+
+/// The labels that CSI provisioners conventionally put on these objects.
+const OWNER_LABELS: [(&str, &str); 2] =
+    [("csi.storage.k8s.io/drivername", Driver::Local.name()), ("csi.storage.k8s.io/managed-by", "berth")];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Figures {
+    pub total: Option<Bytes>,
+    pub largest: Option<Bytes>,
+}
+
+/// What one class has on one node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub node: NodeName,
+    pub class: ClassName,
+    pub figures: Figures,
+}
+
+pub fn selector() -> String {
+    OWNER_LABELS.map(|(key, value)| format!("{key}={value}")).join(",")
+}
+
+pub fn figures(object: &CSIStorageCapacity) -> Figures {
+    let bytes = |quantity: &Option<Quantity>| Bytes::from_quantity(&quantity.as_ref()?.0).ok();
+    Figures { total: bytes(&object.capacity), largest: bytes(&object.maximum_volume_size) }
+}
+
+impl Capacity {
+    /// Derived from the two fields that Kubernetes does not let change.
+    pub fn name(&self) -> String {
+        let digest = Sha256::digest(format!("{}/{}", self.node, self.class));
+        digest.iter().take(12).fold("berth-".to_owned(), |name, byte| format!("{name}{byte:02x}"))
+    }
+
+    pub fn to_object(&self) -> CSIStorageCapacity {
+        let topology = (keys::NODE_TOPOLOGY.to_owned(), topology_value(self.node.as_str()));
+        let labels = OWNER_LABELS.iter().map(|&(key, value)| (key.into(), value.into())).chain([topology.clone()]);
+        let quantity = |bytes: Bytes| Quantity(bytes.to_quantity());
+        CSIStorageCapacity {
+            metadata: ObjectMeta { name: Some(self.name()), labels: Some(labels.collect()), ..Default::default() },
+            storage_class_name: self.class.to_string(),
+            node_topology: Some(LabelSelector { match_labels: Some([topology].into()), ..Default::default() }),
+            capacity: self.figures.total.map(quantity),
+            maximum_volume_size: self.figures.largest.map(quantity),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Which objects should exist, and which writes would make it so.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+
+use berth_model::{Class, ClassName, Driver, NodeName, NodeReport};
+use berth_placement::{class_capacity, rank};
+
+use super::object::{Capacity, Figures};
+
+#[derive(Default)]
+pub struct Plan {
+    classes: BTreeMap<ClassName, Class>,
+    /// The nodes that have pools of Berth's driver, with the names of their objects.
+    nodes: HashMap<NodeName, (NodeReport, Vec<String>)>,
+    wanted: HashMap<String, Capacity>,
+    existing: HashMap<String, Figures>,
+    /// First come, first written, so that busy nodes starve no other.
+    queue: VecDeque<String>,
+    queued: HashSet<String>,
+    /// One write at a time per object, with whether it was touched meanwhile.
+    in_flight: HashMap<String, bool>,
+}
+
+impl Plan {
+    pub fn set_report(&mut self, node: NodeName, report: Option<NodeReport>) {
+        for name in self.nodes.remove(&node).into_iter().flat_map(|(_, names)| names) {
+            self.wanted.remove(&name);
+            self.touch(name);
+        }
+        let Some(report) = report.filter(|report| report.pools.iter().any(|pool| pool.driver == Driver::Local)) else {
+            return;
+        };
+        let capacities = capacities(&report, &self.classes);
+        let names: Vec<_> = capacities.iter().map(Capacity::name).collect();
+        self.wanted.extend(names.iter().cloned().zip(capacities));
+        names.iter().for_each(|name| self.touch(name.clone()));
+        self.nodes.insert(node, (report, names));
+    }
+
+    pub fn set_class(&mut self, name: ClassName, class: Option<Class>) {
+        let class = class.filter(|class| class.driver == Driver::Local);
+        // A class's parameters cannot change, so its UID stands for them.
+        let identity = |class: &Class| (class.uid.clone(), class.managed);
+        if self.classes.get(&name).map(identity) == class.as_ref().map(identity) {
+            return;
+        }
+        match class {
+            Some(class) => self.classes.insert(name, class),
+            None => self.classes.remove(&name),
+        };
+        for report in self.nodes.values().map(|(report, _)| report.clone()).collect::<Vec<_>>() {
+            self.set_report(report.node.clone(), Some(report));
+        }
+    }
+
+    pub fn set_existing(&mut self, name: String, figures: Option<Figures>) {
+        match figures {
+            Some(figures) => self.existing.insert(name.clone(), figures),
+            None => self.existing.remove(&name),
+        };
+        self.touch(name);
+    }
+
+    /// An object to write, or with `None` to delete. The caller reports back through [`Self::finish`].
+    pub fn next_write(&mut self) -> Option<(String, Option<Capacity>)> {
+        loop {
+            let name = self.queue.pop_front()?;
+            self.queued.remove(&name);
+            let wanted = self.wanted.get(&name);
+            if wanted.map(|capacity| &capacity.figures) != self.existing.get(&name) {
+                self.in_flight.insert(name.clone(), false);
+                return Some((name, wanted.cloned()));
+            }
+        }
+    }
+
+    pub fn finish(&mut self, name: String, written: bool) {
+        if self.in_flight.remove(&name) == Some(true) || !written {
+            self.touch(name);
+        }
+    }
+
+    fn touch(&mut self, name: String) {
+        if let Some(touched) = self.in_flight.get_mut(&name) {
+            *touched = true;
+        } else if self.queued.insert(name.clone()) {
+            self.queue.push_back(name);
+        }
+    }
+}
+
+fn capacities(report: &NodeReport, classes: &BTreeMap<ClassName, Class>) -> Vec<Capacity> {
+    let ranking = rank(report, classes.values());
+    let capacity = |class: &Class| {
+        let room = class_capacity(&ranking, &class.uid)?;
+        let figures = Figures { total: Some(room.total), largest: Some(room.largest) };
+        Some(Capacity { node: report.node.clone(), class: class.name.clone(), figures })
+    };
+    classes.values().filter_map(capacity).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::{Bytes, Policy, PoolSelector, Version};
+
+    use super::*;
+    use crate::inventory::tests::pool;
+
+    fn class(driver: Driver) -> Option<Class> {
+        let (policy, pools, warnings) = (Policy::Spread, PoolSelector::default(), Vec::new());
+        Some(Class { name: "fast".into(), uid: driver.name().into(), driver, managed: true, policy, pools, warnings })
+    }
+
+    fn report(plan: &mut Plan, free_gib: u64) {
+        let pools =
+            vec![pool("x", Driver::Local, free_gib), pool("y", Driver::Local, 6), pool("z", Driver::OpenEbsLvm, 30)];
+        plan.set_report("a".into(), Some(NodeReport { node: "a".into(), version: Version::default(), pools }));
+    }
+
+    /// Carries out every write, and returns what was written.
+    fn settle(plan: &mut Plan) -> Vec<Option<Figures>> {
+        let next = || {
+            let (name, wanted) = plan.next_write()?;
+            let figures = wanted.map(|capacity| capacity.figures);
+            plan.finish(name.clone(), true);
+            plan.set_existing(name, figures);
+            Some(figures)
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    fn gib(total: u64, largest: u64) -> Option<Figures> {
+        Some(Figures { total: Some(Bytes::gib(total)), largest: Some(Bytes::gib(largest)) })
+    }
+
+    #[test]
+    fn objects_follow_reports_and_classes_and_repeats_cost_nothing() {
+        let mut plan = Plan::default();
+        report(&mut plan, 10);
+        plan.set_class("fast".into(), class(Driver::Local));
+        assert_eq!(settle(&mut plan), [gib(16, 10)]);
+        report(&mut plan, 10);
+        assert_eq!(settle(&mut plan), []);
+        plan.set_existing("leftover".into(), gib(1, 1));
+        assert_eq!(settle(&mut plan), [None]);
+        plan.set_class("fast".into(), class(Driver::OpenEbsLvm));
+        assert_eq!(settle(&mut plan), [None]);
+    }
+
+    #[test]
+    fn a_failed_or_overtaken_write_is_made_again() {
+        let mut plan = Plan::default();
+        plan.set_class("fast".into(), class(Driver::Local));
+        report(&mut plan, 10);
+        let (name, _) = plan.next_write().unwrap();
+        plan.finish(name, false);
+        let (name, _) = plan.next_write().unwrap();
+        report(&mut plan, 1);
+        assert_eq!(plan.next_write(), None);
+        plan.finish(name, true);
+        assert_eq!(settle(&mut plan), [gib(7, 6)]);
+    }
+}
