@@ -1,0 +1,54 @@
+//! The agent's dealings with the Kubernetes API. Every watch selects this node's objects alone.
+
+mod controller;
+mod lease;
+mod node_storage;
+mod topology;
+mod volume_writer;
+
+use std::{sync::Arc, time::Duration};
+
+use berth_crds::PoolStatus;
+use berth_model::NodeName;
+use berth_runtime::Service;
+use kube::runtime::watcher;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+
+use crate::volumes::Allocator;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// The pools, as the allocator's latest pass left them.
+#[derive(Clone)]
+struct Snapshot {
+    pools: Vec<PoolStatus>,
+    taken: Instant,
+}
+
+pub fn start(service: &Service, node: NodeName, allocator: Allocator, wake: Arc<Notify>, scan_interval: Duration) {
+    let (snapshot_sender, snapshot) = watch::channel(None);
+    let (policy_sender, policy) = watch::channel(None);
+    let (published_sender, published) = watch::channel(false);
+    let inputs = controller::Inputs { policy, wake, scan_interval };
+    let pulse = lease::Pulse { published, snapshot: snapshot.clone(), scan_interval };
+    let ready = service.gate("pools reported");
+    service.spawn("lease", lease::renew(service.clone(), node.clone(), pulse, ready));
+    service.spawn("topology", topology::label(service.kube(), node.clone()));
+    service.spawn(
+        "node storage",
+        node_storage::publish(service.kube(), node.clone(), snapshot, policy_sender, published_sender),
+    );
+    service.spawn("volumes", controller::run(service.clone(), node, allocator, inputs, snapshot_sender));
+}
+
+fn selecting(field: &str, node: &NodeName) -> watcher::Config {
+    watcher::Config::default().fields(&format!("{field}={node}"))
+}
+
+/// Whether a write failed only because the object has changed or gone, which the watch is about to show.
+fn is_overtaken(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.is_conflict() || status.is_not_found())
+}

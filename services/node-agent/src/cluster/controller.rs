@@ -1,0 +1,70 @@
+//! Runs the allocator whenever a LocalVolume, the policy or a disk may have changed.
+
+use std::{sync::Arc, time::Duration};
+
+use berth_crds::{LocalVolume, NodeStorageSpec};
+use berth_model::NodeName;
+use berth_runtime::{Change, Service};
+use futures::StreamExt;
+use kube::Api;
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+    time::{Instant, MissedTickBehavior, interval},
+};
+
+use super::{Snapshot, selecting, volume_writer::VolumeWriter};
+use crate::{
+    backend::Depth,
+    volumes::{Allocator, Volumes},
+};
+
+const MAX_CHANGES_PER_PASS: usize = 256;
+
+pub struct Inputs {
+    /// `None` until it is known. No volume is made before then, as the node may be cordoned.
+    pub policy: watch::Receiver<Option<NodeStorageSpec>>,
+    pub wake: Arc<Notify>,
+    pub scan_interval: Duration,
+}
+
+pub async fn run(
+    service: Service,
+    node: NodeName,
+    mut allocator: Allocator,
+    Inputs { mut policy, wake, scan_interval }: Inputs,
+    snapshot: watch::Sender<Option<Snapshot>>,
+) -> anyhow::Result<()> {
+    let api = Api::<LocalVolume>::all(service.kube());
+    let mut changes = berth_runtime::watch(api, selecting("spec.node", &node)).ready_chunks(MAX_CHANGES_PER_PASS);
+    let mut writer = VolumeWriter::new(&service);
+    let mut scans = interval(scan_interval);
+    scans.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut volumes = Volumes::new();
+    let mut is_synced = false;
+    loop {
+        let mut depth = Depth::Quick;
+        tokio::select! {
+            Some(changes) = changes.next() => for change in changes {
+                match change {
+                    Change::Applied(volume) => drop(volumes.insert(volume.volume_name(), Arc::new(volume))),
+                    Change::Deleted(object) => drop(volumes.remove(&*object.name)),
+                    Change::Synced => is_synced = true,
+                }
+            },
+            Ok(()) = policy.changed() => {}
+            () = wake.notified() => {}
+            () = writer.failed() => {}
+            _ = scans.tick() => depth = Depth::Full,
+        }
+        let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };
+        let pass;
+        (allocator, volumes, pass) = spawn_blocking(move || {
+            let pass = allocator.reconcile(&volumes, &policy, depth);
+            (allocator, volumes, pass)
+        })
+        .await?;
+        writer.write(&volumes, &pass.outcomes);
+        snapshot.send_replace(Some(Snapshot { pools: pass.pools, taken: Instant::now() }));
+    }
+}

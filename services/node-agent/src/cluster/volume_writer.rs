@@ -1,0 +1,117 @@
+//! Writes the status and finalizer of LocalVolumes, beside the allocator so that it never waits for the API.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use berth_crds::{Intent, LocalVolume, LocalVolumeStatus, Phase};
+use berth_model::VolumeName;
+use berth_runtime::Service;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams, PostParams},
+};
+use opentelemetry::{KeyValue, metrics::Counter};
+use serde_json::json;
+use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
+
+use super::{RETRY_AFTER, is_overtaken};
+use crate::volumes::{Outcome, Volumes, is_guarded};
+
+const MAX_WRITES_AT_ONCE: usize = 16;
+
+pub struct VolumeWriter {
+    api: Api<LocalVolume>,
+    /// The resource version on which each volume was last written. Its next write waits for the watch to move on.
+    written: HashMap<VolumeName, Option<String>>,
+    /// Each ends with its volume's name if it failed.
+    writes: JoinSet<Option<VolumeName>>,
+    permits: Arc<Semaphore>,
+    transitions: Counter<u64>,
+}
+
+enum Write {
+    Finalizers(Vec<String>),
+    Status(LocalVolumeStatus),
+}
+
+impl VolumeWriter {
+    pub fn new(service: &Service) -> Self {
+        let meter = service.meter();
+        let transitions = meter.u64_counter("berth.agent.volume.transitions");
+        Self {
+            api: Api::all(service.kube()),
+            written: HashMap::new(),
+            writes: JoinSet::new(),
+            permits: Arc::new(Semaphore::new(MAX_WRITES_AT_ONCE)),
+            transitions: transitions.with_description("LocalVolumes that entered a phase").build(),
+        }
+    }
+
+    pub fn write(&mut self, volumes: &Volumes, outcomes: &BTreeMap<VolumeName, Outcome>) {
+        self.written.retain(|name, version| volumes.get(name).is_some_and(|it| it.resource_version() == *version));
+        for (name, outcome) in outcomes {
+            let Some(volume) = volumes.get(name).filter(|_| !self.written.contains_key(name)) else { continue };
+            let Some(write) = needed_write(volume, outcome) else { continue };
+            self.written.insert(name.clone(), volume.resource_version());
+            let (api, permits, transitions) = (self.api.clone(), self.permits.clone(), self.transitions.clone());
+            let volume = volume.clone();
+            self.writes.spawn(async move {
+                let _permit = permits.acquire().await;
+                match send(&api, &volume, write).await {
+                    Ok(written) if written.phase() != volume.phase() => {
+                        let phase = format!("{:?}", written.phase());
+                        tracing::info!(volume = written.name_any(), phase, detail = written.message(), "new phase");
+                        transitions.add(1, &[KeyValue::new("phase", phase)]);
+                    }
+                    Err(error) if !is_overtaken(&error) => {
+                        tracing::warn!(volume = volume.name_any(), %error, "cannot write a LocalVolume");
+                        sleep(RETRY_AFTER).await;
+                        return Some(volume.volume_name());
+                    }
+                    _ => {}
+                }
+                None
+            });
+        }
+    }
+
+    /// Ends when a write has failed and is due to be tried again.
+    pub async fn failed(&mut self) {
+        while let Some(ended) = self.writes.join_next().await {
+            if let Ok(Some(name)) = ended {
+                self.written.remove(&name);
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+fn needed_write(volume: &LocalVolume, outcome: &Outcome) -> Option<Write> {
+    let others = volume.finalizers().iter().filter(|finalizer| *finalizer != LocalVolume::FINALIZER).cloned();
+    let is_erasing = volume.spec.intent == Intent::Erase && outcome.phase != Phase::Erased;
+    match (volume.is_deleting(), is_guarded(volume)) {
+        (true, true) if !is_erasing => Some(Write::Finalizers(others.collect())),
+        (false, false) if outcome.phase != Phase::Erased => {
+            Some(Write::Finalizers(others.chain([LocalVolume::FINALIZER.into()]).collect()))
+        }
+        _ => Some(outcome.status_of(volume)).filter(|status| Some(status) != volume.status.as_ref()).map(Write::Status),
+    }
+}
+
+/// Conditional on the version that the decision was made on.
+async fn send(api: &Api<LocalVolume>, volume: &LocalVolume, write: Write) -> kube::Result<LocalVolume> {
+    let name = volume.name_any();
+    match write {
+        Write::Finalizers(finalizers) => {
+            let patch = json!({"metadata": {"resourceVersion": volume.resource_version(), "finalizers": finalizers}});
+            api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await
+        }
+        Write::Status(status) => {
+            let volume = LocalVolume { status: Some(status), ..volume.clone() };
+            api.replace_status(&name, &PostParams::default(), &volume).await
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Pools that are directories, with a subdirectory for each volume.
+
+mod eraser;
+mod filesystem;
+mod space;
+mod store;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Result};
+use berth_crds::{ListedVolume, PoolStatus, SpaceStatus};
+use berth_model::{Bytes, Health, PoolId, PoolKind, VolumeName};
+pub use filesystem::{Filesystem, Gauge, Host};
+use tokio::sync::Notify;
+
+use self::{
+    eraser::Eraser,
+    space::{Damper, Offer},
+    store::Store,
+    survey::Surveyor,
+};
+use crate::{
+    backend::{Backend, Depth, Record, ScannedPool, Stage},
+    config::{KeepFree, PoolConfig},
+};
+
+const GRANULARITY: Bytes = Bytes::mib(1);
+
+pub struct Directories {
+    slots: Vec<Slot>,
+    /// By device number.
+    spaces: BTreeMap<u64, Space>,
+    gauge: Arc<dyn Gauge>,
+    wake: Arc<Notify>,
+}
+
+struct Slot {
+    config: PoolConfig,
+    open: Option<OpenPool>,
+}
+
+struct OpenPool {
+    store: Store,
+    eraser: Eraser,
+}
+
+/// What is remembered of a filesystem between scans.
+#[derive(Default)]
+struct Space {
+    damper: Damper,
+    surveyor: Surveyor,
+}
+
+/// A usable pool, during one scan.
+struct Member<'a> {
+    config: &'a PoolConfig,
+    store: &'a Store,
+    filesystem: Filesystem,
+}
+
+impl Directories {
+    /// `wake` is notified when work in the background has changed what a scan would find.
+    pub fn new(pools: Vec<PoolConfig>, gauge: Arc<dyn Gauge>, wake: Arc<Notify>) -> Self {
+        let slots = pools.into_iter().map(|config| Slot { config, open: None }).collect();
+        Self { slots, spaces: BTreeMap::new(), gauge, wake }
+    }
+
+    fn pool(&mut self, id: &PoolId) -> Result<&mut OpenPool> {
+        let mut open = self.slots.iter_mut().filter_map(|slot| slot.open.as_mut());
+        open.find(|pool| pool.store.id() == id).with_context(|| format!("pool {id} is not open"))
+    }
+}
+
+impl Backend for Directories {
+    fn scan(&mut self, depth: Depth) -> Vec<ScannedPool> {
+        let Self { slots, spaces, gauge, wake } = self;
+        let gauged: Vec<_> = slots.iter_mut().map(|slot| slot.refresh(depth, &**gauge, wake)).collect();
+        let mut scanned = Vec::new();
+        let mut by_device = BTreeMap::<u64, Vec<Member<'_>>>::new();
+        for (slot, filesystem) in slots.iter().zip(gauged) {
+            match filesystem.and_then(|filesystem| slot.as_member(filesystem, slots)) {
+                Ok(member) => by_device.entry(member.filesystem.device).or_default().push(member),
+                Err(error) => scanned.push(unavailable(&slot.config, &error)),
+            }
+        }
+        spaces.retain(|device, _| by_device.contains_key(device));
+        for (device, members) in by_device {
+            scanned.extend(spaces.entry(device).or_default().scan(&members, depth, gauge, wake));
+        }
+        scanned
+    }
+
+    fn reserve(&mut self, pool: &PoolId, name: &VolumeName, record: &Record) -> Result<()> {
+        self.pool(pool)?.store.reserve(name, record)
+    }
+
+    fn release(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        self.pool(pool)?.store.release(name)
+    }
+
+    fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        self.pool(pool)?.store.make(name)
+    }
+
+    fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        let OpenPool { store, eraser } = self.pool(pool)?;
+        store.condemn(name)?;
+        eraser.advance(store);
+        eraser.failure(name).map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
+    }
+}
+
+impl Slot {
+    fn refresh(&mut self, depth: Depth, gauge: &dyn Gauge, wake: &Arc<Notify>) -> Result<Filesystem> {
+        let pool = match self.open.take().filter(|pool| pool.store.is_in_place()) {
+            Some(mut pool) if depth == Depth::Full => {
+                pool.store.reload()?;
+                pool.eraser.retry_failures();
+                pool
+            }
+            Some(pool) => pool,
+            None => OpenPool { store: Store::open(&self.config.directory)?, eraser: Eraser::new(wake.clone()) },
+        };
+        let OpenPool { store, eraser } = self.open.insert(pool);
+        eraser.advance(store);
+        gauge.read(store.root()).context("cannot measure the filesystem")
+    }
+
+    fn as_member<'a>(&'a self, filesystem: Filesystem, slots: &[Self]) -> Result<Member<'a>> {
+        let store = &self.open.as_ref().context("the pool is not open")?.store;
+        let is_twin = |other: &&Self| {
+            other.config.name != self.config.name && other.open.as_ref().is_some_and(|it| it.store.id() == store.id())
+        };
+        if let Some(twin) = slots.iter().find(is_twin) {
+            anyhow::bail!("pool {:?} has the same identity; one is a copy of the other", twin.config.name);
+        }
+        Ok(Member { config: &self.config, store, filesystem })
+    }
+}
+
+impl Space {
+    /// The members are the pools of this filesystem.
+    fn scan(
+        &mut self,
+        members: &[Member<'_>],
+        depth: Depth,
+        gauge: &Arc<dyn Gauge>,
+        wake: &Arc<Notify>,
+    ) -> Vec<ScannedPool> {
+        let Some(first) = members.iter().min_by_key(|member| member.store.id()) else { return Vec::new() };
+        let filesystem = first.filesystem;
+        let keep_free = members.iter().map(Member::keep_free).max().unwrap_or_default();
+        let made = || members.iter().flat_map(|member| member.store.made_volumes());
+        let written = self.surveyor.written(&filesystem, made());
+        let steady = self.damper.settle(space::Extent::of(&filesystem, keep_free, written));
+        let demands: Vec<_> = members.iter().map(|member| (member.config.budget, member.store.promised())).collect();
+        let division = space::divide(steady, &demands);
+        if depth == Depth::Full && division.is_limited_by_filesystem {
+            self.surveyor.start_if_due(&filesystem, first.store.root(), made(), gauge, wake);
+        }
+        let id = first.store.id().as_str();
+        let shared = division.shared.map(|free_bytes| SpaceStatus { id: id.into(), free_bytes });
+        members.iter().zip(division.offers).map(|(member, offer)| member.scanned(offer, shared.clone())).collect()
+    }
+}
+
+impl Member<'_> {
+    fn keep_free(&self) -> Bytes {
+        let default = self.filesystem.is_kubelets.then_some(KeepFree::EVICTION_THRESHOLD);
+        self.config.keep_free.or(default).map_or(Bytes::ZERO, |keep| keep.of(self.filesystem.total))
+    }
+
+    fn scanned(&self, offer: Offer, shared: Option<SpaceStatus>) -> ScannedPool {
+        let (health, message) = match self.filesystem {
+            Filesystem { is_read_only: true, .. } => (Health::ReadOnly, Some("the filesystem is read-only")),
+            Filesystem { is_out_of_inodes: true, .. } => {
+                (Health::Unavailable, Some("the filesystem has no inodes left"))
+            }
+            _ => (Health::Healthy, None),
+        };
+        let volumes = self.store.volumes().clone();
+        let listed = volumes.iter().filter(|(_, stored)| stored.stage.is_some()).map(|(name, stored)| ListedVolume {
+            name: name.clone(),
+            bytes: stored.bytes,
+            missing: stored.stage == Some(Stage::Made) && !stored.has_data,
+        });
+        let status = PoolStatus {
+            name: self.config.name.clone(),
+            id: Some(self.store.id().clone()),
+            kind: PoolKind::Directory.as_str().into(),
+            location: self.config.directory.display().to_string(),
+            health: health.as_str().into(),
+            message: message.map(str::to_owned),
+            size_bytes: offer.size,
+            free_bytes: offer.free,
+            granularity_bytes: GRANULARITY,
+            size_enforced: false,
+            shared,
+            volumes: listed.collect(),
+        };
+        ScannedPool { status, volumes }
+    }
+}
+
+fn unavailable(config: &PoolConfig, error: &anyhow::Error) -> ScannedPool {
+    let location = config.directory.display().to_string();
+    let status = PoolStatus::unavailable(config.name.clone(), PoolKind::Directory, location, format!("{error:#}"));
+    ScannedPool { status, volumes: BTreeMap::new() }
+}

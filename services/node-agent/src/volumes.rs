@@ -1,0 +1,200 @@
+//! The node's one allocator: brings the disks in line with the LocalVolumes, and has the last word on what fits.
+
+mod admission;
+mod step;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
+use berth_model::{Bytes, PoolId, VolumeName};
+use kube::ResourceExt;
+pub use step::{Outcome, is_guarded};
+
+use self::step::{Found, Step};
+use crate::backend::{Backend, Depth, Record, ScannedPool, Stage};
+
+/// Every LocalVolume of this node.
+pub type Volumes = BTreeMap<VolumeName, Arc<LocalVolume>>;
+
+pub struct Allocator {
+    backends: Vec<Box<dyn Backend>>,
+    /// Each with the index of its backend.
+    pools: Vec<(usize, ScannedPool)>,
+    /// By object UID. A refusal may have been acted on before the watch shows it, so it is never reconsidered.
+    refusals: HashMap<Option<String>, Outcome>,
+}
+
+pub struct Pass {
+    pub outcomes: BTreeMap<VolumeName, Outcome>,
+    /// As they are after all that the pass did.
+    pub pools: Vec<PoolStatus>,
+}
+
+impl Allocator {
+    pub fn new(backends: Vec<Box<dyn Backend>>) -> Self {
+        Self { backends, pools: Vec::new(), refusals: HashMap::new() }
+    }
+
+    /// Blocks on the disks. `volumes` must be complete, for a reservation that none of them wants is released.
+    pub fn reconcile(&mut self, volumes: &Volumes, policy: &NodeStorageSpec, depth: Depth) -> Pass {
+        self.scan(depth);
+        self.refusals.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
+        // Old promises are settled first, so that new ones are weighed against all of them.
+        self.release_abandoned(volumes);
+        let mut outcomes = BTreeMap::new();
+        let mut new = Vec::new();
+        for (name, volume) in volumes {
+            match self.settle(volume) {
+                Some(outcome) => drop(outcomes.insert(name.clone(), outcome)),
+                None => new.push(volume),
+            }
+        }
+        new.sort_by_key(|volume| volume.creation_timestamp());
+        for volume in new {
+            if !outcomes.contains_key(&volume.volume_name()) {
+                self.scan(Depth::Quick);
+                outcomes.extend(self.allocate(volume, volumes, policy));
+            }
+        }
+        self.scan(Depth::Quick);
+        // An erasure that ended during the pass is reported by the next, which its end has already asked for.
+        Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| pool.status.clone()).collect() }
+    }
+
+    fn scan(&mut self, depth: Depth) {
+        let backends = self.backends.iter_mut().enumerate();
+        let pools = backends.flat_map(|(index, backend)| backend.scan(depth).into_iter().map(move |it| (index, it)));
+        self.pools = pools.collect();
+        self.pools.sort_by(|(_, one), (_, other)| one.status.name.cmp(&other.status.name));
+    }
+
+    fn pool(&self, id: &PoolId) -> Option<&(usize, ScannedPool)> {
+        self.pools.iter().find(|(_, pool)| pool.status.id.as_ref() == Some(id))
+    }
+
+    fn backend(&mut self, id: &PoolId) -> Result<&mut dyn Backend> {
+        let index = self.pool(id).with_context(|| format!("pool {id} is not on this node"))?.0;
+        Ok(&mut *self.backends[index])
+    }
+
+    fn found(&self, volume: &LocalVolume) -> Option<Found> {
+        let (_, pool) = self.pool(&volume.spec.pool_id)?;
+        Some(Found { pool: pool.status.name.clone(), stored: pool.volumes.get(&volume.volume_name()).copied() })
+    }
+
+    fn step(&self, volume: &LocalVolume) -> Step {
+        match self.refusals.get(&volume.metadata.uid).filter(|_| volume.spec.intent != Intent::Erase) {
+            Some(refusal) => Step::Report(refusal.clone()),
+            None => step::next(volume, self.found(volume)),
+        }
+    }
+
+    fn release_abandoned(&mut self, volumes: &Volumes) {
+        let mut abandoned = Vec::new();
+        for (_, pool) in &self.pools {
+            let Some(id) = &pool.status.id else { continue };
+            let is_wanted = |volume: &Arc<LocalVolume>| {
+                volume.spec.pool_id == *id && !volume.is_deleting() && volume.phase() != Phase::Refused
+            };
+            let reserved = pool.volumes.iter().filter(|(_, stored)| stored.stage == Some(Stage::Reserved));
+            let unwanted = reserved.filter(|(name, _)| !volumes.get(*name).is_some_and(is_wanted));
+            abandoned.extend(unwanted.map(|(name, _)| (id.clone(), name.clone())));
+        }
+        if !abandoned.is_empty() {
+            abandoned.iter().for_each(|(pool, name)| self.release(pool, name));
+            self.scan(Depth::Quick);
+        }
+    }
+
+    fn release(&mut self, pool: &PoolId, name: &VolumeName) {
+        if let Err(error) = self.backend(pool).and_then(|backend| backend.release(pool, name)) {
+            tracing::warn!(volume = %name, error = format!("{error:#}"), "cannot release a reservation");
+        }
+    }
+
+    /// `None` for a volume that is yet to be allocated.
+    fn settle(&mut self, volume: &LocalVolume) -> Option<Outcome> {
+        let (pool, name) = (&volume.spec.pool_id, volume.volume_name());
+        Some(match self.step(volume) {
+            Step::Allocate => return None,
+            Step::Report(outcome) => outcome,
+            Step::Adopt(bytes) => match self.reserve(volume, bytes) {
+                Ok(()) => self.make(volume, bytes),
+                Err(error) => Outcome::unchanged(volume, "AdoptFailed", format!("{error:#}")),
+            },
+            Step::Erase => match self.backend(pool).and_then(|backend| backend.erase(pool, &name)) {
+                Ok(()) => Outcome::unchanged(volume, "Erasing", "the data is being erased"),
+                Err(error) => Outcome::unchanged(volume, "EraseFailed", format!("{error:#}")),
+            },
+        })
+    }
+
+    /// Reserves all of a batch before making any of it. So after a crash either every member has its
+    /// room, or none has data and the batch can still be refused whole.
+    fn allocate(
+        &mut self,
+        volume: &LocalVolume,
+        volumes: &Volumes,
+        policy: &NodeStorageSpec,
+    ) -> Vec<(VolumeName, Outcome)> {
+        let is_live = |other: &&LocalVolume| !other.is_deleting() && is_guarded(other);
+        let batch = volume.batch(|name| volumes.get(name).map(Arc::as_ref).filter(is_live));
+        let Some(mut batch) = batch.or_else(|| self.reserved_bytes(volume).map(|_| vec![volume])) else {
+            let message = format!("waiting for all of {:?}", volume.spec.together);
+            return vec![(volume.volume_name(), Outcome::unchanged(volume, "WaitingForBatch", message))];
+        };
+        batch.sort_by_key(|member| member.volume_name());
+        batch.dedup_by_key(|member| member.volume_name());
+        let refused = batch.iter().find_map(|member| match self.step(member) {
+            Step::Report(outcome) if outcome.phase == Phase::Refused => Some(outcome),
+            _ => None,
+        });
+        batch.retain(|member| self.step(member) == Step::Allocate);
+        let outcomes = match refused.map_or_else(|| self.reserve_all(&batch, policy), Err) {
+            Ok(sizes) => batch.iter().zip(sizes).map(|(member, bytes)| self.make(member, bytes)).collect(),
+            Err(refusal) => {
+                for member in &batch {
+                    self.release(&member.spec.pool_id, &member.volume_name());
+                    self.refusals.insert(member.metadata.uid.clone(), refusal.clone());
+                }
+                vec![refusal; batch.len()]
+            }
+        };
+        batch.iter().map(|member| member.volume_name()).zip(outcomes).collect()
+    }
+
+    fn reserved_bytes(&self, volume: &LocalVolume) -> Option<Bytes> {
+        self.found(volume)?.stored.filter(|stored| stored.stage == Some(Stage::Reserved)).map(|stored| stored.bytes)
+    }
+
+    fn reserve_all(&mut self, batch: &[&LocalVolume], policy: &NodeStorageSpec) -> Result<Vec<Bytes>, Outcome> {
+        let pools: Vec<_> = self.pools.iter().map(|(_, pool)| pool).collect();
+        let sizes = admission::admit(batch, &pools, policy)
+            .map_err(|refusal| Outcome::new(Phase::Refused, refusal.reason(), refusal.to_string()))?;
+        for (member, bytes) in batch.iter().zip(&sizes) {
+            self.reserve(member, *bytes)
+                .map_err(|error| Outcome::new(Phase::Refused, "ReserveFailed", format!("{error:#}")))?;
+        }
+        Ok(sizes)
+    }
+
+    fn reserve(&mut self, volume: &LocalVolume, bytes: Bytes) -> Result<()> {
+        let (pool, record) = (&volume.spec.pool_id, Record { bytes, claim: volume.spec.claim.clone() });
+        self.backend(pool)?.reserve(pool, &volume.volume_name(), &record)
+    }
+
+    fn make(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {
+        let pool = &volume.spec.pool_id;
+        let made = self.backend(pool).and_then(|backend| backend.make(pool, &volume.volume_name()));
+        match made.and_then(|()| self.found(volume).context("the pool has gone")) {
+            Ok(found) => Outcome::ready(found.pool, bytes),
+            Err(error) => Outcome::unchanged(volume, "MakeFailed", format!("{error:#}")),
+        }
+    }
+}

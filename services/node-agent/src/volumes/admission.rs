@@ -1,0 +1,97 @@
+//! Whether a batch fits the pools that it names.
+
+use std::collections::BTreeMap;
+
+use berth_crds::{LocalVolume, NodeStorageSpec};
+use berth_model::{Bytes, Health, Pool, PoolId, PoolName, VolumeName};
+
+use crate::backend::{ScannedPool, Stage};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("no pool on the node has the id {0}")]
+    PoolNotFound(PoolId),
+    #[error("pool {0} is {health}", health = .1.as_str())]
+    Unhealthy(PoolName, Health),
+    #[error("pool {0} is cordoned")]
+    Cordoned(PoolName),
+    #[error("pool {pool} already holds something named {volume}")]
+    NameTaken { pool: PoolName, volume: VolumeName },
+    #[error("{needed} is needed in pool {pool}, which has {room} to give")]
+    PoolFull { pool: PoolName, needed: Bytes, room: Bytes },
+    #[error("{needed} is needed in the space that pool {pool} shares, which has {room} to give")]
+    SharedSpaceFull { pool: PoolName, needed: Bytes, room: Bytes },
+}
+
+impl Refusal {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::PoolNotFound(_) => "PoolNotFound",
+            Self::Unhealthy(..) => "PoolUnhealthy",
+            Self::Cordoned(_) => "Cordoned",
+            Self::NameTaken { .. } => "NameTaken",
+            Self::PoolFull { .. } | Self::SharedSpaceFull { .. } => "NoRoom",
+        }
+    }
+}
+
+/// The bytes that each volume takes. One that is reserved already keeps its room and needs no more.
+pub fn admit(
+    batch: &[&LocalVolume],
+    scanned: &[&ScannedPool],
+    policy: &NodeStorageSpec,
+) -> Result<Vec<Bytes>, Refusal> {
+    let mut sizes = Vec::new();
+    let mut needs = BTreeMap::<PoolId, (Pool, Bytes)>::new();
+    for volume in batch {
+        if let Some(bytes) = reservation(volume, scanned)? {
+            sizes.push(bytes);
+            continue;
+        }
+        let pool = open_pool(&volume.spec.pool_id, scanned, policy)?;
+        let bytes = pool.allocation(volume.spec.bytes);
+        needs.entry(pool.id.clone()).or_insert((pool, Bytes::ZERO)).1 += bytes;
+        sizes.push(bytes);
+    }
+    for (pool, needed) in needs.values() {
+        let room = pool.free - pool.reserve;
+        if *needed > room {
+            return Err(Refusal::PoolFull { pool: pool.name.clone(), needed: *needed, room });
+        }
+        let Some(space) = &pool.shared else { continue };
+        let sharing = needs.values().filter(|(other, _)| other.shared.as_ref().is_some_and(|it| it.id == space.id));
+        let needed = sharing.map(|(_, needed)| *needed).sum();
+        if needed > space.free {
+            return Err(Refusal::SharedSpaceFull { pool: pool.name.clone(), needed, room: space.free });
+        }
+    }
+    Ok(sizes)
+}
+
+fn reservation(volume: &LocalVolume, scanned: &[&ScannedPool]) -> Result<Option<Bytes>, Refusal> {
+    let name = volume.volume_name();
+    let mut reserved = None;
+    for pool in scanned {
+        let Some(stored) = pool.volumes.get(&name) else { continue };
+        match stored.stage {
+            Some(Stage::Reserved) if pool.status.id.as_ref() == Some(&volume.spec.pool_id) => {
+                reserved = Some(stored.bytes);
+            }
+            _ => return Err(Refusal::NameTaken { pool: pool.status.name.clone(), volume: name }),
+        }
+    }
+    Ok(reserved)
+}
+
+fn open_pool(id: &PoolId, scanned: &[&ScannedPool], policy: &NodeStorageSpec) -> Result<Pool, Refusal> {
+    let status = scanned.iter().map(|pool| &pool.status).find(|status| status.id.as_ref() == Some(id));
+    let pool = status.and_then(|status| status.to_pool().ok().flatten());
+    let mut pool = pool.ok_or_else(|| Refusal::PoolNotFound(id.clone()))?;
+    // A setting that cannot be read is reported in a condition of the NodeStorage.
+    policy.apply_to(&mut pool);
+    match pool.health {
+        Health::Healthy if pool.cordoned => Err(Refusal::Cordoned(pool.name)),
+        Health::Healthy => Ok(pool),
+        health => Err(Refusal::Unhealthy(pool.name, health)),
+    }
+}

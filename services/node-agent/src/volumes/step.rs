@@ -1,0 +1,111 @@
+//! What to do about one LocalVolume, given what is on the disk.
+
+use berth_crds::{Intent, LocalVolume, LocalVolumeStatus, Phase, set_condition};
+use berth_model::{Bytes, Driver, PoolName};
+use kube::ResourceExt;
+
+use crate::backend::{Stage, Stored};
+
+/// The volume's pool, and what that holds under the volume's name.
+pub struct Found {
+    pub pool: PoolName,
+    pub stored: Option<Stored>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    Report(Outcome),
+    /// Reserve and make the volume, with its batch, or refuse it.
+    Allocate,
+    /// Write the record of data that has lost it.
+    Adopt(Bytes),
+    Erase,
+}
+
+/// What the volume's status is to say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+    place: Option<(PoolName, Bytes)>,
+}
+
+pub fn is_guarded(volume: &LocalVolume) -> bool {
+    volume.finalizers().iter().any(|finalizer| finalizer == LocalVolume::FINALIZER)
+}
+
+/// `found` is `None` if the node has no pool of the volume's id just now.
+pub fn next(volume: &LocalVolume, found: Option<Found>) -> Step {
+    let stored = found.as_ref().and_then(|found| found.stored);
+    let stage = stored.and_then(|stored| stored.stage);
+    let erased = || Step::Report(Outcome::new(Phase::Erased, "Erased", "nothing of the volume is left on the node"));
+    match (volume.spec.intent, volume.phase()) {
+        (_, Phase::Erased) => erased(),
+        // Unrecorded data under a refused name was never this volume's.
+        (Intent::Erase, Phase::Refused) if stage.is_none() => erased(),
+        (Intent::Erase, _) if found.is_none() => Step::Report(pool_not_found(volume)),
+        (Intent::Erase, _) if stored.is_none() => erased(),
+        (Intent::Erase, _) => Step::Erase,
+        (_, Phase::Refused) => Step::Report(Outcome::as_reported(volume)),
+        (Intent::Create, Phase::Pending) if stage != Some(Stage::Made) => {
+            let waiting = |reason, message| Step::Report(Outcome::new(Phase::Pending, reason, message));
+            match stage {
+                _ if volume.is_deleting() || !is_guarded(volume) => waiting("Waiting", "the volume is not made yet"),
+                Some(Stage::Erasing) => waiting("Erasing", "an earlier volume of this name is being erased"),
+                _ => Step::Allocate,
+            }
+        }
+        _ => found.map_or_else(|| Step::Report(pool_not_found(volume)), |found| keep(volume, found)),
+    }
+}
+
+/// For a volume that may hold a user's data, and so is never made again.
+fn keep(volume: &LocalVolume, Found { pool, stored }: Found) -> Step {
+    match stored.filter(|stored| stored.has_data).map(|stored| (stored.stage, stored.bytes)) {
+        Some((Some(Stage::Made), bytes)) => Step::Report(Outcome::ready(pool, bytes)),
+        Some((Some(Stage::Reserved), bytes)) => Step::Adopt(bytes),
+        Some((None, _)) => Step::Adopt(Driver::Local.round(volume.spec.bytes)),
+        Some((Some(Stage::Erasing), _)) | None => {
+            let message = format!("the volume's data is not in pool {pool}, and no empty volume will take its place");
+            Step::Report(Outcome::new(Phase::Lost, "DataMissing", message))
+        }
+    }
+}
+
+fn pool_not_found(volume: &LocalVolume) -> Outcome {
+    let message = format!("no pool on the node has the id {}; its disk is absent or was wiped", volume.spec.pool_id);
+    Outcome::new(Phase::Lost, "PoolNotFound", message)
+}
+
+impl Outcome {
+    pub fn new(phase: Phase, reason: &str, message: impl Into<String>) -> Self {
+        Self { phase, reason: reason.into(), message: message.into(), place: None }
+    }
+
+    pub fn ready(pool: PoolName, bytes: Bytes) -> Self {
+        let outcome = Self::new(Phase::Ready, "Made", format!("the volume is in pool {pool}"));
+        Self { place: Some((pool, bytes)), ..outcome }
+    }
+
+    /// Explains a delay or a failure, in the phase that the volume has.
+    pub fn unchanged(volume: &LocalVolume, reason: &str, message: impl Into<String>) -> Self {
+        Self::new(volume.phase(), reason, message)
+    }
+
+    fn as_reported(volume: &LocalVolume) -> Self {
+        let mut conditions = volume.status.iter().flat_map(|status| &status.conditions);
+        let reason = conditions.find(|it| it.type_ == LocalVolume::READY).map_or("Refused", |it| &it.reason);
+        Self::unchanged(volume, reason, volume.message())
+    }
+
+    pub fn status_of(&self, volume: &LocalVolume) -> LocalVolumeStatus {
+        let mut status = LocalVolumeStatus { phase: self.phase, ..volume.status.clone().unwrap_or_default() };
+        if let Some((pool, bytes)) = &self.place {
+            (status.pool_name, status.bytes, status.size) =
+                (Some(pool.to_string()), Some(*bytes), Some(bytes.to_string()));
+        }
+        set_condition(&mut status.conditions, LocalVolume::READY, self.place.is_some(), &self.reason, &self.message);
+        status
+    }
+}
