@@ -41,8 +41,13 @@ impl Room {
         let planned: BTreeMap<_, _> =
             plans.flat_map(|plan| &plan.volumes).map(|volume| (VolumeName::for_claim(&volume.uid), volume)).collect();
         for (name, volume) in planned {
-            if !cluster.is_begun(&name) && cluster.claim(&name).is_some_and(|claim| claim.needs_volume()) {
-                self.take(&volume.pool, volume.bytes);
+            let claim = cluster.claim(&name).filter(|claim| claim.needs_volume() && !cluster.is_begun(&name));
+            let claim = claim.filter(|claim| claim.node.as_ref().is_none_or(|given| given == node));
+            // By the claim's request, so that no plan can set aside more than its claims will take.
+            if let Some(request) = claim.and_then(|claim| claim.request.as_ref().ok())
+                && let Some(pool) = self.pool(&volume.pool)
+            {
+                self.take(&volume.pool, pool.allocation(*request));
             }
         }
         self

@@ -154,6 +154,17 @@ fn a_volume_counts_once_from_its_plan_until_the_report_lists_it() {
 }
 
 #[test]
+fn a_plan_sets_aside_only_what_its_claims_will_take_here() {
+    let mut world = World::new(&[pool("p", 10)]);
+    let mut elsewhere = claim("z", 9);
+    elsewhere["metadata"]["annotations"][keys::SELECTED_NODE] = "b".into();
+    world.set_claim(elsewhere);
+    world.set_claim(planned(claim("x", 1), "a", &[("x", "p", 9), ("z", "p", 9), ("gone", "p", 9)]));
+    world.set_claim(claim("y", 9));
+    assert_eq!(pools(world.decide("y", LATER)), ["p"]);
+}
+
+#[test]
 fn pools_on_one_filesystem_share_what_is_not_reported_yet() {
     let sharing = ["p", "q"].map(|name| {
         let mut pool = pool(name, 10);
