@@ -1,0 +1,162 @@
+//! Pools and claims, cut down to what packing needs.
+
+use berth_model::{Bytes, Class, Driver, Health, MAX_POOLS_PER_NODE, Policy, Pool};
+
+use crate::PoolSet;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bin {
+    /// What the pool's driver would give out. It knows nothing of the cordon and the reserve.
+    pub free: Bytes,
+    /// How many more volumes the pool takes.
+    pub slots: u32,
+    pub(crate) reserve: Bytes,
+    pub(crate) cordoned: bool,
+    pub(crate) health: Health,
+    pub(crate) granularity: Bytes,
+    pub(crate) space: Option<usize>,
+    /// What has been taken from `free` for volumes that are not made yet.
+    pub(crate) held: Bytes,
+}
+
+/// A node's pools, in the order of its report.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bins {
+    pub(crate) bins: Vec<Bin>,
+    /// What is free in each space that pools share.
+    pub(crate) spaces: Vec<Bytes>,
+}
+
+/// Who picks among the pools that could take a volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Chooser {
+    Berth(Policy),
+    /// The driver takes the pool with the least free space that is enough.
+    LeastFree,
+}
+
+/// A volume to be made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Item {
+    /// As the driver rounds it. Each pool rounds again.
+    pub bytes: Bytes,
+    pub pools: PoolSet,
+    pub chooser: Chooser,
+}
+
+impl Item {
+    pub fn new(class: &Class, request: Bytes, pools: PoolSet) -> Self {
+        let chooser = match class.driver {
+            Driver::Local => Chooser::Berth(class.policy),
+            Driver::OpenEbsLvm => Chooser::LeastFree,
+        };
+        Self { bytes: class.driver.round(request), pools, chooser }
+    }
+}
+
+impl Bins {
+    pub fn of<'a>(pools: impl IntoIterator<Item = &'a Pool>) -> Self {
+        let (mut ids, mut all) = (Vec::new(), Self::default());
+        for pool in pools.into_iter().take(MAX_POOLS_PER_NODE) {
+            let space = pool.shared.as_ref().map(|shared| {
+                let index = ids.iter().position(|id| *id == &shared.id).unwrap_or_else(|| {
+                    ids.push(&shared.id);
+                    all.spaces.push(shared.free);
+                    ids.len() - 1
+                });
+                all.spaces[index] = all.spaces[index].min(shared.free);
+                index
+            });
+            all.bins.push(Bin {
+                free: pool.free,
+                slots: pool.volume_limit.map_or(u32::MAX, |limit| limit.max.saturating_sub(limit.used)),
+                reserve: pool.reserve,
+                cordoned: pool.cordoned,
+                health: pool.health,
+                granularity: pool.granularity,
+                space,
+                held: Bytes::ZERO,
+            });
+        }
+        all
+    }
+
+    pub fn bin_mut(&mut self, pool: usize) -> &mut Bin {
+        &mut self.bins[pool]
+    }
+
+    /// Sets space aside for a volume whose pool is settled, whether or not it fits.
+    pub fn take(&mut self, pool: usize, bytes: Bytes) {
+        self.grow(pool, bytes);
+        self.bins[pool].slots = self.bins[pool].slots.saturating_sub(1);
+    }
+
+    /// As [`Self::take`], for a volume that exists.
+    pub fn grow(&mut self, pool: usize, bytes: Bytes) {
+        let bytes = self.allocation(pool, bytes);
+        let bin = &mut self.bins[pool];
+        bin.free -= bytes;
+        bin.held += bytes;
+        if let Some(space) = bin.space {
+            self.spaces[space] -= bytes;
+        }
+    }
+
+    /// What the pool's driver would still give out.
+    pub fn free(&self, pool: usize) -> Bytes {
+        let bin = &self.bins[pool];
+        bin.space.map_or(bin.free, |space| bin.free.min(self.spaces[space]))
+    }
+
+    /// The most that new volumes may take from the pool.
+    pub fn room(&self, pool: usize) -> Bytes {
+        let bin = &self.bins[pool];
+        if bin.cordoned || bin.health != Health::Healthy || bin.slots == 0 {
+            return Bytes::ZERO;
+        }
+        (self.free(pool) - bin.reserve).round_down_to(bin.granularity)
+    }
+
+    pub fn largest_room(&self, pools: PoolSet) -> Bytes {
+        pools.iter().map(|pool| self.room(pool)).max().unwrap_or_default()
+    }
+
+    /// The room in all of these pools, with shared space counted once.
+    pub fn total_room(&self, pools: PoolSet) -> Bytes {
+        let within =
+            |space| pools.iter().filter(|pool| self.bins[*pool].space == space).map(|pool| self.room(pool)).sum();
+        let shared = self.spaces.iter().enumerate().map(|(space, free)| Bytes::min(within(Some(space)), *free));
+        shared.sum::<Bytes>() + within(None)
+    }
+
+    pub(crate) fn allocation(&self, pool: usize, bytes: Bytes) -> Bytes {
+        bytes.round_up_to(self.bins[pool].granularity)
+    }
+
+    pub(crate) fn takes(&self, pool: usize, bytes: Bytes) -> bool {
+        self.allocation(pool, bytes) <= self.room(pool)
+    }
+
+    /// Whether a driver that picks for itself could put a volume where the admin wants none.
+    pub(crate) fn restricted(&self, pools: PoolSet) -> bool {
+        pools.iter().any(|pool| self.bins[pool].cordoned || self.bins[pool].reserve > Bytes::ZERO)
+    }
+
+    /// Every pool that competes with these, through a shared space or through one of `links`.
+    pub(crate) fn component(&self, mut pools: PoolSet, links: impl Iterator<Item = PoolSet> + Clone) -> PoolSet {
+        loop {
+            let before = pools;
+            for space in before.iter().filter_map(|pool| self.bins[pool].space) {
+                pools |= (0..self.bins.len()).filter(|pool| self.bins[*pool].space == Some(space)).collect();
+            }
+            for link in links.clone() {
+                if link.meets(pools) {
+                    pools |= link;
+                }
+            }
+            if pools == before {
+                return pools;
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Which classes each of a node's pools serves.
+
+use berth_model::{
+    Bytes, Class, ClassUid, Driver, Health, MAX_POOLS_PER_NODE, NodeRanking, NodeReport, Pool, PoolKind, RankedPool,
+    ServedClass,
+};
+
+use crate::{Bins, PoolSet};
+
+pub fn rank<'a>(report: &NodeReport, classes: impl IntoIterator<Item = &'a Class>) -> NodeRanking {
+    let reported = &report.pools[..report.pools.len().min(MAX_POOLS_PER_NODE)];
+    let mut pools: Vec<_> =
+        reported.iter().map(|pool| RankedPool { pool: pool.clone(), classes: Vec::new() }).collect();
+    for class in classes {
+        for pool in serving(reported, class).iter() {
+            pools[pool].classes.push(ServedClass { name: class.name.clone(), uid: class.uid.clone() });
+        }
+    }
+    for pool in &mut pools {
+        pool.classes.sort_by(|one, other| one.name.cmp(&other.name));
+    }
+    NodeRanking { node: report.node.clone(), version: report.version, pools }
+}
+
+fn serving(pools: &[Pool], class: &Class) -> PoolSet {
+    if class.driver == Driver::OpenEbsLvm && class.pools.kind == Some(PoolKind::Thin) {
+        return openebs_thin_pool(pools, class).map(PoolSet::only).unwrap_or_default();
+    }
+    (0..pools.len()).filter(|pool| class.names(&pools[*pool])).collect()
+}
+
+/// OpenEBS puts a thin volume in the fullest matching group without asking whether it fits, and makes the group's
+/// thin pool on first use.
+fn openebs_thin_pool(pools: &[Pool], class: &Class) -> Option<usize> {
+    let is_group =
+        |pool: &Pool| pool.kind == PoolKind::Thick && class.names(&Pool { kind: PoolKind::Thin, ..pool.clone() });
+    let groups = pools.iter().enumerate().filter(|(_, pool)| is_group(pool));
+    let (position, group) = groups.min_by_key(|(_, group)| (group.health != Health::Healthy, group.free))?;
+    let thin = format!("{0}/{0}_thinpool", group.name);
+    Some(pools.iter().position(|pool| pool.driver == class.driver && pool.name.as_str() == thin).unwrap_or(position))
+}
+
+/// What a node has for a class, before holds and offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClassCapacity {
+    pub total: Bytes,
+    /// The largest single volume.
+    pub largest: Bytes,
+}
+
+/// `None` if no pool of the node serves the class.
+pub fn class_capacity(ranking: &NodeRanking, class: &ClassUid) -> Option<ClassCapacity> {
+    let serves = |pool: &usize| ranking.pools[*pool].classes.iter().any(|served| served.uid == *class);
+    let pools: PoolSet = (0..ranking.pools.len()).filter(serves).collect();
+    let bins = Bins::of(ranking.pools.iter().map(|ranked| &ranked.pool));
+    (!pools.is_empty()).then(|| ClassCapacity { total: bins.total_room(pools), largest: bins.largest_room(pools) })
+}
