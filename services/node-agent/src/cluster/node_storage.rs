@@ -40,8 +40,10 @@ pub async fn publish(
                     Change::Synced => {}
                 }
                 state = State::Idle;
-                let spec = current.as_ref().map(|object| object.spec.clone());
-                policy.send_if_modified(|known| std::mem::replace(known, spec.clone()) != spec);
+                // The last policy outlives its object, so that an uninstall can still have its finalizers removed.
+                if let Some(NodeStorage { spec, .. }) = &current {
+                    policy.send_if_modified(|known| known.replace(spec.clone()).as_ref() != Some(spec));
+                }
             }
             Ok(()) = snapshot.changed(), if state == State::Idle => {}
             () = sleep(RETRY_AFTER), if state == State::Failed => state = State::Idle,
