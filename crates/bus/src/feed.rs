@@ -7,7 +7,7 @@ use std::{collections::HashMap, time::Duration};
 
 use async_nats::jetstream::{
     consumer::{AckPolicy, push},
-    kv, stream,
+    stream,
 };
 use bytes::Bytes;
 use futures::StreamExt;
@@ -59,12 +59,20 @@ impl Bucket {
         Ok(entries)
     }
 
+    /// Made as the stream that a bucket is, because the client's own call for buckets first asks for account figures
+    /// that it cannot read from a 2.9 server.
     async fn open(self, link: &Link) -> Result<stream::Stream, BusError> {
-        if let Ok(store) = link.jetstream.get_key_value(self.0).await {
-            return Ok(store.stream);
-        }
-        let config = kv::Config { bucket: self.0.into(), history: 1, ..Default::default() };
-        Ok(link.jetstream.create_key_value(config).await.map_err(failed("create the bucket"))?.stream)
+        let config = stream::Config {
+            name: format!("KV_{}", self.0),
+            subjects: vec![self.subject(">")],
+            max_messages_per_subject: 1,
+            discard: stream::DiscardPolicy::New,
+            allow_rollup: true,
+            allow_direct: true,
+            deny_delete: true,
+            ..Default::default()
+        };
+        link.jetstream.get_or_create_stream(config).await.map_err(failed("create the bucket"))
     }
 }
 

@@ -1,4 +1,10 @@
 //! End-to-end tests, on a real control plane. They are one program so that they link once.
 
+mod agent;
+mod attachments;
+mod directories;
 mod harness;
+mod history;
 mod pipeline;
+mod ranker;
+mod runtime;

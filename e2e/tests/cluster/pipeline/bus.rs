@@ -1,0 +1,139 @@
+//! The bus against a real NATS server.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Result, bail, ensure};
+use berth_e2e::{Logs, Nats, Sandbox, eventually};
+use berth_model::{Bytes, Driver, NodeName, NodeRanking, Pool, PoolId, PoolKind, RankedPool, Version};
+use berth_proto::v1::Decision;
+
+use super::{Rankings, connect};
+
+const NODES: usize = 5_000;
+
+fn server() -> Result<Nats> {
+    Nats::new(Arc::new(Sandbox::new(Logs::Tails)?))
+}
+
+fn ranking(node: &str, sequence: u64, pool: &str) -> NodeRanking {
+    let pool = Pool::new("id".into(), pool.into(), Driver::Local, PoolKind::Thick, Bytes::gib(9), Bytes::gib(9));
+    let pools = vec![RankedPool { pool, classes: Vec::new() }];
+    NodeRanking { node: node.into(), version: Version { epoch: 1, sequence }, pools }
+}
+
+#[tokio::test]
+async fn a_bucket_is_rebuilt_after_every_kind_of_loss() -> Result<()> {
+    let nats = server()?;
+    let bus = connect(&nats).await?;
+    let (writer, mut seen) = (bus.ranking_writer(), Rankings::watch(&nats).await?);
+    let odd = ["a.b", "*", ">", "a b\r\nPUB x 0", "_complete"].map(String::from);
+    let names: Vec<_> = odd.iter().cloned().chain((odd.len()..NODES).map(|at| format!("n{at}"))).collect();
+    names.iter().for_each(|name| writer.put(&ranking(name, 1, "vg")));
+    writer.complete();
+    let (pool, outside) = (PoolId::from("u/thin"), Bytes::gib(3));
+    ["a.b", "*"].into_iter().for_each(|node| bus.save_outside(&node.into(), &pool, outside));
+    bus.forget_outside(&"*".into(), &pool);
+    assert!(!bus.is_connected());
+
+    nats.start().await?;
+    seen.until("the first pass", |seen| seen.completions > 0).await?;
+    assert!(names.iter().all(|name| seen.nodes.contains_key(name.as_str())));
+
+    for (sequence, wipe) in [(2, false), (3, true)] {
+        let completions = seen.completions;
+        if wipe {
+            nats.wipe()?;
+        } else {
+            nats.kill();
+        }
+        let changed = ranking("a.b", sequence, "vg");
+        writer.put(&changed);
+        nats.start().await?;
+        seen.until("a change made during the outage", |seen| {
+            seen.completions > completions && seen.nodes.get("a.b") == Some(&changed)
+        })
+        .await?;
+    }
+    assert_eq!((seen.nodes.len(), &seen.removed[..]), (NODES, &[][..]));
+    let expected = HashMap::from([(("a.b".into(), pool), outside)]);
+    eventually("the saved estimate", async || {
+        ensure!(bus.load_outside().await == expected);
+        Ok(())
+    })
+    .await?;
+
+    // A purge breaks no connection and is announced to nobody.
+    let jetstream = async_nats::jetstream::new(async_nats::connect(nats.url()).await?);
+    jetstream.get_stream("KV_berth-rankings").await?.purge().await?;
+    let mut newcomer = Rankings::watch(&nats).await?;
+    newcomer.until("the purged bucket to fill", |seen| seen.completions > 0).await?;
+    assert_eq!(newcomer.nodes.len(), NODES);
+
+    // Junk is passed over, and a value that outgrows the payload limit takes its older self with it.
+    jetstream.publish("$KV.berth-rankings.n7", "junk".into()).await?.await?;
+    writer.put(&ranking("n8", 4, &"x".repeat(1 << 20)));
+    seen.until("the oversized node to go", |seen| !seen.removed.is_empty()).await?;
+    assert_eq!(seen.removed, [NodeName::from("n8")]);
+
+    drop(writer);
+    let successor = bus.ranking_writer();
+    successor.put(&ranking("n7", 5, "vg"));
+    successor.complete();
+    seen.until("the first writer's leftovers to go", |seen| seen.nodes.values().eq([&ranking("n7", 5, "vg")])).await
+}
+
+#[tokio::test]
+async fn events_outlast_an_outage_a_failed_write_and_a_killed_consumer() -> Result<()> {
+    let nats = server()?;
+    let bus = connect(&nats).await?;
+    let outbox = bus.outbox::<Decision>();
+    let decision = |id: &str| Decision { id: id.into(), ..Decision::default() };
+    outbox.send(decision("early"));
+    outbox.send(decision("early"));
+    outbox.send(Decision { message: "x".repeat(1 << 20), ..decision("oversized") });
+    nats.start().await?;
+
+    let (took, mut taken) = tokio::sync::mpsc::unbounded_channel();
+    let never_writes = |_: Vec<Decision>| {
+        took.send(()).ok();
+        std::future::pending::<Result<()>>()
+    };
+    tokio::select! {
+        () = bus.consume(never_writes) => bail!("the consumer ended"),
+        _ = taken.recv() => {}
+    }
+    async_nats::connect(nats.url()).await?.request("berth.gateway.decisions", "junk".into()).await?;
+    outbox.send(decision("late"));
+    outbox.flush().await;
+
+    let (written, mut failed) = (Mutex::new(Vec::new()), false);
+    let fails_once = |batch: Vec<Decision>| {
+        let works = std::mem::replace(&mut failed, true);
+        written.lock().unwrap().extend(batch.into_iter().filter(|_| works).map(|decision| decision.id));
+        std::future::ready(if works { Ok(()) } else { Err("the database is down") })
+    };
+    let arrive = async |expected: &[&str]| {
+        eventually("the events", async || {
+            let mut ids = written.lock().unwrap().clone();
+            ids.sort();
+            ids.dedup();
+            ensure!(ids == expected, "{ids:?}");
+            Ok(())
+        })
+        .await
+    };
+    let story = async {
+        arrive(&["early", "late"]).await?;
+        nats.wipe()?;
+        outbox.send(decision("wiped"));
+        nats.start().await?;
+        arrive(&["early", "late", "wiped"]).await
+    };
+    tokio::select! {
+        () = bus.consume(fails_once) => bail!("the consumer ended"),
+        outcome = story => outcome,
+    }
+}
