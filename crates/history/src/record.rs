@@ -1,9 +1,9 @@
-use berth_proto::Message;
+use berth_bus::Event;
 
 use crate::database::Query;
 
 /// An event that history keeps.
-pub trait Record: Message + Sized {
+pub trait Record: Event {
     const TABLE: &'static str;
 
     /// One statement that inserts those of the events that are not there yet.

@@ -1,10 +1,11 @@
 //! Writing batches: an outage is waited out, and a bad row is set aside.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use berth_bus::Bus;
 use opentelemetry::{KeyValue, metrics::Counter};
-use tracing::{info, warn};
+use tracing::{info, instrument, warn};
 
 use crate::{
     Error, HistoryArgs, Record,
@@ -42,6 +43,18 @@ impl History {
         })
     }
 
+    /// The task that moves one stream of events from NATS to Postgres. It never ends.
+    pub async fn record<R: Record>(self, bus: Bus) -> anyhow::Result<()> {
+        self.migrate().await;
+        let history = &self;
+        bus.consume(|events: Vec<R>| async move {
+            history.store(&events).await;
+            Ok::<_, Infallible>(())
+        })
+        .await;
+        Ok(())
+    }
+
     /// Waits for Postgres and makes the tables, so that readers find them before the first event.
     pub async fn migrate(&self) {
         if self.persevere(|| sqlx::query("SELECT")).await.is_ok() {
@@ -51,6 +64,7 @@ impl History {
 
     /// Returns once every event is a row or has been set aside, however long Postgres is away.
     /// Storing an event again changes nothing, so this may be cancelled and repeated.
+    #[instrument(skip_all, fields(table = R::TABLE, events = events.len()))]
     pub async fn store<R: Record>(&self, events: &[R]) {
         let table = [KeyValue::new("table", R::TABLE)];
         let mut batches = vec![events];

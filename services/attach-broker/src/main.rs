@@ -5,7 +5,7 @@ mod claims;
 mod occurrence;
 mod tracker;
 
-use std::{convert::Infallible, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use berth_bus::{Bus, BusArgs};
 use berth_history::{History, HistoryArgs, OpenAttachment};
@@ -41,7 +41,7 @@ fn main() -> ExitCode {
         let (announcer, shutdown) = (Announcer::new(&service, bus.outbox()), service.shutdown());
         service.spawn_draining("announce", announcer.run(audited, shutdown));
         service.spawn("audit", read_open_attachments(history.clone(), audits));
-        service.spawn("record", record(bus, history));
+        service.spawn("record", history.record::<AttachmentEvent>(bus));
         Ok(())
     })
 }
@@ -61,15 +61,4 @@ async fn read_open_attachments(
         }
         tokio::time::sleep(period).await;
     }
-}
-
-async fn record(bus: Bus, history: History) -> anyhow::Result<()> {
-    history.migrate().await;
-    let history = &history;
-    bus.consume(|events: Vec<AttachmentEvent>| async move {
-        history.store(&events).await;
-        Ok::<_, Infallible>(())
-    })
-    .await;
-    Ok(())
 }

@@ -3,7 +3,7 @@
 mod classes;
 mod ranker;
 
-use std::{convert::Infallible, process::ExitCode};
+use std::process::ExitCode;
 
 use berth_bus::{Bus, BusArgs, Update};
 use berth_history::{History, HistoryArgs};
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
         service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), service.gate("storage classes")));
-        service.spawn("decisions", store_decisions(bus, history));
+        service.spawn("decisions", history.record::<Decision>(bus));
         Ok(())
     })
 }
@@ -76,16 +76,5 @@ async fn keep_rankings(service: Service, bus: Bus, classes_listed: Gate) -> anyh
             classes_listed.open();
         }
     }
-    Ok(())
-}
-
-async fn store_decisions(bus: Bus, history: History) -> anyhow::Result<()> {
-    history.migrate().await;
-    let history = &history;
-    bus.consume(|decisions: Vec<Decision>| async move {
-        history.store(&decisions).await;
-        Ok::<_, Infallible>(())
-    })
-    .await;
     Ok(())
 }
