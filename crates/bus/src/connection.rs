@@ -5,6 +5,7 @@ use std::{
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State, jetstream};
 use opentelemetry::{KeyValue, metrics::Counter};
+use percent_encoding::percent_decode_str;
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
@@ -76,8 +77,8 @@ impl Bus {
                 }
                 async {}
             });
-        if let Some((user, password)) = servers.iter().find_map(|server| server.username().zip(server.password())) {
-            options = options.user_and_password(user.into(), password.into());
+        if let Some((user, password)) = servers.iter().find_map(credentials) {
+            options = options.user_and_password(user, password);
         }
         let client = options.connect(servers).await.map_err(failed("set up the connection"))?;
         let set_aside = opentelemetry::global::meter("berth-bus")
@@ -159,9 +160,22 @@ fn parse_servers(list: &str) -> Result<Vec<ServerAddr>, BusError> {
     }
 }
 
+/// The client does not use those in a URL by itself.
+fn credentials(server: &ServerAddr) -> Option<(String, String)> {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    Some((decode(server.username()?), decode(server.password()?)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_password_arrives_as_it_was_meant() {
+        let read = |url| credentials(&parse_servers(url).unwrap()[0]);
+        assert_eq!(read("nats://berth:a%2Fb==@nats"), Some(("berth".into(), "a/b==".into())));
+        assert_eq!(read("nats://nats"), None);
+    }
 
     #[test]
     fn server_lists_allow_spaces_and_name_their_faults() {

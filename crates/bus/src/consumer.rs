@@ -1,8 +1,7 @@
-use std::{fmt::Display, time::Duration};
+use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull;
 use futures::StreamExt;
-use tokio::time::sleep;
 use tracing::warn;
 
 use crate::{
@@ -16,17 +15,11 @@ const BATCH: usize = 256;
 /// How soon the events that a killed writer held are delivered again.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 const HEARTBEAT: Duration = Duration::from_secs(5);
-const WRITE_RETRY: Duration = Duration::from_secs(1);
 
 impl Bus {
-    /// Hands a stream's events to `write` in batches, for ever. A batch is retried until it is written, and only then
-    /// acknowledged. An event can come twice, and `write` can be cancelled.
-    pub async fn consume<E, Written, Fault>(&self, mut write: impl FnMut(Vec<E>) -> Written)
-    where
-        E: Event,
-        Written: Future<Output = Result<(), Fault>>,
-        Fault: Display,
-    {
+    /// Hands a stream's events to `write` in batches, for ever, and acknowledges each batch once it has returned.
+    /// An event can come twice, and `write` can be cancelled.
+    pub async fn consume<E: Event, Written: Future<Output = ()>>(&self, mut write: impl FnMut(Vec<E>) -> Written) {
         let mut sessions = self.link.sessions(E::STREAM);
         loop {
             sessions.run(session(&self.link, &mut write)).await;
@@ -34,12 +27,10 @@ impl Bus {
     }
 }
 
-async fn session<E, Written, Fault>(link: &Link, write: &mut impl FnMut(Vec<E>) -> Written) -> Result<(), BusError>
-where
-    E: Event,
-    Written: Future<Output = Result<(), Fault>>,
-    Fault: Display,
-{
+async fn session<E: Event, Written: Future<Output = ()>>(
+    link: &Link,
+    write: &mut impl FnMut(Vec<E>) -> Written,
+) -> Result<(), BusError> {
     let config = pull::Config { durable_name: Some(DURABLE_NAME.into()), ack_wait: ACK_WAIT, ..Default::default() };
     let stream = open_stream::<E>(link).await?;
     let consumer = stream.get_or_create_consumer(DURABLE_NAME, config).await.map_err(failed("create the consumer"))?;
@@ -47,12 +38,7 @@ where
     let mut batches = messages.map_err(failed("read the stream"))?.ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
         let messages = batch.into_iter().collect::<Result<Vec<_>, _>>().map_err(failed("read the stream"))?;
-        let events: Vec<E> = messages.iter().filter_map(|message| decode(link, &message.payload)).collect();
-        while !events.is_empty() {
-            let Some(error) = write(events.clone()).await.err().map(|error| error.to_string()) else { break };
-            warn!(stream = E::STREAM, error, "cannot write history yet; it waits in NATS");
-            sleep(WRITE_RETRY).await;
-        }
+        write(messages.iter().filter_map(|message| decode(link, &message.payload)).collect()).await;
         for message in messages {
             message.ack().await.map_err(failed("acknowledge"))?;
         }

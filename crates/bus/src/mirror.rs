@@ -60,6 +60,13 @@ impl State {
         self.dirty.insert(key);
     }
 
+    /// Gives up on a value, unless a newer one has replaced it.
+    fn withdraw(&mut self, key: &str, bytes: &Bytes) {
+        if self.wanted.get(key).is_some_and(|wanted| wanted.bytes == bytes) {
+            self.set(key.into(), None);
+        }
+    }
+
     fn observe(&mut self, key: String, value: Option<Value>) {
         let epoch = value.as_ref().and_then(|value| value.version).map_or(0, |version| version.epoch);
         self.highest_epoch = self.highest_epoch.max(epoch);
@@ -199,10 +206,10 @@ impl Shared {
             let subject = self.bucket.subject(key);
             let sent = match value {
                 Some(bytes) if self.link.fits(bytes.len()) => self.link.jetstream.publish(subject, bytes.clone()).await,
-                Some(_) => {
+                Some(bytes) => {
                     // Its older value would overstate what is free, so the key goes too.
                     self.set_aside(key);
-                    self.state().set(key.clone(), None);
+                    self.state().withdraw(key, bytes);
                     continue;
                 }
                 None => {

@@ -1,6 +1,6 @@
 //! Writing batches: an outage is waited out, and a bad row is set aside.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use berth_bus::Bus;
@@ -47,11 +47,7 @@ impl History {
     pub async fn record<R: Record>(self, bus: Bus) -> anyhow::Result<()> {
         self.migrate().await;
         let history = &self;
-        bus.consume(|events: Vec<R>| async move {
-            history.store(&events).await;
-            Ok::<_, Infallible>(())
-        })
-        .await;
+        bus.consume(|events: Vec<R>| async move { history.store(&events).await }).await;
         Ok(())
     }
 

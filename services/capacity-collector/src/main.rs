@@ -7,7 +7,7 @@ mod samples;
 mod sources;
 mod storage_capacity;
 
-use std::{convert::Infallible, process::ExitCode};
+use std::process::ExitCode;
 
 use berth_bus::{Bus, BusArgs};
 use berth_history::{History, HistoryArgs};
@@ -37,19 +37,8 @@ fn main() -> ExitCode {
     let Args { common, bus, history, openebs } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
         let bus = Bus::connect(&bus, NAME).await?;
-        service.spawn("history", keep_history(bus.clone(), History::new(&history)?));
+        service.spawn("history", History::new(&history)?.record::<CapacitySample>(bus.clone()));
         collector::start(&service, bus, &[&NodeStorages, &OpenEbs(openebs)]);
         Ok(())
     })
-}
-
-async fn keep_history(bus: Bus, history: History) -> anyhow::Result<()> {
-    history.migrate().await;
-    let history = &history;
-    bus.consume(|samples: Vec<CapacitySample>| async move {
-        history.store(&samples).await;
-        Ok::<_, Infallible>(())
-    })
-    .await;
-    Ok(())
 }

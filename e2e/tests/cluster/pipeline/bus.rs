@@ -86,7 +86,7 @@ async fn a_bucket_is_rebuilt_after_every_kind_of_loss() -> Result<()> {
 }
 
 #[tokio::test]
-async fn events_outlast_an_outage_a_failed_write_and_a_killed_consumer() -> Result<()> {
+async fn events_outlast_an_outage_and_a_killed_consumer() -> Result<()> {
     let nats = server()?;
     let bus = connect(&nats).await?;
     let outbox = bus.outbox::<Decision>();
@@ -99,7 +99,7 @@ async fn events_outlast_an_outage_a_failed_write_and_a_killed_consumer() -> Resu
     let (took, mut taken) = tokio::sync::mpsc::unbounded_channel();
     let never_writes = |_: Vec<Decision>| {
         took.send(()).ok();
-        std::future::pending::<Result<()>>()
+        std::future::pending()
     };
     tokio::select! {
         () = bus.consume(never_writes) => bail!("the consumer ended"),
@@ -109,11 +109,10 @@ async fn events_outlast_an_outage_a_failed_write_and_a_killed_consumer() -> Resu
     outbox.send(decision("late"));
     outbox.flush().await;
 
-    let (written, mut failed) = (Mutex::new(Vec::new()), false);
-    let fails_once = |batch: Vec<Decision>| {
-        let works = std::mem::replace(&mut failed, true);
-        written.lock().unwrap().extend(batch.into_iter().filter(|_| works).map(|decision| decision.id));
-        std::future::ready(if works { Ok(()) } else { Err("the database is down") })
+    let written = Mutex::new(Vec::new());
+    let writes = |batch: Vec<Decision>| {
+        written.lock().unwrap().extend(batch.into_iter().map(|decision| decision.id));
+        std::future::ready(())
     };
     let arrive = async |expected: &[&str]| {
         eventually("the events", async || {
@@ -133,7 +132,7 @@ async fn events_outlast_an_outage_a_failed_write_and_a_killed_consumer() -> Resu
         arrive(&["early", "late", "wiped"]).await
     };
     tokio::select! {
-        () = bus.consume(fails_once) => bail!("the consumer ended"),
+        () = bus.consume(writes) => bail!("the consumer ended"),
         outcome = story => outcome,
     }
 }
