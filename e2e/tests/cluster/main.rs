@@ -8,3 +8,4 @@ mod history;
 mod pipeline;
 mod ranker;
 mod runtime;
+mod stack;

@@ -26,6 +26,7 @@ use super::{
 
 /// Longer than the scheduler's longest backoff, so every waiting pod gets another try.
 pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const LONGEST_RUN: Duration = Duration::from_secs(40);
 const CLASS: &str = "local";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,14 +127,14 @@ async fn burst(cluster: &Cluster) -> Result<Tally> {
             let before = (tally.placed(), tally.volumes());
             record(&mut tally, seen?, start.elapsed())?;
             if (tally.placed(), tally.volumes()) != before {
-                deadline = Instant::now() + PATIENCE;
+                deadline = (Instant::now() + PATIENCE).min(start + LONGEST_RUN);
             }
             progress.show(&tally);
         }
         Ok(())
     };
     tokio::try_join!(cluster.create_all(pods), measure)?;
-    progress.0.abandon();
+    progress.finish();
     Ok(tally)
 }
 
@@ -196,5 +197,11 @@ impl Progress {
         }
         self.0.set_position(placed);
         self.0.set_message(detail);
+    }
+
+    fn finish(self) {
+        let (elapsed, placed, detail) = (self.0.elapsed(), self.0.position(), self.0.message());
+        self.0.finish_and_clear();
+        println!("  Ended after {elapsed:.0?}: {placed}/{PODS} placed, {detail}");
     }
 }
