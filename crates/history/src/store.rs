@@ -52,7 +52,7 @@ impl History {
     }
 
     /// Waits for Postgres and makes the tables, so that readers find them before the first event.
-    pub async fn migrate(&self) {
+    async fn migrate(&self) {
         if self.persevere(|| sqlx::query("SELECT")).await.is_ok() {
             info!("the history schema is current");
         }

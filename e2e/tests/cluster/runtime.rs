@@ -85,10 +85,10 @@ async fn a_service_earns_readiness_and_drains_on_a_signal() -> Result<()> {
     ranker.signal(Signal::INT)?;
     assert!(ranker.exited().await?.success());
 
-    a_watch_passes_over_an_unreadable_object(&cluster).await
+    a_watch_outlives_unreadable_objects_and_restarts(&cluster).await
 }
 
-async fn a_watch_passes_over_an_unreadable_object(cluster: &Cluster) -> Result<()> {
+async fn a_watch_outlives_unreadable_objects_and_restarts(cluster: &Cluster) -> Result<()> {
     #[derive(Deserialize, Resource)]
     #[resource(inherit = ConfigMap)]
     struct WithData {
@@ -108,6 +108,8 @@ async fn a_watch_passes_over_an_unreadable_object(cluster: &Cluster) -> Result<(
     cluster.create(map("watched-unreadable", Value::Null)).await?;
     cluster.create(map("readable", json!({"key": "value"}))).await?;
     assert!(matches!(next().await?, Change::Applied(map) if map.data["key"] == "value"));
+    // Whether the watch resumes or has to list again, it reports the deletion.
+    cluster.restart_api_server().await?;
     cluster.delete::<ConfigMap>("readable").await?;
     assert!(matches!(next().await?, Change::Deleted(address) if address.to_string() == "default/readable"));
 
