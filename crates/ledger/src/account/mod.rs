@@ -1,0 +1,181 @@
+//! A node's view: its ranking, less everything that has been promised on it. Worked out afresh after each change.
+
+mod holds;
+mod plans;
+mod used;
+
+use std::{collections::BTreeMap, time::Instant};
+
+use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, NodeRanking, ObjectRef};
+use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom};
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
+
+use crate::{
+    ClassEntry, Ledger, Need, OutsideChange,
+    nodes::{Node, Slot},
+    offers::Offer,
+};
+
+#[derive(Default)]
+pub struct View {
+    /// Net of the holds whose pool is settled.
+    pub bins: Bins,
+    /// The same by PVs alone, if that differs. A driver that picks its own pool may be seeing either.
+    pub by_volumes: Option<Bins>,
+    pub classes: Vec<(ClassUid, PoolSet)>,
+    /// Holds that have no pool yet.
+    pub floating: Vec<(ClaimUid, Item)>,
+    pub pinned: Vec<ClaimUid>,
+    pub held_bytes: Bytes,
+}
+
+/// One node's figures for one class.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    pub headroom: Headroom,
+    /// Room less holds, for scoring.
+    pub left: Bytes,
+}
+
+/// What working out views leaves for others to read.
+#[derive(Default)]
+pub struct Books {
+    /// By class, then by slot: a request for thousands of nodes reads one array per class.
+    standings: HashMap<ClassUid, Vec<Standing>>,
+    /// Nodes that have changed since refused pods were last looked at.
+    pub changed: FixedBitSet,
+    /// Nodes with a claim that cannot be planned until some offer is decided or fenced.
+    postponed: FixedBitSet,
+    /// Claims that lack their plan's annotation, with the version last written to and how long that write may take.
+    pub unwritten_plans: BTreeMap<ObjectRef, Option<(Box<str>, Instant)>>,
+    pub outside_changes: Vec<OutsideChange>,
+}
+
+impl Books {
+    pub fn keep_classes(&mut self, classes: &HashMap<ClassName, ClassEntry>) {
+        let known = classes.values().filter_map(|entry| match entry {
+            ClassEntry::Known(class) => Some(&class.uid),
+            ClassEntry::Invalid(_) | ClassEntry::Foreign => None,
+        });
+        self.standings = known.map(|uid| (uid.clone(), self.standings.remove(uid).unwrap_or_default())).collect();
+    }
+
+    pub fn standings(&self, class: &ClassUid) -> &[Standing] {
+        self.standings.get(class).map_or(&[], Vec::as_slice)
+    }
+
+    fn post(&mut self, slot: Slot, before: &View, view: &View) {
+        for (class, _) in &before.classes {
+            if let Some(standing) = self.standings.get_mut(class).and_then(|standings| standings.get_mut(slot.0)) {
+                *standing = Standing::default();
+            }
+        }
+        let floating = view.floating_items();
+        let mut sets: Vec<PoolSet> = view.classes.iter().map(|(_, pools)| *pools).collect();
+        sets.sort_unstable();
+        sets.dedup();
+        for (class, pools) in &view.classes {
+            let Some(standings) = self.standings.get_mut(class) else { continue };
+            standings.resize(standings.len().max(slot.0 + 1), Standing::default());
+            let held = floating.iter().filter(|item| item.pools.meets(*pools)).map(|item| item.bytes).sum();
+            standings[slot.0] = Standing {
+                headroom: headroom(&view.bins, *pools, &sets, &floating),
+                left: view.bins.total_room(*pools) - held,
+            };
+        }
+    }
+}
+
+impl View {
+    fn of(ranking: &NodeRanking) -> Self {
+        let mut classes = BTreeMap::<ClassUid, PoolSet>::new();
+        for (position, pool) in ranking.pools.iter().enumerate() {
+            for class in &pool.classes {
+                *classes.entry(class.uid.clone()).or_default() |= PoolSet::only(position);
+            }
+        }
+        let bins = Bins::of(ranking.pools.iter().map(|ranked| &ranked.pool));
+        Self { bins, classes: classes.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn pools(&self, class: &ClassUid) -> PoolSet {
+        self.classes.iter().find(|(uid, _)| uid == class).map(|(_, pools)| *pools).unwrap_or_default()
+    }
+
+    pub fn item(&self, need: &Need) -> Item {
+        Item::new(&need.class, need.bytes, self.pools(&need.class.uid))
+    }
+
+    pub fn floating_items(&self) -> Vec<Item> {
+        self.floating.iter().map(|(_, item)| *item).collect()
+    }
+
+    pub fn holds(&self, claim: &ClaimUid) -> bool {
+        self.pinned.contains(claim) || self.floating.iter().any(|(uid, _)| uid == claim)
+    }
+
+    pub fn fits(&self, new: &[Item], others: &[Item]) -> Result<(), Refusal> {
+        fits(&self.bins, new, others)?;
+        self.by_volumes.as_ref().map_or(Ok(()), |bins| fits(bins, new, others))
+    }
+
+    /// The `wanted` claims that these offers may bring to the node and that it does not hold, each once.
+    pub fn offered<'a>(
+        &self,
+        slot: Slot,
+        offers: impl Iterator<Item = &'a Offer>,
+        wanted: impl Fn(&ClaimUid) -> bool,
+    ) -> Vec<Item> {
+        let claims = offers.filter(|offer| offer.nodes.contains(slot.0)).flat_map(|offer| &offer.claims);
+        let mut needs: Vec<&Need> =
+            claims.map(|claim| &claim.need).filter(|need| wanted(&need.uid) && !self.holds(&need.uid)).collect();
+        needs.sort_by_key(|need| &need.uid);
+        needs.dedup_by_key(|need| &need.uid);
+        needs.into_iter().map(|need| self.item(need)).filter(|item| !item.pools.is_empty()).collect()
+    }
+
+    fn change_bins(&mut self, change: impl Fn(&mut Bins)) {
+        [&mut self.bins].into_iter().chain(&mut self.by_volumes).for_each(change);
+    }
+}
+
+impl Ledger {
+    /// Brings every view up to date.
+    pub(crate) fn settle(&mut self, now: Instant) {
+        if !self.synced {
+            return;
+        }
+        self.nodes.dirty.union_with(&std::mem::take(&mut self.books.postponed));
+        for slot in std::mem::take(&mut self.nodes.dirty).ones().map(Slot) {
+            let node = &mut self.nodes[slot];
+            node.lingering.retain(|hold| hold.until > now);
+            node.departed.retain(|volume| volume.until > self.stale_since.unwrap_or(now));
+            let (view, review_at) = self.view_of(slot, now);
+            let before = std::mem::replace(&mut self.nodes[slot].view, view);
+            self.nodes[slot].review_at = review_at;
+            self.books.post(slot, &before, &self.nodes[slot].view);
+            self.books.changed.grow_and_insert(slot.0);
+            if !self.offers.open.values().any(|offer| offer.nodes.contains(slot.0)) {
+                self.nodes.retire_if_empty(slot);
+            }
+        }
+    }
+
+    fn view_of(&mut self, slot: Slot, now: Instant) -> (View, Option<Instant>) {
+        let Node { lingering, departed, .. } = &self.nodes[slot];
+        let review_at = lingering.iter().map(|hold| hold.until).chain(departed.iter().map(|volume| volume.until)).min();
+        let Some(ranking) = self.nodes[slot].ranking.take() else {
+            if self.rankings_complete {
+                self.keep_outside(slot, Default::default());
+            }
+            return (View::default(), review_at);
+        };
+        let mut view = View::of(&ranking);
+        let holds = self.holds_on(slot, &ranking);
+        let settles_at = self.count_volumes(slot, &ranking, &holds, &mut view, now);
+        self.count_holds(slot, &ranking, holds, &mut view);
+        self.nodes[slot].ranking = Some(ranking);
+        (view, review_at.into_iter().chain(settles_at).min())
+    }
+}

@@ -1,0 +1,227 @@
+//! The scheduler's three questions.
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use berth_model::{Bytes, ClassName, ObjectRef, Policy, VolumeName};
+use berth_placement::{MAX_CLAIMS_PER_POD, Refusal, capacity_scores};
+use fixedbitset::FixedBitSet;
+
+use crate::{
+    GANG_OFFER_LIFE, Ledger, Need, OFFER_LIFE, Pod, chores::Refused, demand::Demand, nodes::Slot, offers::Offer,
+    question::Question,
+};
+
+/// How long room is kept for a pod between the answer to preempt and its nomination.
+const NOMINATION_GAP: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NodeVerdict {
+    Fits,
+    /// It fits unless an open offer lands there.
+    Doubtful,
+    /// It fits, but a member of a gang is offered only one node.
+    PassedOver,
+    Refused(Refusal),
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    /// The pod needs no new managed volume.
+    Indifferent,
+    /// Open offers stand between the pod and some node. Ask again after the next change, or at this time.
+    Wait(Instant),
+    /// A verdict for each node that was asked about, in order. Refusals refer to `needs` by position.
+    Nodes { needs: Vec<Need>, verdicts: Vec<NodeVerdict> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unanswerable {
+    /// Asking again may help.
+    #[error("{0}")]
+    NotYet(Unknown),
+    #[error("storage class {0} is not valid: {1}")]
+    BadClass(ClassName, Arc<str>),
+    #[error("the pod asks for more than {MAX_CLAIMS_PER_POD} new volumes")]
+    TooManyClaims,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unknown {
+    Caches,
+    Rankings,
+    Claim(ObjectRef),
+    Class(ClassName),
+}
+
+impl fmt::Display for Unknown {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Caches => out.write_str("the gateway is still reading the cluster"),
+            Self::Rankings => out.write_str("no storage capacity has been reported yet"),
+            Self::Claim(claim) => write!(out, "claim {claim} has not been seen yet"),
+            Self::Class(class) => write!(out, "storage class {class} has not been seen yet"),
+        }
+    }
+}
+
+struct Survey {
+    demand: Demand,
+    slots: Vec<Option<Slot>>,
+    verdicts: Vec<NodeVerdict>,
+    existing: Vec<VolumeName>,
+}
+
+impl Survey {
+    fn nodes(&self, span: usize, wanted: impl Fn(&NodeVerdict) -> bool) -> FixedBitSet {
+        let mut nodes = FixedBitSet::with_capacity(span);
+        let slots = self.slots.iter().zip(&self.verdicts).filter(|(_, verdict)| wanted(verdict));
+        nodes.extend(slots.filter_map(|(slot, _)| Some(slot.as_ref()?.0)));
+        nodes
+    }
+
+    fn into_answer(self) -> Answer {
+        Answer::Nodes { needs: self.demand.needs().cloned().collect(), verdicts: self.verdicts }
+    }
+}
+
+impl Ledger {
+    /// Says where the pod fits, and records an offer of those nodes. It never asks to wait past `deadline`.
+    pub fn filter(
+        &mut self,
+        pod: &Pod,
+        nodes: &[impl AsRef<str>],
+        now: Instant,
+        deadline: Instant,
+    ) -> Result<Answer, Unanswerable> {
+        let Some(mut survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
+        let doubtful = survey.nodes(self.nodes.span(), |verdict| *verdict == NodeVerdict::Doubtful);
+        if !doubtful.is_clear() {
+            let mut until = None;
+            for (_, offer) in self
+                .offers
+                .open
+                .iter_mut()
+                .filter(|(other, offer)| **other != pod.uid && !offer.nodes.is_disjoint(&doubtful))
+            {
+                offer.contended = true;
+                until = until.max(offer.worth_waiting_until());
+            }
+            if let Some(until) = until.map(|until| until.min(deadline)).filter(|until| *until > now) {
+                return Ok(Answer::Wait(until));
+            }
+        }
+        if self.meet(pod, Some(now)).unconfirmed_since.as_mut().map(|since| *since = now).is_some() {
+            self.reseat(&pod.uid);
+        }
+        self.refused.remove(&pod.uid);
+        if pod.in_gang {
+            self.keep_best_node(pod, &mut survey);
+        }
+        let offered = survey.nodes(self.nodes.span(), |verdict| *verdict == NodeVerdict::Fits);
+        if !offered.is_clear() {
+            // A selected claim goes in too: it may have been handed back unseen, and be about to be selected again.
+            let needs: Vec<Need> = survey.demand.needs().cloned().collect();
+            let favourite = offered.minimum().filter(|_| pod.in_gang).map(Slot);
+            let mut offer = Offer::new(&needs, offered, now, if pod.in_gang { GANG_OFFER_LIFE } else { OFFER_LIFE });
+            (offer.existing, offer.in_gang, offer.favourite) =
+                (std::mem::take(&mut survey.existing), pod.in_gang, favourite);
+            self.offers.make(&pod.uid, offer);
+        } else if doubtful.is_clear() {
+            let nodes = (!survey.slots.contains(&None)).then(|| survey.nodes(self.nodes.span(), |_| true));
+            self.refused.insert(pod.uid.clone(), Refused { nodes, changed: false });
+        }
+        Ok(survey.into_answer())
+    }
+
+    /// Says where the pod's volumes would fit if other pods were evicted for it.
+    pub fn preempt(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Answer, Unanswerable> {
+        let Some(survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
+        let candidates = survey.nodes(self.nodes.span(), |verdict| *verdict == NodeVerdict::Fits);
+        if !candidates.is_clear() && !survey.demand.open.is_empty() && !self.offers.open.contains_key(&pod.uid) {
+            // The scheduler writes no claim on this answer, so there is nothing to fence.
+            let mut offer = Offer::new(&survey.demand.open, candidates, now, NOMINATION_GAP);
+            offer.claims.iter_mut().for_each(|claim| claim.fenced = true);
+            self.offers.make(&pod.uid, offer);
+        }
+        Ok(survey.into_answer())
+    }
+
+    /// A score for each node, or `None` if the pod needs no new managed volume.
+    pub fn prioritize(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Option<Vec<u8>> {
+        let needs = self.open_needs(pod);
+        let policy = policy_of(&needs)?;
+        self.settle(now);
+        let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
+        let rooms = self.rooms(pod, &needs, &slots);
+        if let Some(offer) = self.offers.open.get_mut(&pod.uid) {
+            offer.favourite = best(rooms.iter().copied().zip(slots.iter().copied()), policy).flatten();
+        }
+        Some(capacity_scores(&rooms, policy, pod.preferences).collect())
+    }
+
+    fn survey(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Option<Survey>, Unanswerable> {
+        let demand = self.demand(pod).inspect_err(|_| _ = self.refused.remove(&pod.uid))?;
+        if demand.needs().next().is_none() {
+            self.refused.remove(&pod.uid);
+            return Ok(None);
+        }
+        let is_blind = !self.rankings_complete || self.nodes.ranked == 0;
+        if is_blind && !demand.open.is_empty() && !self.available.any_for(&demand.open) {
+            return Err(Unanswerable::NotYet(Unknown::Rankings));
+        }
+        self.settle(now);
+        let question = Question::new(self, &demand, self.offers.besides(&pod.uid).collect());
+        let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
+        let mut existing = Vec::new();
+        let verdicts = slots.iter().map(|slot| question.ask(*slot, &mut existing)).collect();
+        existing.sort_unstable();
+        existing.dedup();
+        Ok(Some(Survey { demand, slots, verdicts, existing }))
+    }
+
+    /// The room that each node has for these classes. An open offer counts against the node that it is likely to take.
+    fn rooms(&self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> Vec<Bytes> {
+        let mut rooms = vec![Bytes::ZERO; self.nodes.span()];
+        let mut classes: Vec<_> = needs.iter().map(|need| &need.class.uid).collect();
+        classes.sort_unstable();
+        classes.dedup();
+        for class in classes {
+            rooms.iter_mut().zip(self.books.standings(class)).for_each(|(room, standing)| *room += standing.left);
+        }
+        for offer in self.offers.besides(&pod.uid) {
+            if let Some(slot) = offer.favourite {
+                rooms[slot.0] -= offer.bytes();
+            }
+        }
+        slots.iter().map(|slot| slot.map_or(Bytes::ZERO, |slot| rooms[slot.0])).collect()
+    }
+
+    /// K members offered every node would need K times their size on each, and the gang might never form.
+    fn keep_best_node(&self, pod: &Pod, survey: &mut Survey) {
+        let rooms = self.rooms(pod, &survey.demand.open, &survey.slots);
+        let fitting = (0..rooms.len()).filter(|node| survey.verdicts[*node] == NodeVerdict::Fits);
+        let kept = best(fitting.map(|node| (rooms[node], node)), policy_of(&survey.demand.open).unwrap_or_default());
+        for (node, verdict) in survey.verdicts.iter_mut().enumerate() {
+            if *verdict == NodeVerdict::Fits && Some(node) != kept {
+                *verdict = NodeVerdict::PassedOver;
+            }
+        }
+    }
+}
+
+/// Where a pod's classes differ, its largest claim decides.
+fn policy_of(needs: &[Need]) -> Option<Policy> {
+    needs.iter().max_by_key(|need| need.bytes).map(|need| need.class.policy)
+}
+
+fn best<T>(nodes: impl Iterator<Item = (Bytes, T)>, policy: Policy) -> Option<T> {
+    let found = match policy {
+        Policy::Spread => nodes.max_by_key(|(room, _)| *room),
+        Policy::Binpack => nodes.min_by_key(|(room, _)| *room),
+    };
+    found.map(|(_, node)| node)
+}

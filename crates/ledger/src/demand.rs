@@ -1,0 +1,91 @@
+//! What a pod's claims ask of a node.
+
+use std::sync::Arc;
+
+use berth_model::{Bytes, ClaimUid, Class, NodeName, ObjectRef};
+use berth_placement::MAX_CLAIMS_PER_POD;
+
+use crate::{Claim, ClassEntry, Ledger, Pod, Unanswerable, Unknown};
+
+/// A claim whose volume is yet to be made.
+#[derive(Clone, Debug)]
+pub struct Need {
+    pub at: ObjectRef,
+    pub uid: ClaimUid,
+    pub class: Arc<Class>,
+    /// As the class's driver rounds the request.
+    pub bytes: Bytes,
+}
+
+#[derive(Default)]
+pub struct Demand {
+    /// Claims that have no node.
+    pub open: Vec<Need>,
+    /// Claims that have a node and no volume.
+    pub selected: Vec<(Need, NodeName)>,
+}
+
+impl Ledger {
+    /// Whether the pod is known to need a new managed volume.
+    pub fn needs_room(&self, pod: &Pod) -> bool {
+        self.demand(pod).is_ok_and(|demand| demand.needs().next().is_some())
+    }
+
+    pub(crate) fn demand(&self, pod: &Pod) -> Result<Demand, Unanswerable> {
+        let mut demand = Demand::default();
+        if !pod.claims.is_empty() && !self.synced {
+            return Err(Unanswerable::NotYet(Unknown::Caches));
+        }
+        for wanted in &pod.claims {
+            // The scheduler has seen a usable claim, or it would not ask. Anything else means that our cache lags.
+            let usable =
+                |claim: &&Claim| !claim.deleting && (!wanted.ephemeral || claim.owner.as_ref() == Some(&pod.uid));
+            let claim = self.claims.get(&wanted.at).filter(usable);
+            let claim = claim.ok_or_else(|| Unanswerable::NotYet(Unknown::Claim(wanted.at.clone())))?;
+            let Some(name) = claim.class.as_ref().filter(|_| claim.volume.is_none()) else { continue };
+            match self.classes.get(name) {
+                None => return Err(Unanswerable::NotYet(Unknown::Class(name.clone()))),
+                Some(ClassEntry::Invalid(cause)) => return Err(Unanswerable::BadClass(name.clone(), cause.clone())),
+                Some(ClassEntry::Known(_) | ClassEntry::Foreign) => {}
+            }
+            let Some(need) = self.need(&wanted.at, claim).filter(|need| need.class.managed) else { continue };
+            match &claim.selected_node {
+                _ if demand.needs().any(|known| known.uid == need.uid) => {}
+                Some(node) => demand.selected.push((need, node.clone())),
+                None => demand.open.push(need),
+            }
+            if demand.needs().count() > MAX_CLAIMS_PER_POD {
+                return Err(Unanswerable::TooManyClaims);
+            }
+        }
+        Ok(demand)
+    }
+
+    pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {
+        match self.classes.get(claim.class.as_ref()?)? {
+            ClassEntry::Known(class) => Some(class),
+            ClassEntry::Invalid(_) | ClassEntry::Foreign => None,
+        }
+    }
+
+    pub(crate) fn need(&self, at: &ObjectRef, claim: &Claim) -> Option<Need> {
+        let class = self.class_of(claim)?.clone();
+        Some(Need { at: at.clone(), uid: claim.uid.clone(), bytes: class.driver.round(claim.request), class })
+    }
+
+    /// The pod's managed claims that have neither node nor volume, as far as they are known.
+    pub(crate) fn open_needs(&self, pod: &Pod) -> Vec<Need> {
+        let open = |at| self.claims.get(at).filter(|claim| claim.is_open()).and_then(|claim| self.need(at, claim));
+        let mut needs: Vec<Need> = pod.claims.iter().filter_map(|claim| open(&claim.at)).collect();
+        needs.retain(|need| need.class.managed);
+        needs.sort_by(|one, other| one.at.cmp(&other.at));
+        needs.dedup_by(|one, other| one.at == other.at);
+        needs
+    }
+}
+
+impl Demand {
+    pub fn needs(&self) -> impl Iterator<Item = &Need> {
+        self.open.iter().chain(self.selected.iter().map(|(need, _)| need))
+    }
+}

@@ -1,0 +1,129 @@
+//! Offers: the nodes that filter returned for a pod, each of which may be about to get its claims.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use berth_model::{Bytes, ClaimUid, PodUid, VolumeName};
+use fixedbitset::FixedBitSet;
+
+use crate::{CONTENDED_OFFER_LIFE, Need, PATIENCE, nodes::Slot};
+
+/// A pod's failure is reported late, so it may be about the attempt before this one.
+const FAILURE_GRACE: Duration = Duration::from_secs(1);
+
+pub struct Offer {
+    /// A fence releases the offer only if this has not changed meanwhile.
+    pub number: u64,
+    pub claims: Vec<OfferedClaim>,
+    pub nodes: FixedBitSet,
+    /// The existing PVs that the scheduler may bind the claims to.
+    pub existing: Vec<VolumeName>,
+    /// The node that scored best.
+    pub favourite: Option<Slot>,
+    pub in_gang: bool,
+    /// It has kept another pod off a node.
+    pub contended: bool,
+    made: Instant,
+    /// When it was made, or an earlier offer was last decided: the scheduler's writes wait in one queue.
+    progress: Instant,
+    expires: Instant,
+    /// Fences that were asked for before this may still be on their way.
+    pub quiet_until: Instant,
+}
+
+pub struct OfferedClaim {
+    pub need: Need,
+    /// No write of the scheduler's under this offer can succeed.
+    pub fenced: bool,
+}
+
+impl Offer {
+    pub fn new(needs: &[Need], nodes: FixedBitSet, now: Instant, life: Duration) -> Self {
+        Self {
+            number: 0,
+            claims: needs.iter().map(|need| OfferedClaim { need: need.clone(), fenced: false }).collect(),
+            nodes,
+            existing: Vec::new(),
+            favourite: None,
+            in_gang: false,
+            contended: false,
+            made: now,
+            progress: now,
+            expires: now + life,
+            quiet_until: now,
+        }
+    }
+
+    /// Until when another pod should wait for its decision. A gang's decision needs those other pods answered first.
+    pub fn worth_waiting_until(&self) -> Option<Instant> {
+        (!self.in_gang).then_some(self.progress + PATIENCE)
+    }
+
+    pub fn is_due(&self, now: Instant) -> bool {
+        now >= self.expires || (self.contended && !self.in_gang && now >= self.progress + CONTENDED_OFFER_LIFE)
+    }
+
+    /// The scheduler seems to have given up this attempt.
+    pub fn expire_soon(&mut self) {
+        self.expires = self.expires.min(self.made + FAILURE_GRACE);
+    }
+
+    pub fn bytes(&self) -> Bytes {
+        self.claims.iter().map(|claim| claim.need.bytes).sum()
+    }
+
+    pub fn has(&self, claim: &ClaimUid) -> bool {
+        self.claims.iter().any(|offered| offered.need.uid == *claim)
+    }
+}
+
+#[derive(Default)]
+pub struct Offers {
+    pub open: BTreeMap<PodUid, Offer>,
+    last_number: u64,
+}
+
+impl Offers {
+    /// A write under the pod's earlier offer may still land, so the new one takes over its nodes.
+    pub fn make(&mut self, pod: &PodUid, mut offer: Offer) {
+        if let Some(earlier) = self.open.remove(pod) {
+            offer.nodes.union_with(&earlier.nodes);
+            offer.existing.extend(earlier.existing);
+            offer.existing.sort_unstable();
+            offer.existing.dedup();
+        }
+        self.last_number += 1;
+        self.open.insert(pod.clone(), Offer { number: self.last_number, ..offer });
+    }
+
+    /// Takes a claim out of every offer. Returns the pod whose cycle chose `node`, if there is only one it can be.
+    pub fn decide(&mut self, claim: &ClaimUid, node: Option<Slot>, now: Instant) -> Option<PodUid> {
+        let pods: Vec<PodUid> =
+            self.open.iter().filter(|(_, offer)| offer.has(claim)).map(|(pod, _)| pod.clone()).collect();
+        let (mut chooser, mut first) = (None, u64::MAX);
+        for pod in &pods {
+            let Some(offer) = self.open.get_mut(pod) else { continue };
+            first = first.min(offer.number);
+            offer.claims.retain(|offered| offered.need.uid != *claim);
+            if let Some(Slot(node)) = node.filter(|node| pods.len() == 1 && offer.nodes.contains(node.0)) {
+                offer.nodes = [node].into_iter().collect();
+                offer.favourite = None;
+                chooser = Some(pod.clone());
+            }
+            if offer.claims.is_empty() {
+                self.open.remove(pod);
+            }
+        }
+        for offer in self.open.values_mut().filter(|offer| offer.number >= first) {
+            offer.progress = now;
+        }
+        chooser
+    }
+
+    /// The open offers of every pod but this one.
+    pub fn besides<'a>(&'a self, pod: &'a PodUid) -> impl Iterator<Item = &'a Offer> + Clone {
+        self.open.iter().filter(move |(other, _)| *other != pod).map(|(_, offer)| offer)
+    }
+}

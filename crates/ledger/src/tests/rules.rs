@@ -1,0 +1,308 @@
+//! One test for each rule of the ledger.
+
+use std::time::Instant;
+
+use Driver::{Local, OpenEbsLvm};
+use berth_placement::rank;
+
+use super::*;
+
+struct Bench {
+    ledger: Ledger,
+    driver: Driver,
+    nodes: Vec<&'static str>,
+    now: Instant,
+    reports: u64,
+}
+
+impl Bench {
+    /// Each node has empty pools of these sizes, named p0, p1 and so on.
+    fn new(driver: Driver, nodes: &[(&'static str, &[u64])]) -> Self {
+        let names = nodes.iter().map(|(name, _)| *name).collect();
+        let mut bench = Self { ledger: Ledger::default(), driver, nodes: names, now: Instant::now(), reports: 0 };
+        add_classes(&mut bench.ledger);
+        for (node, sizes) in nodes {
+            bench.ledger.set_node(&(*node).into(), Some(Labels::new()));
+            bench.report(
+                node,
+                sizes
+                    .iter()
+                    .enumerate()
+                    .map(|(index, size)| pool(driver, &format!("p{index}"), *size, *size))
+                    .collect(),
+            );
+        }
+        bench.ledger.caches_synced();
+        bench.ledger.rankings_complete();
+        bench
+    }
+
+    fn report(&mut self, node: &str, pools: Vec<Pool>) {
+        self.reports += 1;
+        let report = NodeReport { node: node.into(), version: Version { epoch: 1, sequence: self.reports }, pools };
+        self.ledger.put_ranking(rank(&report, [&class(self.driver)]), self.now);
+    }
+
+    fn pod(&mut self, name: &str, sizes: &[u64]) -> Pod {
+        let names: Vec<String> = (0..sizes.len()).map(|index| format!("{name}-{index}")).collect();
+        for (name, size) in names.iter().zip(sizes) {
+            self.ledger.set_claim(at(name), Some(claim(name, self.driver, *size)), self.now);
+        }
+        self.ledger.put_pod(pod(name, names.clone()));
+        pod(name, names)
+    }
+
+    fn edit(&mut self, name: &str, change: impl FnOnce(&mut Claim)) {
+        let mut claim = self.ledger.claims[&at(name)].clone();
+        change(&mut claim);
+        self.ledger.set_claim(at(name), Some(claim), self.now);
+    }
+
+    fn select(&mut self, claim: &str, node: &str) {
+        self.edit(claim, |claim| claim.selected_node = Some(node.into()));
+    }
+
+    fn provision(&mut self, claim: &str, node: &str, size: u64) {
+        self.ledger.set_volume(volume_name(claim), Some(volume(claim, self.driver, node, "p0", size)), self.now);
+        self.edit(claim, |bound| bound.volume = Some(volume_name(claim)));
+    }
+
+    fn pass(&mut self, time: Duration) -> Chores {
+        self.now += time;
+        self.ledger.review(self.now);
+        self.ledger.chores(self.now)
+    }
+
+    /// A word for each node.
+    fn filter(&mut self, pod: &Pod) -> String {
+        words(self.ledger.filter(pod, &self.nodes, self.now, self.now + OFFER_LIFE))
+    }
+
+    /// The answer for a new pod, which then goes away.
+    fn probe(&mut self, sizes: &[u64]) -> String {
+        let pod = self.pod("probe", sizes);
+        let answer = self.filter(&pod);
+        self.ledger.remove_pod(&pod.uid);
+        pod.claims.into_iter().for_each(|claim| self.ledger.set_claim(claim.at, None, self.now));
+        answer
+    }
+}
+
+fn words(answer: Result<Answer, Unanswerable>) -> String {
+    let word = |verdict: &NodeVerdict| match verdict {
+        NodeVerdict::Fits => "fits",
+        NodeVerdict::Doubtful => "doubt",
+        NodeVerdict::PassedOver => "passed",
+        NodeVerdict::Refused(refusal) => refusal.reason.code(),
+    };
+    match answer {
+        Ok(Answer::Nodes { verdicts, .. }) => verdicts.iter().map(word).collect::<Vec<_>>().join(" "),
+        Ok(Answer::Wait(_)) => "wait".into(),
+        Ok(Answer::Indifferent) => "indifferent".into(),
+        Err(error) => error.to_string(),
+    }
+}
+
+#[test]
+fn a_pod_waits_for_the_offer_before_it_and_gets_the_serial_answer() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[32]), ("b", &[32])]);
+    let first = bench.pod("first", &[20]);
+    assert_eq!(bench.filter(&first), "fits fits");
+    assert_eq!(bench.filter(&first), "fits fits", "a claim never counts against itself");
+    assert_eq!([bench.probe(&[12]), bench.probe(&[20])], ["fits fits", "wait"]);
+    bench.select("first-0", "a");
+    assert_eq!(bench.probe(&[20]), "no-room fits");
+}
+
+#[test]
+fn an_abandoned_offer_is_released_only_when_every_claim_is_fenced() {
+    let mut bench = Bench::new(Local, &[("a", &[32])]);
+    let first = bench.pod("first", &[10, 10]);
+    bench.filter(&first);
+    assert_eq!(bench.probe(&[30]), "wait");
+    assert!(bench.pass(PATIENCE).fences.is_empty());
+    assert_eq!(bench.probe(&[30]), "doubt");
+    let fences = bench.pass(CONTENDED_OFFER_LIFE).fences;
+    bench.ledger.fenced(&fences[0]);
+    assert_eq!(bench.probe(&[20]), "doubt");
+    bench.ledger.fenced(&fences[1]);
+    assert_eq!(bench.probe(&[30]), "fits");
+}
+
+#[test]
+fn a_fence_does_not_release_a_newer_offer() {
+    let mut bench = Bench::new(Local, &[("a", &[32])]);
+    let first = bench.pod("first", &[20]);
+    bench.filter(&first);
+    let fences = bench.pass(OFFER_LIFE).fences;
+    bench.filter(&first);
+    bench.ledger.fenced(&fences[0]);
+    assert_eq!(bench.probe(&[20]), "wait");
+}
+
+#[test]
+fn the_first_selected_claim_keeps_room_for_the_others_while_the_pod_lives() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[100]), ("b", &[100])]);
+    let first = bench.pod("first", &[40, 40]);
+    bench.filter(&first);
+    bench.select("first-0", "a");
+    assert_eq!(bench.filter(&first), "fits selected-elsewhere");
+    bench.provision("first-0", "a", 40);
+    bench.ledger.put_pod(first.clone());
+    bench.pass(OFFER_LIFE).fences.iter().for_each(|fence| bench.ledger.fenced(fence));
+    assert_eq!(bench.probe(&[30]), "no-room fits");
+    bench.ledger.remove_pod(&first.uid);
+    assert_eq!(bench.probe(&[30]), "fits fits");
+}
+
+#[test]
+fn a_plan_leaves_room_for_open_offers_and_is_written_once() {
+    let mut bench = Bench::new(Local, &[("a", &[10, 6])]);
+    let (first, second) = (bench.pod("first", &[6]), bench.pod("second", &[5, 5]));
+    assert_eq!([bench.filter(&first), bench.filter(&second)], ["fits", "fits"]);
+    bench.select("first-0", "a");
+    let plan = bench.pass(Duration::ZERO).plans.remove(0).plan;
+    assert_eq!(
+        plan.to_string(),
+        r#"{"node":"a","volumes":[{"claim":"first-0","uid":"first-0","pool":"p1","bytes":6442450944}]}"#
+    );
+    bench.edit("first-0", |claim| claim.plan = Some(plan));
+    assert!(bench.pass(Duration::from_secs(1)).plans.is_empty());
+}
+
+#[test]
+fn a_hold_ends_at_once_when_handed_back_and_lingers_when_deleted() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[32])]);
+    bench.pod("first", &[20]);
+    bench.select("first-0", "a");
+    bench.edit("first-0", |claim| claim.selected_node = None);
+    assert_eq!(bench.probe(&[20]), "fits");
+    bench.select("first-0", "a");
+    bench.ledger.set_claim(at("first-0"), None, bench.now);
+    assert_eq!(bench.probe(&[20]), "no-room");
+    bench.pass(LINGER);
+    assert_eq!(bench.probe(&[20]), "fits");
+}
+
+#[test]
+fn a_volume_counts_once_however_late_its_report_is() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[])]);
+    bench.report("a", vec![pool(OpenEbsLvm, "p0", 100, 70)]);
+    bench.pod("first", &[20]);
+    bench.select("first-0", "a");
+    let room_is_50 = |bench: &mut Bench| assert_eq!([bench.probe(&[50]), bench.probe(&[51])], ["fits", "no-room"]);
+    room_is_50(&mut bench);
+    bench.provision("first-0", "a", 20);
+    room_is_50(&mut bench);
+    bench.ledger.rankings_cut_off(bench.now);
+    bench.pass(REPORT_AGE * 2);
+    room_is_50(&mut bench);
+    bench.report("a", vec![pool(OpenEbsLvm, "p0", 100, 50)]);
+    bench.ledger.rankings_complete();
+    room_is_50(&mut bench);
+}
+
+/// alibaba/open-local#269
+#[test]
+fn the_ledger_follows_the_disk_and_not_its_records() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[1024])]);
+    bench.pod("old", &[200; 5]);
+    (0..5).for_each(|index| bench.provision(&format!("old-{index}"), "a", 200));
+    bench.pass(REPORT_AGE);
+    assert_eq!(bench.probe(&[200]), "no-room");
+    bench.report("a", vec![pool(OpenEbsLvm, "p0", 1024, 424)]);
+    assert_eq!(bench.probe(&[200, 200]), "fits", "two of the five PVs have no logical volume");
+    bench.report("a", vec![pool(OpenEbsLvm, "p0", 1024, 224)]);
+    assert_eq!([bench.probe(&[200, 200]), bench.probe(&[200])], ["no-room", "fits"], "one is made by hand");
+}
+
+/// topolvm/topolvm#1039
+#[test]
+fn a_hold_is_whole_extents() {
+    let mut bench = Bench::new(Local, &[("a", &[])]);
+    bench.report("a", vec![Pool { granularity: Bytes::mib(4), ..pool(Local, "p0", 2, 2) }]);
+    bench.pod("first", &[1]);
+    bench.edit("first-0", |claim| claim.request = Bytes::new(1_136_234_735));
+    bench.select("first-0", "a");
+    assert_eq!(bench.pass(Duration::ZERO).plans[0].plan.volumes[0].bytes, Bytes::new(1_136_656_384));
+}
+
+#[test]
+fn a_resize_is_held_if_it_can_be_carried_out() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[100])]);
+    bench.pod("first", &[20]);
+    bench.provision("first-0", "a", 20);
+    bench.edit("first-0", |claim| claim.request = Bytes::gib(60));
+    assert_eq!([bench.probe(&[40]), bench.probe(&[41])], ["fits", "no-room"]);
+    bench.edit("first-0", |claim| claim.request = Bytes::gib(600));
+    assert_eq!(bench.probe(&[80]), "fits");
+}
+
+#[test]
+fn a_free_pv_costs_nothing_and_is_offered_to_one_pod() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[20]), ("b", &[10])]);
+    let terms = Available { labels: Labels::new(), modes: AccessModes::default(), affinity: None };
+    let free = Volume { claim: None, available: Some(Box::new(terms)), ..volume("", OpenEbsLvm, "a", "p0", 20) };
+    bench.ledger.set_volume("kept".into(), Some(free), bench.now);
+    assert_eq!(bench.probe(&[15, 15]), "no-room no-room");
+    let first = bench.pod("first", &[15]);
+    assert_eq!(bench.filter(&first), "fits no-room");
+    assert_eq!(bench.probe(&[15]), "wait");
+    bench.edit("first-0", |claim| claim.volume = Some("kept".into()));
+    assert_eq!([bench.filter(&first), bench.probe(&[15])], ["indifferent", "no-room no-room"]);
+}
+
+#[test]
+fn a_refused_pod_is_woken_once_and_only_when_it_fits() {
+    let mut bench = Bench::new(Local, &[("a", &[10])]);
+    let first = bench.pod("first", &[20]);
+    assert_eq!(bench.filter(&first), "no-room");
+    let wakes = [15, 20, 25].map(|size| {
+        bench.report("a", vec![pool(Local, "p0", size, size)]);
+        bench.ledger.wake(bench.now)
+    });
+    assert_eq!(wakes, [None, Some(at("first-0")), None]);
+}
+
+#[test]
+fn a_gang_forms_with_one_node_for_each_member() {
+    let mut bench = Bench::new(Local, &[("a", &[32]), ("b", &[33])]);
+    let [first, second] = ["first", "second"].map(|name| Pod { in_gang: true, ..bench.pod(name, &[20]) });
+    assert_eq!([bench.filter(&first), bench.filter(&second)], ["passed fits", "fits doubt"]);
+    assert!(bench.pass(OFFER_LIFE).fences.is_empty());
+}
+
+#[test]
+fn room_is_kept_for_a_pod_that_evicts_others() {
+    let mut bench = Bench::new(Local, &[("a", &[32]), ("b", &[10])]);
+    let urgent = bench.pod("urgent", &[20]);
+    assert_eq!(words(bench.ledger.preempt(&urgent, &["a", "b"], bench.now)), "fits no-room");
+    assert_eq!(bench.probe(&[20]), "wait");
+    bench.ledger.put_pod(Pod { nominated_node: Some("a".into()), ..urgent.clone() });
+    assert!(bench.pass(OFFER_LIFE).fences.is_empty());
+    assert_eq!([bench.probe(&[20]), bench.filter(&urgent)], ["no-room no-room", "fits no-room"]);
+}
+
+#[test]
+fn open_offers_steer_the_scores_of_a_burst() {
+    let mut bench = Bench::new(Local, &[("a", &[100]), ("b", &[95])]);
+    let scores = ["first", "second"].map(|name| {
+        let pod = bench.pod(name, &[10]);
+        bench.filter(&pod);
+        bench.ledger.prioritize(&pod, &["a", "b"], bench.now).unwrap()
+    });
+    assert_eq!(scores, [[3, 2], [2, 3]]);
+}
+
+#[test]
+fn what_cannot_be_answered_says_why() {
+    let mut bench = Bench::new(Local, &[("a", &[100])]);
+    assert_eq!(bench.filter(&pod("p", ["unseen".into()])), "claim ns/unseen has not been seen yet");
+    assert_eq!(bench.probe(&[1; 65]), "the pod asks for more than 64 new volumes");
+    bench.ledger.remove_ranking(&"a".into());
+    assert_eq!(bench.probe(&[1]), "no storage capacity has been reported yet");
+    bench.ledger.set_class("local".into(), Some(ClassEntry::Invalid("bad".into())));
+    assert_eq!(bench.probe(&[1]), "storage class local is not valid: bad");
+    bench.ledger.set_class("local".into(), Some(ClassEntry::Foreign));
+    assert_eq!(bench.probe(&[1]), "indifferent");
+}

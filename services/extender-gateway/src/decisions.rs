@@ -1,0 +1,152 @@
+//! The record of an answer, with like nodes grouped so that its size does not grow with the cluster.
+
+use std::{
+    cmp::Reverse,
+    time::{Duration, SystemTime},
+};
+
+use berth_ledger::{Need, NodeVerdict, Pod};
+use berth_placement::{Reason, Refusal};
+use berth_proto::{
+    unix_micros,
+    v1::{Decision, DecisionClaim, NodeGroup, Verb},
+};
+use foldhash::HashMap;
+use uuid::Uuid;
+
+/// Past this many, the groups that are furthest from fitting are merged by reason.
+const MAX_GROUPS: usize = 48;
+const NAMES_PER_GROUP: usize = 16;
+
+pub fn about(pod: &Pod, verb: Verb, waited: Duration) -> Decision {
+    Decision {
+        id: Uuid::new_v4().to_string(),
+        time_unix_micros: unix_micros(SystemTime::now()),
+        pod_namespace: pod.at.namespace.to_string(),
+        pod_name: pod.at.name.to_string(),
+        pod_uid: pod.uid.to_string(),
+        verb: verb.into(),
+        waited_micros: waited.as_micros() as u64,
+        ..Decision::default()
+    }
+}
+
+pub fn claims(needs: &[Need]) -> Vec<DecisionClaim> {
+    let claim = |need: &Need| DecisionClaim {
+        name: need.at.name.to_string(),
+        uid: need.uid.to_string(),
+        class: need.class.name.to_string(),
+        bytes: need.bytes.get(),
+    };
+    needs.iter().map(claim).collect()
+}
+
+pub fn by_score(scores: &[u8], names: &[impl AsRef<str>]) -> Vec<NodeGroup> {
+    let mut by_score: Vec<Members> = Vec::new();
+    for (score, name) in scores.iter().map(|score| usize::from(*score)).zip(names) {
+        by_score.resize_with(by_score.len().max(score + 1), Members::default);
+        by_score[score].add(name.as_ref());
+    }
+    let groups = by_score.into_iter().enumerate().rev().filter(|(_, members)| members.count > 0);
+    groups.map(|(score, members)| NodeGroup { score: Some(score as u32), ..members.into_message("fits") }).collect()
+}
+
+#[derive(Default)]
+struct Members<'a> {
+    count: u32,
+    sample: Vec<&'a str>,
+}
+
+impl<'a> Members<'a> {
+    fn add(&mut self, name: &'a str) {
+        self.count += 1;
+        if self.sample.len() < NAMES_PER_GROUP {
+            self.sample.push(name);
+        }
+    }
+
+    fn into_message(self, reason: &str) -> NodeGroup {
+        let sample_nodes = self.sample.into_iter().take(NAMES_PER_GROUP).map(str::to_owned).collect();
+        NodeGroup { reason: reason.into(), node_count: self.count, sample_nodes, ..NodeGroup::default() }
+    }
+}
+
+/// Those that fit first, then the nearest misses.
+pub struct Groups<'a>(Vec<(NodeVerdict, Members<'a>)>);
+
+impl<'a> Groups<'a> {
+    pub fn of(verdicts: &[NodeVerdict], names: &'a [impl AsRef<str>]) -> Self {
+        let (mut fitting, mut others) = (Members::default(), HashMap::<NodeVerdict, Members>::default());
+        for (verdict, name) in verdicts.iter().zip(names) {
+            match verdict {
+                NodeVerdict::Fits => fitting.add(name.as_ref()),
+                _ => others.entry(*verdict).or_default().add(name.as_ref()),
+            }
+        }
+        let mut sorted: Vec<_> = others.into_iter().collect();
+        sorted.sort_unstable_by_key(|(verdict, members)| {
+            (refusal(verdict).map(|refusal| Reverse(refusal.free)), members.sample[0])
+        });
+        let mut groups: Vec<_> = (fitting.count > 0).then_some((NodeVerdict::Fits, fitting)).into_iter().collect();
+        for (verdict, members) in sorted {
+            let reason = |verdict: &NodeVerdict| refusal(verdict).map(|refusal| refusal.reason);
+            // The group that takes in the rest has the best figures among them.
+            match groups.iter_mut().skip(MAX_GROUPS).find(|(other, _)| reason(other) == reason(&verdict)) {
+                Some((_, rest)) => rest.count += members.count,
+                None => groups.push((verdict, members)),
+            }
+        }
+        Self(groups)
+    }
+
+    pub fn has(&self, verdict: NodeVerdict) -> bool {
+        self.0.iter().any(|(other, _)| *other == verdict)
+    }
+
+    pub fn refusals(&self) -> impl Iterator<Item = (Reason, u32)> {
+        self.0.iter().filter_map(|(verdict, members)| Some((refusal(verdict)?.reason, members.count)))
+    }
+
+    pub fn into_messages(self, needs: &[Need]) -> Vec<NodeGroup> {
+        let message = |(verdict, members): (NodeVerdict, Members)| match verdict {
+            NodeVerdict::Fits => members.into_message("fits"),
+            NodeVerdict::Doubtful => members.into_message("doubtful"),
+            NodeVerdict::PassedOver => members.into_message("passed-over"),
+            NodeVerdict::Refused(refusal) => NodeGroup {
+                class: needs[refusal.volume].class.name.to_string(),
+                needed_bytes: refusal.needed.get(),
+                free_bytes: refusal.free.get(),
+                held_bytes: refusal.held.get(),
+                ..members.into_message(refusal.reason.code())
+            },
+        };
+        self.0.into_iter().map(message).collect()
+    }
+}
+
+fn refusal(verdict: &NodeVerdict) -> Option<&Refusal> {
+    match verdict {
+        NodeVerdict::Refused(refusal) => Some(refusal),
+        NodeVerdict::Fits | NodeVerdict::Doubtful | NodeVerdict::PassedOver => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn a_large_cluster_gives_few_groups_that_count_every_node() {
+        let short =
+            |free| Refusal { free: Bytes::gib(free), ..Refusal::without_figures(Reason::NoRoom, 0, Bytes::MAX) };
+        let verdicts: Vec<_> =
+            (0..1000).flat_map(|free| [NodeVerdict::Fits, NodeVerdict::Refused(short(free))]).collect();
+        let names: Vec<_> = (0..2000).map(|node| format!("n{node}")).collect();
+        let Groups(groups) = Groups::of(&verdicts, &names);
+        assert_eq!(groups.len(), MAX_GROUPS + 1);
+        assert_eq!(groups.iter().map(|(_, members)| members.count).sum::<u32>(), 2000);
+        assert_eq!((groups[1].0, &groups[1].1.sample), (NodeVerdict::Refused(short(999)), &vec!["n1999"]));
+    }
+}

@@ -1,0 +1,56 @@
+use std::{sync::Arc, time::Duration};
+
+use opentelemetry::{
+    KeyValue,
+    metrics::{Counter, Histogram, Meter},
+};
+
+use crate::state::{Inner, State};
+
+const SECONDS: [f64; 13] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5];
+
+#[derive(Clone)]
+pub struct Metrics {
+    requests: Histogram<f64>,
+    refusals: Counter<u64>,
+    writes: Counter<u64>,
+}
+
+impl Metrics {
+    pub fn new(meter: &Meter, state: &Arc<State>) -> Self {
+        let gauge = |name: &'static str, description: &'static str, read: fn(&Inner) -> u64| {
+            let state = state.clone();
+            let gauge = meter.u64_observable_gauge(name).with_description(description);
+            gauge.with_callback(move |observer| observer.observe(read(&state.lock()), &[])).build();
+        };
+        gauge("berth.gateway.offers", "Open offers", |inner| inner.ledger.totals().offers as u64);
+        gauge("berth.gateway.holds", "Claims that are held", |inner| inner.ledger.totals().holds as u64);
+        gauge("berth.gateway.held_bytes", "Bytes that are held", |inner| inner.ledger.totals().held_bytes.get());
+        gauge("berth.gateway.refused_pods", "Pods that wait for room", |inner| {
+            inner.ledger.totals().refused_pods as u64
+        });
+        gauge("berth.gateway.ranked_nodes", "Nodes with a ranking", |inner| inner.ledger.totals().ranked_nodes as u64);
+        gauge("berth.gateway.in_charge", "1 while its scheduler leads", |inner| inner.is_in_charge().into());
+        gauge("berth.gateway.stale_seconds", "How long rankings have gone without updates; 0 when current", |inner| {
+            inner.ledger.stale_since().map_or(0, |since| since.elapsed().as_secs().max(1))
+        });
+        let requests = meter.f64_histogram("berth.gateway.request").with_unit("s").with_boundaries(SECONDS.into());
+        Self {
+            requests: requests.with_description("Time to answer the scheduler, waits included").build(),
+            refusals: meter.u64_counter("berth.gateway.refusals").with_description("Nodes refused for a pod").build(),
+            writes: meter.u64_counter("berth.gateway.writes").with_description("Annotations written to claims").build(),
+        }
+    }
+
+    pub fn count_request(&self, verb: &'static str, outcome: &'static str, took: Duration) {
+        self.requests.record(took.as_secs_f64(), &[KeyValue::new("verb", verb), KeyValue::new("outcome", outcome)]);
+    }
+
+    pub fn count_refusals(&self, reason: &'static str, nodes: u32) {
+        self.refusals.add(nodes.into(), &[KeyValue::new("reason", reason)]);
+    }
+
+    pub fn count_write(&self, kind: &'static str, outcome: &'static str) {
+        self.writes.add(1, &[KeyValue::new("kind", kind), KeyValue::new("outcome", outcome)]);
+    }
+}

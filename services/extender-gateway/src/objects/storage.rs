@@ -1,0 +1,107 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use berth_ledger::{AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, PoolKey, Volume};
+use berth_model::{Bytes, Driver, NodeSelector, ObjectRef, keys};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{
+        core::v1::{CSIPersistentVolumeSource, PersistentVolume, PersistentVolumeClaim},
+        storage::v1::StorageClass,
+    },
+    apimachinery::pkg::api::resource::Quantity,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use tracing::warn;
+
+/// It predates `storageClassName`, and still overrides it.
+const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
+
+pub fn class(class: &StorageClass) -> ClassEntry {
+    match berth_runtime::parse_class(class) {
+        Ok(Some(class)) => ClassEntry::Known(Arc::new(class)),
+        Ok(None) => ClassEntry::Foreign,
+        Err(error) => ClassEntry::Invalid(error.to_string().into()),
+    }
+}
+
+pub fn claim(object: PersistentVolumeClaim) -> Claim {
+    let at = super::address(&object.metadata);
+    let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
+    let mut annotations = meta.annotations.unwrap_or_default();
+    let plan = annotations.remove(keys::PLAN).and_then(|text| {
+        text.parse().inspect_err(|error| warn!(claim = %at, %error, "set aside an unreadable plan")).ok()
+    });
+    let mut owners = meta.owner_references.into_iter().flatten();
+    let volume = given(spec.volume_name);
+    Claim {
+        uid: meta.uid.unwrap_or_default().into(),
+        resource_version: meta.resource_version.unwrap_or_default().into(),
+        class: given(annotations.remove(BETA_CLASS).or(spec.storage_class_name)),
+        request: storage(spec.resources.and_then(|resources| resources.requests), &at),
+        modes: AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref()),
+        selector: spec.selector.as_ref().and_then(reshape).map(Box::new),
+        selected_node: given(annotations.remove(keys::SELECTED_NODE)),
+        plan: plan.map(Arc::new),
+        volume,
+        lost: object.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
+        deleting: meta.deletion_timestamp.is_some(),
+        owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.into()),
+    }
+}
+
+pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
+    let at = super::address(&object.metadata);
+    let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
+    let phase = object.status.and_then(|status| status.phase).unwrap_or_default();
+    let affinity: Option<NodeSelector> =
+        spec.node_affinity.and_then(|affinity| affinity.required).as_ref().and_then(reshape);
+    let home = spec.csi.and_then(|csi| home(csi, affinity.as_ref()));
+    let is_available = phase == "Available" && spec.claim_ref.is_none() && meta.deletion_timestamp.is_none();
+    let modes = AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref());
+    let age = meta.creation_timestamp.and_then(|created| Duration::try_from(now.duration_since(created.0)).ok());
+    Volume {
+        bytes: storage(spec.capacity, &at),
+        class: given(meta.annotations.unwrap_or_default().remove(BETA_CLASS).or(spec.storage_class_name)),
+        claim: spec.claim_ref.and_then(|claim| {
+            Some(ClaimLink { at: ObjectRef::new(&claim.namespace?, &claim.name?), uid: claim.uid?.into() })
+        }),
+        released: matches!(phase.as_str(), "Released" | "Failed"),
+        age: age.unwrap_or_default(),
+        home,
+        available: is_available
+            .then(|| Box::new(Available { labels: meta.labels.unwrap_or_default(), modes, affinity })),
+    }
+}
+
+fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Option<Home> {
+    let driver = Driver::named(&csi.driver)?;
+    let mut attributes = csi.volume_attributes?;
+    let required = |label| Some(affinity?.required_value(label)?.to_owned());
+    let (node, pool) = match driver {
+        // The label's value is shortened for a long node name; the attribute's is not.
+        Driver::Local => (
+            attributes.remove(keys::NODE_TOPOLOGY).or_else(|| required(keys::NODE_TOPOLOGY))?,
+            PoolKey::Id(attributes.remove(keys::POOL_ID)?.into()),
+        ),
+        Driver::OpenEbsLvm => (
+            required(keys::OPENEBS_TOPOLOGY).or_else(|| required("kubernetes.io/hostname"))?,
+            PoolKey::Group(attributes.remove(keys::OPENEBS_GROUP)?.into()),
+        ),
+    };
+    Some(Home { driver, node: node.into(), pool })
+}
+
+fn given<T: From<String>>(text: Option<String>) -> Option<T> {
+    text.filter(|text| !text.is_empty()).map(T::from)
+}
+
+/// A size that cannot be read fits nowhere.
+fn storage(resources: Option<BTreeMap<String, Quantity>>, object: &ObjectRef) -> Bytes {
+    let Some(Quantity(text)) = resources.unwrap_or_default().remove("storage") else { return Bytes::ZERO };
+    Bytes::from_quantity(&text).inspect_err(|error| warn!(%object, %error, "unreadable size")).unwrap_or(Bytes::MAX)
+}
+
+/// The model's selectors have the JSON shape of Kubernetes' own.
+fn reshape<T: DeserializeOwned>(selector: &impl Serialize) -> Option<T> {
+    serde_json::from_value(serde_json::to_value(selector).ok()?).ok()
+}

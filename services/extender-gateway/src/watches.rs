@@ -1,0 +1,129 @@
+//! Feeds the ledger from the API server and from the ranker.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Instant,
+};
+
+use berth_bus::{Bus, Update};
+use berth_ledger::Ledger;
+use berth_model::{ObjectRef, PodUid};
+use berth_runtime::{Change, Gate, Service, watch};
+use futures::StreamExt;
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::{Api, Resource, api::PartialObjectMeta, runtime::watcher::Config};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    objects::{self, PodObject},
+    state::State,
+};
+
+/// Changes that are already waiting are applied under one lock, which a request may be waiting for.
+const MAX_BATCH: usize = 64;
+const WATCHES: usize = 5;
+
+pub fn start(service: &Service, state: &Arc<State>, bus: &Bus) {
+    let caches = Caches {
+        service: service.clone(),
+        state: state.clone(),
+        gate: service.gate("claims, volumes, classes, nodes and pods"),
+        unlisted: Arc::new(AtomicUsize::new(WATCHES)),
+    };
+    caches.follow("claims", Config::default(), |ledger, at, claim: Option<PersistentVolumeClaim>| {
+        ledger.set_claim(at, claim.map(objects::claim), Instant::now());
+    });
+    caches.follow("volumes", Config::default(), |ledger, at, volume: Option<PersistentVolume>| {
+        let volume = volume.map(|volume| objects::volume(volume, jiff::Timestamp::now()));
+        ledger.set_volume((*at.name).into(), volume, Instant::now());
+    });
+    caches.follow("classes", Config::default(), |ledger, at, class: Option<StorageClass>| {
+        ledger.set_class((*at.name).into(), class.as_ref().map(objects::class));
+    });
+    caches.follow("nodes", Config::default(), |ledger, at, node: Option<PartialObjectMeta<Node>>| {
+        ledger.set_node(&(*at.name).into(), node.map(|node| node.metadata.labels.unwrap_or_default()));
+    });
+    let mut uids = HashMap::<ObjectRef, PodUid>::new();
+    caches.follow("pods", Config::default().fields("spec.nodeName="), move |ledger, at, pod: Option<PodObject>| {
+        let pod = pod.filter(PodObject::is_pending).map(PodObject::into_pod);
+        let before = match &pod {
+            Some(pod) => uids.insert(at, pod.uid.clone()).filter(|before| *before != pod.uid),
+            None => uids.remove(&at),
+        };
+        before.inspect(|uid| ledger.remove_pod(uid));
+        pod.into_iter().for_each(|pod| ledger.put_pod(pod));
+    });
+    service.spawn("rankings", follow_rankings(state.clone(), bus.clone()));
+}
+
+#[derive(Clone)]
+struct Caches {
+    service: Service,
+    state: Arc<State>,
+    gate: Gate,
+    unlisted: Arc<AtomicUsize>,
+}
+
+impl Caches {
+    fn follow<K>(
+        &self,
+        name: &'static str,
+        config: Config,
+        mut apply: impl FnMut(&mut Ledger, ObjectRef, Option<K>) + Send + 'static,
+    ) where
+        K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+    {
+        let mut batches = watch(Api::<K>::all(self.service.kube()), config).ready_chunks(MAX_BATCH);
+        let caches = self.clone();
+        self.service.spawn(name, async move {
+            let mut listed = false;
+            while let Some(batch) = batches.next().await {
+                caches.state.update(|inner| {
+                    for change in batch {
+                        match change {
+                            Change::Applied(object) => {
+                                apply(&mut inner.ledger, objects::address(object.meta()), Some(object))
+                            }
+                            Change::Deleted(at) => apply(&mut inner.ledger, at, None),
+                            Change::Synced if std::mem::replace(&mut listed, true) => {}
+                            Change::Synced if caches.unlisted.fetch_sub(1, Ordering::AcqRel) > 1 => {}
+                            Change::Synced => {
+                                inner.mark_synced();
+                                caches.gate.open();
+                            }
+                        }
+                    }
+                });
+            }
+            Ok(())
+        });
+    }
+}
+
+async fn follow_rankings(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {
+    state.lock().ledger.rankings_cut_off(Instant::now());
+    let saved = bus.load_outside().await;
+    state.update(|inner| {
+        saved.into_iter().for_each(|((node, pool), bytes)| inner.ledger.restore_outside(&node, pool, bytes))
+    });
+    let mut batches = bus.watch_rankings().ready_chunks(MAX_BATCH);
+    while let Some(batch) = batches.next().await {
+        state.update(|inner| {
+            for update in batch {
+                match update {
+                    Update::Put(ranking) => inner.ledger.put_ranking(ranking, Instant::now()),
+                    Update::Removed(node) => inner.ledger.remove_ranking(&node),
+                    Update::Complete => inner.ledger.rankings_complete(),
+                }
+            }
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! The gateway's only writes: three annotations on claims, which kube-scheduler's own role allows.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use backon::{ExponentialBuilder, Retryable};
+use berth_bus::Bus;
+use berth_ledger::{Chores, Fence, OutsideChange, PlanWrite};
+use berth_model::{ObjectRef, keys};
+use berth_runtime::Service;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::{
+    Api, Client,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use tokio::{
+    sync::Semaphore,
+    time::{MissedTickBehavior, interval, timeout},
+};
+use tracing::{info, warn};
+use uuid::Uuid;
+
+use crate::{metrics::Metrics, state::State};
+
+/// Also how often refused pods are looked at, so that a run of changes wakes them once.
+const TICK: Duration = Duration::from_millis(100);
+const REVIEW_EVERY: Duration = Duration::from_secs(1);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+const CONCURRENT_WRITES: usize = 32;
+
+pub fn start(service: &Service, state: &Arc<State>, bus: &Bus, metrics: &Metrics) {
+    let writer = Writer {
+        client: service.kube(),
+        state: state.clone(),
+        bus: bus.clone(),
+        metrics: metrics.clone(),
+        permits: Arc::new(Semaphore::new(CONCURRENT_WRITES)),
+    };
+    service.spawn("chores", writer.clone().do_chores());
+    service.spawn("wakes", writer.wake_refused_pods());
+}
+
+#[derive(Clone)]
+struct Writer {
+    client: Client,
+    state: Arc<State>,
+    bus: Bus,
+    metrics: Metrics,
+    permits: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Written {
+    Done,
+    /// The claim has changed or gone, which the watch is about to show.
+    Outdated,
+    Failed,
+}
+
+impl Writer {
+    async fn do_chores(self) -> anyhow::Result<()> {
+        let mut reviewed = Instant::now();
+        loop {
+            let changed = self.state.changed();
+            let now = Instant::now();
+            let (Chores { fences, plans, outside }, in_charge) = {
+                let mut inner = self.state.lock();
+                if now >= reviewed + REVIEW_EVERY {
+                    reviewed = now;
+                    inner.ledger.review(now);
+                    if !self.bus.is_connected() {
+                        inner.ledger.rankings_cut_off(now);
+                    }
+                }
+                (inner.ledger.chores(now), inner.is_in_charge())
+            };
+            if in_charge {
+                outside.into_iter().for_each(|change| self.save(change));
+                for write in plans {
+                    self.launch(self.clone().write_plan(write)).await?;
+                }
+                for fence in fences {
+                    self.launch(self.clone().fence(fence)).await?;
+                }
+            }
+            _ = timeout(TICK, changed).await;
+        }
+    }
+
+    async fn launch(&self, write: impl Future<Output = ()> + Send + 'static) -> anyhow::Result<()> {
+        let permit = self.permits.clone().acquire_owned().await?;
+        tokio::spawn(async move {
+            write.await;
+            drop(permit);
+        });
+        Ok(())
+    }
+
+    fn save(&self, OutsideChange { node, pool, bytes }: OutsideChange) {
+        match bytes {
+            Some(bytes) => self.bus.save_outside(&node, &pool, bytes),
+            None => self.bus.forget_outside(&node, &pool),
+        }
+    }
+
+    async fn write_plan(self, write: PlanWrite) {
+        self.annotate("plan", &write.claim, Some(&write.resource_version), keys::PLAN, write.plan.to_string()).await;
+    }
+
+    async fn fence(self, fence: Fence) {
+        let fresh = Uuid::new_v4().to_string();
+        if self.annotate("fence", &fence.claim, Some(&fence.resource_version), keys::FENCE, fresh).await
+            == Written::Done
+        {
+            info!(claim = %fence.claim, "fenced an offer");
+            self.state.update(|inner| inner.ledger.fenced(&fence));
+        }
+    }
+
+    async fn wake_refused_pods(self) -> anyhow::Result<()> {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let claim = {
+                let mut inner = self.state.lock();
+                inner.ledger.wake(Instant::now()).filter(|_| inner.is_in_charge())
+            };
+            let Some(claim) = claim else { continue };
+            // A claim that is gone has woken the pods by going.
+            let wake = async || match self.annotate("wake", &claim, None, keys::WAKE, Uuid::new_v4().to_string()).await
+            {
+                Written::Failed if self.state.lock().is_in_charge() => Err(()),
+                _ => Ok(()),
+            };
+            let backoff = ExponentialBuilder::new().with_min_delay(TICK).with_max_delay(WRITE_TIMEOUT);
+            _ = wake.retry(backoff.without_max_times()).await;
+        }
+    }
+
+    async fn annotate(
+        &self,
+        kind: &'static str,
+        claim: &ObjectRef,
+        version: Option<&str>,
+        key: &str,
+        value: String,
+    ) -> Written {
+        let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.namespace);
+        let mut patch = json!({"metadata": {"annotations": {key: value}}});
+        if let Some(version) = version {
+            patch["metadata"]["resourceVersion"] = version.into();
+        }
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let failure = |error: &dyn std::fmt::Display| {
+            warn!(kind, %claim, %error, "cannot annotate a claim");
+            (Written::Failed, "failed")
+        };
+        let (written, outcome) = match timeout(WRITE_TIMEOUT, api.patch_metadata(&claim.name, &params, &patch)).await {
+            Ok(Ok(_)) => (Written::Done, "done"),
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => (Written::Outdated, "outdated"),
+            Ok(Err(error)) => failure(&error),
+            Err(error) => failure(&error),
+        };
+        self.metrics.count_write(kind, outcome);
+        written
+    }
+}
