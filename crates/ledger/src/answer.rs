@@ -23,7 +23,7 @@ pub enum NodeVerdict {
     Fits,
     /// It fits unless an open offer lands there.
     Doubtful,
-    /// It fits, but a member of a gang is offered only one node.
+    /// It fits, but so does another node, and this one has handed a claim back or the pod is in a gang.
     PassedOver,
     Refused(Refusal),
 }
@@ -118,6 +118,7 @@ impl Ledger {
             self.reseat(&pod.uid);
         }
         self.refused.remove(&pod.uid);
+        self.avoid_repeats(pod, &mut survey);
         if pod.in_gang {
             self.keep_best_node(pod, &mut survey);
         }
@@ -198,6 +199,18 @@ impl Ledger {
             }
         }
         slots.iter().map(|slot| slot.map_or(Bytes::ZERO, |slot| rooms[slot.0])).collect()
+    }
+
+    /// A node that hands claims back while it reports room would otherwise win every time.
+    fn avoid_repeats(&self, pod: &Pod, survey: &mut Survey) {
+        let failed = self.pods.get(&pod.uid).into_iter().flat_map(|pending| &pending.handed_back_by);
+        let failed: Vec<Option<Slot>> = failed.map(|node| self.nodes.find(node.as_str())).collect();
+        let fitting = || (0..survey.slots.len()).filter(|node| survey.verdicts[*node] == NodeVerdict::Fits);
+        if !failed.is_empty() && fitting().any(|node| !failed.contains(&survey.slots[node])) {
+            for node in fitting().filter(|node| failed.contains(&survey.slots[*node])).collect::<Vec<_>>() {
+                survey.verdicts[node] = NodeVerdict::PassedOver;
+            }
+        }
     }
 
     /// K members offered every node would need K times their size on each, and the gang might never form.

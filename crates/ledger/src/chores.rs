@@ -94,6 +94,9 @@ impl Ledger {
             self.remove_pod(&pod);
         }
         self.settle(now);
+        if self.synced {
+            self.nodes.retire(|slot| self.offers.open.values().any(|offer| offer.nodes.contains(slot.0)));
+        }
     }
 
     pub fn fenced(&mut self, fence: &Fence) {

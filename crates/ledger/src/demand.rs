@@ -15,6 +15,9 @@ pub struct Need {
     pub class: Arc<Class>,
     /// As the class's driver rounds the request.
     pub bytes: Bytes,
+    /// A raw device, which a directory pool cannot give.
+    pub(crate) block: bool,
+    pub(crate) can_be_made: bool,
 }
 
 #[derive(Default)]
@@ -70,7 +73,14 @@ impl Ledger {
 
     pub(crate) fn need(&self, at: &ObjectRef, claim: &Claim) -> Option<Need> {
         let class = self.class_of(claim)?.clone();
-        Some(Need { at: at.clone(), uid: claim.uid.clone(), bytes: class.driver.round(claim.request), class })
+        Some(Need {
+            at: at.clone(),
+            uid: claim.uid.clone(),
+            bytes: class.driver.round(claim.request),
+            block: claim.modes.block,
+            can_be_made: claim.can_be_made_by(class.driver),
+            class,
+        })
     }
 
     /// The pod's managed claims that have neither node nor volume, as far as they are known.

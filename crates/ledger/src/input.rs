@@ -25,6 +25,8 @@ pub struct Claim {
     pub request: Bytes,
     pub modes: AccessModes,
     pub selector: Option<Box<LabelSelector>>,
+    /// It is to be filled from a snapshot or another claim.
+    pub is_copy: bool,
     pub selected_node: Option<NodeName>,
     pub plan: Option<Arc<Plan>>,
     /// The PV that it is bound to, or is about to be.
@@ -41,13 +43,17 @@ impl Claim {
     pub(crate) fn is_open(&self) -> bool {
         self.selected_node.is_none() && self.volume.is_none()
     }
+
+    pub(crate) fn can_be_made_by(&self, driver: Driver) -> bool {
+        driver != Driver::Local || (self.selector.is_none() && !self.is_copy && self.modes.is_for_one_node())
+    }
 }
 
 /// Access modes and the volume mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AccessModes {
     access: u8,
-    block: bool,
+    pub(crate) block: bool,
 }
 
 impl AccessModes {
@@ -58,6 +64,10 @@ impl AccessModes {
             access: access.iter().fold(0, |bits, mode| bits | bit(mode.as_ref())),
             block: volume_mode == Some("Block"),
         }
+    }
+
+    fn is_for_one_node(self) -> bool {
+        Self::new(&["ReadWriteOnce", "ReadWriteOncePod"], None).satisfy(Self { block: false, ..self })
     }
 
     pub(crate) fn satisfy(self, wanted: Self) -> bool {
@@ -71,7 +81,7 @@ pub struct Volume {
     pub bytes: Bytes,
     pub class: Option<ClassName>,
     pub claim: Option<ClaimLink>,
-    /// Released or failed: its driver may be deleting it.
+    /// Its claim is gone and its driver may be deleting it.
     pub released: bool,
     pub age: Duration,
     /// Where its bytes are, if in a pool that Berth knows.

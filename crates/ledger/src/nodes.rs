@@ -6,11 +6,11 @@ use std::{
     time::Instant,
 };
 
-use berth_model::{Bytes, ClaimUid, Class, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, VolumeName};
+use berth_model::{Bytes, ClaimUid, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, VolumeName};
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 
-use crate::{account::View, outside::Outside};
+use crate::{Need, account::View, outside::Outside};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub usize);
@@ -38,9 +38,7 @@ pub struct Node {
 
 /// The hold of a claim that was deleted before its volume was seen.
 pub struct Lingering {
-    pub uid: ClaimUid,
-    pub class: Arc<Class>,
-    pub request: Bytes,
+    pub need: Need,
     pub until: Instant,
 }
 
@@ -120,10 +118,11 @@ impl Nodes {
         self.nodes.iter().enumerate().map(|(slot, node)| (Slot(slot), node))
     }
 
-    /// Frees the slot of a node that nothing refers to any more.
-    pub fn retire_if_empty(&mut self, slot: Slot) {
-        let node = &self.nodes[slot.0];
-        if node.is_empty() && node.outside.is_empty() && self.find(node.name.as_str()) == Some(slot) {
+    /// Frees the slots of nodes that nothing refers to any more.
+    pub fn retire(&mut self, is_offered: impl Fn(Slot) -> bool) {
+        let is_unused = |slot: &Slot| self[*slot].is_empty() && self[*slot].outside.is_empty() && !is_offered(*slot);
+        for slot in self.slots.values().copied().filter(is_unused).collect::<Vec<_>>() {
+            let node = &self.nodes[slot.0];
             self.slots.remove(&node.name);
             self.nodes[slot.0] = Node::new(node.name.clone());
             self.vacant.push(slot);

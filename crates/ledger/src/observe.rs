@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use berth_model::{Bytes, ClassName, Labels, NodeName, NodeRanking, ObjectRef, PodUid, PoolId, VolumeName};
+use foldhash::HashSet;
 
 use crate::{
     Claim, ClassEntry, LINGER, Ledger, Pod, REPORT_AGE, Volume,
@@ -22,6 +23,8 @@ pub struct PendingPod {
     pub seat: Option<Seat>,
     /// The node that the scheduler chose from the pod's offer.
     pub proved_on: Option<NodeName>,
+    /// The nodes that have handed one of its claims back.
+    pub handed_back_by: HashSet<NodeName>,
 }
 
 /// Holds a pod's other claims on the node that one of them has.
@@ -120,16 +123,10 @@ impl Ledger {
     fn claim_gone(&mut self, at: &ObjectRef, claim: &Claim, now: Instant) {
         self.offers.decide(&claim.uid, None, now);
         self.touch_home_of(claim);
-        let class = self.class_of(claim).filter(|_| claim.volume.is_none()).cloned();
+        let need = self.need(at, claim).filter(|_| claim.volume.is_none());
         let Some(node) = claim.selected_node.as_ref().map(|node| self.nodes.edit(node)) else { return };
         node.claims.remove(at);
-        let until = now + LINGER;
-        node.lingering.extend(class.map(|class| Lingering {
-            uid: claim.uid.clone(),
-            class,
-            request: claim.request,
-            until,
-        }));
+        node.lingering.extend(need.map(|need| Lingering { need, until: now + LINGER }));
     }
 
     fn claim_changed(&mut self, at: &ObjectRef, before: Option<&Claim>, claim: &Claim, now: Instant) {
@@ -140,7 +137,10 @@ impl Ledger {
             node.claims.remove(at);
             node.plans.remove(&claim.uid);
             for pod in self.users.get(at).into_iter().flatten() {
-                self.pods.entry(pod.clone()).and_modify(|pending| pending.proved_on = None);
+                self.pods.entry(pod.clone()).and_modify(|pending| {
+                    pending.proved_on = None;
+                    pending.handed_back_by.insert(name.clone());
+                });
             }
         }
         if let Some(name) = &claim.selected_node {
@@ -254,7 +254,13 @@ impl Ledger {
             for claim in &pod.claims {
                 self.users.entry(claim.at.clone()).or_default().push(pod.uid.clone());
             }
-            PendingPod { pod: pod.clone(), unconfirmed_since, seat: None, proved_on: None }
+            PendingPod {
+                pod: pod.clone(),
+                unconfirmed_since,
+                seat: None,
+                proved_on: None,
+                handed_back_by: HashSet::default(),
+            }
         })
     }
 
@@ -270,13 +276,15 @@ impl Ledger {
     }
 
     fn seat_of(&self, pending: &PendingPod) -> Option<Seat> {
-        let claims = || pending.pod.claims.iter().filter_map(|claim| self.claims.get(&claim.at));
-        claims().find(|claim| claim.is_open())?;
-        let anchors = claims().filter(|claim| self.class_of(claim).is_some() && !claim.deleting && !claim.lost);
-        let seats = anchors.filter_map(|claim| {
+        let claims = || pending.pod.claims.iter().filter_map(|claim| Some((&claim.at, self.claims.get(&claim.at)?)));
+        claims().find(|(_, claim)| claim.is_open())?;
+        let anchors = claims().filter(|(_, claim)| self.class_of(claim).is_some() && !claim.deleting && !claim.lost);
+        let seats = anchors.filter_map(|(at, claim)| {
             let home = claim.volume.as_ref().and_then(|name| self.volumes.get(name)?.volume.home.as_ref());
             let node = home.map(|home| &home.node).or(claim.selected_node.as_ref())?;
-            Some(Seat { node: node.clone(), firm: claim.volume.is_none() })
+            // A claim that several pods share was given its node for only one of them.
+            let is_own = self.users.get(at).is_some_and(|users| users.iter().all(|user| *user == pending.pod.uid));
+            Some(Seat { node: node.clone(), firm: claim.volume.is_none() && is_own })
         });
         let proved = pending.proved_on.clone().map(|node| Seat { node, firm: true });
         let nominated = || pending.pod.nominated_node.clone().map(|node| Seat { node, firm: false });

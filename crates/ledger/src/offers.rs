@@ -8,7 +8,7 @@ use std::{
 use berth_model::{Bytes, ClaimUid, PodUid, VolumeName};
 use fixedbitset::FixedBitSet;
 
-use crate::{CONTENDED_OFFER_LIFE, Need, PATIENCE, nodes::Slot};
+use crate::{CONTENDED_OFFER_LIFE, Need, OFFER_LIFE, PATIENCE, nodes::Slot};
 
 /// A pod's failure is reported late, so it may be about the attempt before this one.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
@@ -89,6 +89,10 @@ impl Offers {
     /// A write under the pod's earlier offer may still land, so the new one takes over its nodes.
     pub fn make(&mut self, pod: &PodUid, mut offer: Offer) {
         if let Some(earlier) = self.open.remove(pod) {
+            if offer.in_gang && !earlier.nodes.is_subset(&offer.nodes) {
+                // Only an offer of one node may stand for as long as a gang waits.
+                (offer.in_gang, offer.expires) = (false, offer.made + OFFER_LIFE);
+            }
             offer.nodes.union_with(&earlier.nodes);
             offer.existing.extend(earlier.existing);
             offer.existing.sort_unstable();

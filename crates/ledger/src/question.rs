@@ -1,9 +1,9 @@
 //! Whether one pod fits on one node.
 
-use berth_model::{Bytes, VolumeName};
+use berth_model::{Bytes, Driver, VolumeName};
 use berth_placement::{Item, Reason, Refusal, screen};
 
-use crate::{Ledger, NodeVerdict, account::Standing, demand::Demand, nodes::Slot, offers::Offer};
+use crate::{Ledger, Need, NodeVerdict, account::Standing, demand::Demand, nodes::Slot, offers::Offer};
 
 /// One pod's demand, made ready to be set against many nodes.
 pub struct Question<'a> {
@@ -14,6 +14,8 @@ pub struct Question<'a> {
     /// The pod's claims and every open offer's: a node that could take them all needs no closer look.
     most: (Bytes, u32),
     may_bind_existing: bool,
+    /// Whether a class's headroom alone can show that the pod fits.
+    is_plain: bool,
 }
 
 impl<'a> Question<'a> {
@@ -22,12 +24,15 @@ impl<'a> Question<'a> {
         let mut classes: Vec<_> = demand.open.iter().map(|need| &need.class.uid).collect();
         classes.sort_unstable();
         classes.dedup();
+        let may_bind_existing = ledger.available.any_for(&demand.open);
+        let is_plain = |need: &Need| need.can_be_made && !(need.block && need.class.driver == Driver::Local);
         Self {
             ledger,
             demand,
             standings: classes.into_iter().map(|class| ledger.books.standings(class)).collect(),
             most: (needs().map(|need| need.bytes).sum(), needs().count() as u32),
-            may_bind_existing: ledger.available.any_for(&demand.open),
+            may_bind_existing,
+            is_plain: !may_bind_existing && demand.selected.is_empty() && demand.open.iter().all(is_plain),
             offers,
         }
     }
@@ -40,9 +45,7 @@ impl<'a> Question<'a> {
             self.standings.iter().all(|standings| standings.get(slot.0).is_some_and(covers))
         };
         match slot {
-            Some(slot) if self.demand.selected.is_empty() && !self.may_bind_existing && is_roomy(slot) => {
-                NodeVerdict::Fits
-            }
+            Some(slot) if self.is_plain && is_roomy(slot) => NodeVerdict::Fits,
             Some(slot) => self.look_closely(slot, existing).unwrap_or_else(NodeVerdict::Refused),
             None => {
                 let needed = self.demand.needs().next().map_or(Bytes::ZERO, |need| need.bytes);
@@ -58,7 +61,7 @@ impl<'a> Question<'a> {
             return Err(Refusal::without_figures(Reason::SelectedElsewhere, open.len() + position, needed));
         }
         let view = &node.view;
-        if !self.may_bind_existing && view.pinned.is_empty() && view.floating.is_empty() {
+        if self.is_plain && view.pinned.is_empty() && view.floating.is_empty() {
             // Most refusals in a large cluster end here, with nothing allocated.
             open.iter().enumerate().try_for_each(|(position, need)| screen(&view.bins, &view.item(need), position))?;
         }
@@ -69,6 +72,9 @@ impl<'a> Question<'a> {
             let is_new =
                 |need: &usize| bound.get(*need).is_none_or(Option::is_none) && !view.pinned.contains(&open[*need].uid);
             let new: Vec<usize> = (0..open.len()).filter(is_new).collect();
+            if let Some(&need) = new.iter().find(|need| !open[**need].can_be_made) {
+                return Err(Refusal::without_figures(Reason::Unsupported, need, open[need].bytes));
+            }
             let items: Vec<Item> = new.iter().map(|need| view.item(&open[*need])).collect();
             view.fits(&items, others).map_err(|refusal| Refusal { volume: new[refusal.volume], ..refusal })
         };

@@ -26,7 +26,7 @@ pub struct Class {
     pub name: ClassName,
     pub uid: ClassUid,
     pub driver: Driver,
-    /// False if the class has opted out of the extender. Berth's own driver still provisions it.
+    /// False if the class has opted out of the extender. Its volumes still take room from other classes.
     pub managed: bool,
     pub policy: Policy,
     pub pools: PoolSelector,
@@ -64,7 +64,7 @@ pub enum ClassError {
 }
 
 impl Class {
-    /// `None` if the class is no concern of Berth's: an unknown driver, or another driver's class that opted out.
+    /// `None` if the class is no concern of Berth's: an unknown driver, or an unreadable class that opted out.
     pub fn parse(source: ClassSource<'_>) -> Result<Option<Self>, ClassError> {
         let Some(driver) = Driver::named(source.provisioner) else { return Ok(None) };
         let mut warnings = Vec::new();
@@ -75,7 +75,10 @@ impl Class {
         let pools = match driver {
             Driver::Local => local_selector(source.parameters)?,
             Driver::OpenEbsLvm if managed => openebs_selector(source.parameters)?,
-            Driver::OpenEbsLvm => return Ok(None),
+            Driver::OpenEbsLvm => match openebs_selector(source.parameters) {
+                Ok(pools) => pools,
+                Err(_) => return Ok(None),
+            },
         };
         Ok(Some(Self { name: source.name.into(), uid: source.uid.into(), driver, managed, policy, pools, warnings }))
     }

@@ -28,6 +28,10 @@ impl PoolSet {
         self.0 & other.0 != 0
     }
 
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     pub fn iter(self) -> impl Iterator<Item = usize> + Clone {
         let nonzero = |bits: u64| (bits != 0).then_some(bits);
         std::iter::successors(nonzero(self.0), move |bits| nonzero(bits & (bits - 1)))

@@ -29,6 +29,8 @@ pub enum Reason {
     SearchLimit,
     /// Another node has been selected for one of the pod's claims.
     SelectedElsewhere,
+    /// The driver makes no such volume, and the node has no PV that would do.
+    Unsupported,
 }
 
 impl Refusal {
@@ -50,6 +52,7 @@ impl Reason {
             Self::DriverChoice => "driver-choice",
             Self::SearchLimit => "search-limit",
             Self::SelectedElsewhere => "selected-elsewhere",
+            Self::Unsupported => "unsupported",
         }
     }
 }
@@ -69,6 +72,7 @@ impl fmt::Display for Reason {
             Self::DriverChoice => "the driver's own choice of pool could fail",
             Self::SearchLimit => "no packing was found within the search limit",
             Self::SelectedElsewhere => "a claim has been given another node",
+            Self::Unsupported => "the driver cannot make such a volume; see the claim's events",
         })
     }
 }

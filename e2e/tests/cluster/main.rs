@@ -8,4 +8,5 @@ mod history;
 mod pipeline;
 mod ranker;
 mod runtime;
+mod scheduling;
 mod stack;

@@ -26,7 +26,7 @@ const DOUBT_BUDGET: Duration = Duration::from_secs(2);
 const LAG_BUDGET: Duration = Duration::from_millis(500);
 
 const IN_DOUBT: &str = "the room is offered to other pods that are not placed yet";
-const PASSED_OVER: &str = "a member of a gang is offered one node";
+const PASSED_OVER: &str = "another node is a better choice for the pod's volumes";
 const NOT_LEADING: &str = "the gateway does not see its scheduler as the leader; check --scheduler-lease";
 
 pub struct Gateway {

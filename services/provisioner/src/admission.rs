@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Patience {
     /// How long a claim with a node waits for the gateway's plan before the provisioner packs it
-    #[arg(long, env = "BERTH_PLAN_WAIT", default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "BERTH_PLAN_WAIT", default_value = "5s", value_parser = humantime::parse_duration)]
     pub plan_wait: Duration,
     /// How long a claim with a node waits for its pod's other claims to be given the same node
     #[arg(long, env = "BERTH_SIBLING_WAIT", default_value = "15s", value_parser = humantime::parse_duration)]

@@ -1,6 +1,6 @@
 //! The claims that are promised a node and are not counted as used yet.
 
-use berth_model::{ClaimUid, NodeRanking, ObjectRef, VolumeName};
+use berth_model::{ClaimUid, NodeRanking, VolumeName};
 use berth_placement::{Bins, Item, fits};
 
 use super::{View, used::listed};
@@ -19,15 +19,11 @@ impl Ledger {
             |uid: &ClaimUid| self.provisioned.contains(uid) || listed.contains_key(&VolumeName::for_claim(uid));
         let claims = node.claims.iter().filter_map(|at| Some((at, self.claims.get(at)?)));
         let selected = claims.filter(|(_, claim)| !claim.lost && !is_counted(&claim.uid));
-        let lingering = node.lingering.iter().filter(|hold| !is_counted(&hold.uid)).map(|hold| Need {
-            at: ObjectRef::new("", ""),
-            uid: hold.uid.clone(),
-            class: hold.class.clone(),
-            bytes: hold.class.driver.round(hold.request),
-        });
+        let lingering = node.lingering.iter().map(|hold| hold.need.clone()).filter(|need| !is_counted(&need.uid));
         let selected = selected.filter_map(|(at, claim)| self.need(at, claim)).chain(lingering);
         let seated = self.seats_on(slot, true).flatten().map(|need| Hold { need, selected: false });
         let mut holds: Vec<Hold> = selected.map(|need| Hold { need, selected: true }).chain(seated).collect();
+        holds.retain(|hold| hold.need.can_be_made);
         holds.sort_by(|one, other| one.need.uid.cmp(&other.need.uid));
         holds.dedup_by(|one, other| one.need.uid == other.need.uid);
         holds

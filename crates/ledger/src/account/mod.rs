@@ -6,7 +6,7 @@ mod used;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, NodeRanking, ObjectRef};
+use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, NodeRanking, ObjectRef, PoolKind};
 use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom};
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
@@ -24,6 +24,7 @@ pub struct View {
     /// The same by PVs alone, if that differs. A driver that picks its own pool may be seeing either.
     pub by_volumes: Option<Bins>,
     pub classes: Vec<(ClassUid, PoolSet)>,
+    directories: PoolSet,
     /// Holds that have no pool yet.
     pub floating: Vec<(ClaimUid, Item)>,
     pub pinned: Vec<ClaimUid>,
@@ -72,7 +73,8 @@ impl Books {
             }
         }
         let floating = view.floating_items();
-        let mut sets: Vec<PoolSet> = view.classes.iter().map(|(_, pools)| *pools).collect();
+        let mut sets: Vec<PoolSet> =
+            view.classes.iter().flat_map(|(_, pools)| [*pools, pools.without(view.directories)]).collect();
         sets.sort_unstable();
         sets.dedup();
         for (class, pools) in &view.classes {
@@ -96,7 +98,9 @@ impl View {
             }
         }
         let bins = Bins::of(ranking.pools.iter().map(|ranked| &ranked.pool));
-        Self { bins, classes: classes.into_iter().collect(), ..Self::default() }
+        let directories =
+            (0..ranking.pools.len()).filter(|pool| ranking.pools[*pool].pool.kind == PoolKind::Directory).collect();
+        Self { bins, directories, classes: classes.into_iter().collect(), ..Self::default() }
     }
 
     pub fn pools(&self, class: &ClassUid) -> PoolSet {
@@ -104,7 +108,8 @@ impl View {
     }
 
     pub fn item(&self, need: &Need) -> Item {
-        Item::new(&need.class, need.bytes, self.pools(&need.class.uid))
+        let pools = self.pools(&need.class.uid);
+        Item::new(&need.class, need.bytes, if need.block { pools.without(self.directories) } else { pools })
     }
 
     pub fn floating_items(&self) -> Vec<Item> {
@@ -156,9 +161,6 @@ impl Ledger {
             self.nodes[slot].review_at = review_at;
             self.books.post(slot, &before, &self.nodes[slot].view);
             self.books.changed.grow_and_insert(slot.0);
-            if !self.offers.open.values().any(|offer| offer.nodes.contains(slot.0)) {
-                self.nodes.retire_if_empty(slot);
-            }
         }
     }
 

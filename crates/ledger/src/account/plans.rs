@@ -74,7 +74,7 @@ impl View {
     pub(super) fn pin(&mut self, ranking: &NodeRanking, plan: &Plan, need: &Need) {
         let planned =
             plan.volume_for(&need.uid).filter(|_| need.class.driver.follows_plans()).map(|volume| &volume.pool);
-        let mut serving = self.pools(&need.class.uid).iter();
+        let mut serving = self.item(need).pools.iter();
         let Some(position) = serving.find(|position| Some(&ranking.pools[*position].pool.id) == planned) else {
             return;
         };

@@ -31,18 +31,23 @@ pub fn listed(ranking: &NodeRanking) -> HashMap<&VolumeName, Bytes> {
     ranking.pools.iter().flat_map(|ranked| &ranked.pool.volumes).map(|volume| (&volume.name, volume.bytes)).collect()
 }
 
+/// `kind` matters only for a PV that names no more than its volume group.
+fn find_pool(volume: &Volume, kind: PoolKind, ranking: &NodeRanking) -> Option<usize> {
+    let home = volume.home.as_ref()?;
+    let is_home = |pool: &Pool| match &home.pool {
+        PoolKey::Id(id) => pool.id == *id,
+        PoolKey::Group(group) => pool.group() == group.as_str() && pool.kind == kind,
+    };
+    ranking.pools.iter().position(|ranked| ranked.pool.driver == home.driver && is_home(&ranked.pool))
+}
+
 impl Ledger {
     pub(crate) fn pool_of(&self, volume: &Volume, ranking: &NodeRanking) -> Option<usize> {
-        let home = volume.home.as_ref()?;
         let kind = match volume.class.as_ref().and_then(|class| self.classes.get(class)) {
             Some(ClassEntry::Known(class)) => class.pools.kind,
             _ => None,
         };
-        let is_home = |pool: &Pool| match &home.pool {
-            PoolKey::Id(id) => pool.id == *id,
-            PoolKey::Group(group) => pool.group() == group.as_str() && pool.kind == kind.unwrap_or(PoolKind::Thick),
-        };
-        ranking.pools.iter().position(|ranked| ranked.pool.driver == home.driver && is_home(&ranked.pool))
+        find_pool(volume, kind.unwrap_or(PoolKind::Thick), ranking)
     }
 
     /// Returns when the next PV will be older than any report.
@@ -56,10 +61,19 @@ impl Ledger {
     ) -> Option<Instant> {
         let listed = listed(ranking);
         let mut tallies = vec![Tally::default(); ranking.pools.len()];
-        let (mut growing, mut next_settled) = (Vec::new(), None::<Instant>);
+        let (mut growing, mut unreported, mut next_settled) = (Vec::new(), Vec::new(), None::<Instant>);
         for (name, known) in self.nodes[slot].volumes.iter().filter_map(|name| Some((name, self.volumes.get(name)?))) {
             let volume = &known.volume;
-            let Some(position) = self.pool_of(volume, ranking) else { continue };
+            let is_young = known.settles_at > self.stale_since.unwrap_or(now);
+            if is_young {
+                next_settled = Some(next_settled.map_or(known.settles_at, |next| next.min(known.settles_at)));
+            }
+            let Some(position) = self.pool_of(volume, ranking) else {
+                // A thin pool that is too new to be reported takes its space from the group.
+                let group = find_pool(volume, PoolKind::Thick, ranking).filter(|_| is_young);
+                unreported.extend(group.map(|group| (group, volume.bytes)));
+                continue;
+            };
             let pool = &ranking.pools[position].pool;
             let mut bytes = pool.allocation(volume.bytes);
             if pool.driver.follows_plans() {
@@ -69,9 +83,7 @@ impl Ledger {
                     Some(counted) => view.bins.grow(position, bytes - *counted),
                 }
                 bytes = bytes.max(listed.get(name).copied().unwrap_or_default());
-            } else if known.settles_at > self.stale_since.unwrap_or(now) {
-                next_settled = Some(next_settled.map_or(known.settles_at, |next| next.min(known.settles_at)));
-            } else if !volume.released {
+            } else if !is_young && !volume.released {
                 tallies[position].add(bytes, |figures| &mut figures.settled);
                 if self.nodes[slot].reported_at.is_some_and(|reported| known.settles_at <= reported) {
                     tallies[position].add(bytes, |figures| &mut figures.settled_before_report);
@@ -87,6 +99,9 @@ impl Ledger {
             }
         }
         self.correct_reports(slot, ranking, holds, tallies, view);
+        for (group, bytes) in unreported {
+            view.change_bins(|bins| bins.take(group, bytes));
+        }
         // A resize that cannot be carried out must not close the pool to everything else.
         growing.sort_unstable();
         for (growth, position) in growing {

@@ -40,6 +40,7 @@ fn claim(name: &str, driver: Driver, size: u64) -> Claim {
         request: Bytes::gib(size),
         modes: AccessModes::default(),
         selector: None,
+        is_copy: false,
         selected_node: None,
         plan: None,
         volume: None,

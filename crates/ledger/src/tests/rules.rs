@@ -306,3 +306,40 @@ fn what_cannot_be_answered_says_why() {
     bench.ledger.set_class("local".into(), Some(ClassEntry::Foreign));
     assert_eq!(bench.probe(&[1]), "indifferent");
 }
+
+#[test]
+fn a_volume_that_cannot_be_made_gets_no_node() {
+    let mut bench = Bench::new(Local, &[("a", &[100]), ("b", &[])]);
+    bench.report("b", vec![Pool { kind: PoolKind::Directory, ..pool(Local, "p0", 100, 100) }]);
+    let first = bench.pod("first", &[1, 1]);
+    bench.edit("first-1", |claim| claim.modes = AccessModes::new(&["ReadWriteMany"], None));
+    assert_eq!(bench.filter(&first), "unsupported unsupported");
+    bench.edit("first-1", |claim| claim.modes = AccessModes::new(&["ReadWriteOnce"], Some("Block")));
+    assert_eq!(bench.filter(&first), "fits no-pool");
+}
+
+#[test]
+fn a_node_that_handed_a_claim_back_is_the_last_resort() {
+    let mut bench = Bench::new(Local, &[("a", &[100]), ("b", &[20])]);
+    let first = bench.pod("first", &[20]);
+    bench.select("first-0", "a");
+    bench.edit("first-0", |claim| claim.selected_node = None);
+    assert_eq!(bench.filter(&first), "passed fits");
+    bench.report("b", vec![pool(Local, "p0", 20, 0)]);
+    assert_eq!(bench.filter(&first), "fits no-room");
+}
+
+#[test]
+fn a_deleted_node_leaves_nothing_behind() {
+    let mut bench = Bench::new(OpenEbsLvm, &[("a", &[100]), ("b", &[100])]);
+    let first = bench.pod("first", &[20]);
+    bench.filter(&first);
+    bench.ledger.set_node(&"b".into(), None);
+    bench.ledger.remove_ranking(&"b".into());
+    assert!(
+        bench.pass(Duration::ZERO).outside.iter().any(|change| change.node == "b".into() && change.bytes.is_none())
+    );
+    bench.select("first-0", "a");
+    bench.pass(Duration::ZERO);
+    assert_eq!(bench.ledger.nodes.find("b"), None);
+}

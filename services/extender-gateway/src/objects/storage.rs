@@ -40,6 +40,9 @@ pub fn claim(object: PersistentVolumeClaim) -> Claim {
         request: storage(spec.resources.and_then(|resources| resources.requests), &at),
         modes: AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref()),
         selector: spec.selector.as_ref().and_then(reshape).map(Box::new),
+        is_copy: spec
+            .data_source
+            .is_some_and(|source| matches!(source.kind.as_str(), "VolumeSnapshot" | "PersistentVolumeClaim")),
         selected_node: given(annotations.remove(keys::SELECTED_NODE)),
         plan: plan.map(Arc::new),
         volume,
@@ -65,7 +68,8 @@ pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
         claim: spec.claim_ref.and_then(|claim| {
             Some(ClaimLink { at: ObjectRef::new(&claim.namespace?, &claim.name?), uid: claim.uid?.into() })
         }),
-        released: matches!(phase.as_str(), "Released" | "Failed"),
+        released: matches!(phase.as_str(), "Released" | "Failed")
+            && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
         age: age.unwrap_or_default(),
         home,
         available: is_available
