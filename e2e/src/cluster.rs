@@ -79,6 +79,10 @@ impl Cluster {
         Ok(path)
     }
 
+    pub fn api_port(&self) -> u16 {
+        self.control_plane.api_port.number()
+    }
+
     pub fn api_server(&self) -> &Process {
         &self.control_plane.api_server
     }

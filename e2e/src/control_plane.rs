@@ -23,7 +23,7 @@ pub(crate) struct ControlPlane {
     pub kubeconfig: PathBuf,
     pub client: Client,
     certificate: PathBuf,
-    api_port: Port,
+    pub api_port: Port,
     _etcd_ports: [Port; 2],
 }
 

@@ -16,6 +16,7 @@ mod sandbox;
 mod scheduler;
 mod service;
 mod tools;
+pub mod vm;
 mod wait;
 
 pub use cluster::{Cluster, NAMESPACE};

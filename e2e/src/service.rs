@@ -35,13 +35,17 @@ impl Program {
         }
     }
 
-    pub fn path(self) -> Result<PathBuf> {
+    pub(crate) fn directory() -> Result<PathBuf> {
         let mut directory = env::current_exe()?;
         directory.pop();
         if directory.ends_with("deps") {
             directory.pop();
         }
-        let path = directory.join(self.name());
+        Ok(directory)
+    }
+
+    pub fn path(self) -> Result<PathBuf> {
+        let path = Self::directory()?.join(self.name());
         ensure!(path.exists(), "{} is missing; run `cargo build --workspace`", path.display());
         Ok(path)
     }

@@ -8,6 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+const GUEST_RECIPE: &str = include_str!("vm/build.sh");
 
 /// The system's hooks write outside our directory, which takes root.
 const APT_CONFIG: &str = r#"
@@ -24,10 +27,12 @@ pub enum Tools {
     Kubernetes,
     Postgres,
     Nats,
+    /// QEMU, with a kernel and a disk for it.
+    Guest,
 }
 
 impl Tools {
-    pub const ALL: [Self; 3] = [Self::Kubernetes, Self::Postgres, Self::Nats];
+    pub const WITHOUT_GUEST: [Self; 3] = [Self::Kubernetes, Self::Postgres, Self::Nats];
 
     /// The path of one of the set's programs.
     pub fn program(self, name: &str) -> Result<PathBuf> {
@@ -40,6 +45,10 @@ impl Tools {
             Self::Kubernetes => cached("kubernetes-1.34", "bin", |to| from_conda(to, &["kubernetes=1.34", "etcd"])),
             Self::Postgres => cached("postgresql", "bin", |to| from_conda(to, &["postgresql"])),
             Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, "nats-server")),
+            Self::Guest => {
+                let hash: String = Sha256::digest(GUEST_RECIPE)[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+                cached(&format!("guest-{hash}"), "", build_guest)
+            }
         }
     }
 }
@@ -75,19 +84,24 @@ fn from_conda(prefix: &Path, packages: &[&str]) -> Result<()> {
     run(Command::new("micromamba").args(create).arg(prefix).args(packages))
 }
 
-/// Keeps package lists of its own, so that it needs neither root nor an up-to-date system.
-fn from_apt(prefix: &Path, package: &str) -> Result<()> {
+/// Makes `PREFIX/apt`, with an `apt.conf` and lists of its own, so that apt needs neither root nor an up-to-date system.
+fn private_apt(prefix: &Path) -> Result<PathBuf> {
     let work = prefix.join("apt");
     fs::create_dir_all(work.join("lists/partial"))?;
-    fs::write(work.join("apt.conf"), APT_CONFIG)?;
-    for task in [&["update"][..], &["download", package]] {
-        run(Command::new("apt-get")
-            .current_dir(&work)
-            .arg("--config-file=apt.conf")
-            .arg(format!("--option=Dir::State::Lists={}/lists", work.display()))
-            .arg(format!("--option=Dir::Cache={}", work.display()))
-            .args(task))?;
-    }
+    let directories = format!("Dir::State::Lists \"{0}/lists\";\nDir::Cache \"{0}\";\n", work.display());
+    fs::write(work.join("apt.conf"), APT_CONFIG.to_owned() + &directories)?;
+    run(Command::new("apt-get").current_dir(&work).args(["--config-file=apt.conf", "update"]))?;
+    Ok(work)
+}
+
+fn build_guest(prefix: &Path) -> Result<()> {
+    private_apt(prefix)?;
+    run(Command::new("bash").args(["-c", GUEST_RECIPE, "build.sh"]).arg(prefix))
+}
+
+fn from_apt(prefix: &Path, package: &str) -> Result<()> {
+    let work = private_apt(prefix)?;
+    run(Command::new("apt-get").current_dir(&work).args(["--config-file=apt.conf", "download", package]))?;
     let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
     let archive = files.find(|path| path.extension().is_some_and(|ending| ending == "deb"));
     run(Command::new("dpkg-deb").arg("--extract").arg(archive.context("apt-get downloaded nothing")?).arg(prefix))?;

@@ -1,6 +1,7 @@
 //! What `make demo` and `make stack` run.
 
 mod demo;
+mod guest;
 mod stack;
 
 use anyhow::Result;
@@ -16,13 +17,19 @@ enum Command {
     Demo,
     /// Run the services, NATS and Postgres against a cluster, until interrupted.
     Stack(stack::Args),
+    /// Boot a guest beside a control plane, until interrupted.
+    Guest(guest::Boot),
+    /// Run a script in such a guest.
+    InGuest(guest::Run),
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     match Command::parse() {
-        Command::Install => Tools::ALL.into_iter().try_for_each(|tools| tools.install().map(drop)),
+        Command::Install => Tools::WITHOUT_GUEST.into_iter().try_for_each(|tools| tools.install().map(drop)),
         Command::Demo => demo::run().await,
         Command::Stack(args) => stack::run(args).await,
+        Command::Guest(args) => guest::boot(args).await,
+        Command::InGuest(args) => guest::run(args).await,
     }
 }

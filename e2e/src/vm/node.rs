@@ -1,0 +1,137 @@
+use std::{fs, ops::Deref};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{Guest, shell::PATIENCE};
+use crate::{Cluster, Objects, Process, Program, fixtures, within};
+
+/// The one image that a [`VmNode`] has: busybox. By default it waits until it is told to end.
+pub const IMAGE: &str = "localhost/busybox:test";
+
+const NON_ROOT: u32 = 1000;
+
+/// A guest with containerd and a real kubelet. It dereferences to its [`Guest`].
+pub struct VmNode {
+    pub name: String,
+    guest: Guest,
+    objects: Objects,
+    kubeconfig: String,
+}
+
+impl Cluster {
+    /// Boots a guest that reaches the API server and these other ports. It has no kubelet yet.
+    pub async fn boot_vm_node(&self, name: &str, ports: &[u16]) -> Result<VmNode> {
+        let guest = Guest::boot(self.sandbox.clone(), name, &[ports, &[self.api_port()]].concat()).await?;
+        let kubeconfig = self.kubeconfig().display().to_string();
+        Ok(VmNode { name: name.into(), guest, objects: Objects::clone(self), kubeconfig })
+    }
+}
+
+impl VmNode {
+    /// Starts containerd and the kubelet, and waits until the node is ready.
+    pub async fn start_kubelet(&self) -> Result<()> {
+        let runtime = format!("version = 2\n[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"{IMAGE}\"\n");
+        let runtime = self.write("containerd.toml", runtime)?;
+        // A node is not ready without a network, though pods on the host's network never use it.
+        let network =
+            self.write("lo.conflist", json!({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}))?;
+        let kubelet = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "cgroupDriver": "cgroupfs",
+            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+            "enableServer": false,
+            "makeIPTablesUtilChains": false,
+            "localStorageCapacityIsolation": false,
+            "runtimeRequestTimeout": "5m",
+            // A mounted volume is grown when its pod is next synced.
+            "syncFrequency": "10s",
+        });
+        let kubelet = self.write("kubelet.json", kubelet)?;
+        self.run(&format!("install -D {network} /etc/cni/net.d/lo.conflist")).await?;
+        self.start("containerd", &format!("containerd --log-level warn --config {runtime}"))?;
+        self.run(
+            "cp /kubernetes/kubelet /usr/local/bin/; ctr --connect-timeout 2m -n k8s.io images import /busybox.tar",
+        )
+        .await?;
+        self.start("kubelet", &format!("env GOGC=400 kubelet --kubeconfig {} --config {kubelet}", self.kubeconfig))?;
+        within(PATIENCE, &format!("node {} to be ready", self.name), async || {
+            let conditions = self.objects.get::<Node>(&self.name).await?.status.and_then(|status| status.conditions);
+            let ready = conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
+            ensure!(ready.as_ref().is_some_and(|ready| ready.status == "True"), "it is {ready:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Starts the node agent with this configuration, as the job `node-agent`. The process returned follows its log.
+    pub async fn start_agent(&self, config: &Value) -> Result<Process> {
+        let config = self.write("agent.json", config)?;
+        let (agent, node, kubeconfig) = (Program::Agent.name(), &self.name, &self.kubeconfig);
+        self.run(&format!("cp --update /berth/{agent} /usr/local/bin/")).await?;
+        let flags = format!("--node-name {node} --config {config} --kubelet-dir /var/lib/kubelet");
+        self.start(agent, &format!("env KUBECONFIG={kubeconfig} {agent} {flags}"))
+    }
+
+    /// A pod that can run on such a node, and not as root. Each claim is mounted at `/CLAIM`.
+    pub fn pod(name: &str, claims: &[&str]) -> Value {
+        let mut pod = fixtures::pod(name, claims);
+        let mount = |(index, claim)| json!({"name": format!("v{index}"), "mountPath": format!("/{claim}")});
+        let mounts: Value = claims.iter().enumerate().map(mount).collect();
+        let spec = &mut pod["spec"];
+        spec["hostNetwork"] = json!(true);
+        spec["enableServiceLinks"] = json!(false);
+        spec["terminationGracePeriodSeconds"] = json!(5);
+        spec["securityContext"] = json!({"runAsUser": NON_ROOT, "runAsGroup": NON_ROOT, "fsGroup": NON_ROOT});
+        spec["containers"] =
+            json!([{"name": "main", "image": IMAGE, "imagePullPolicy": "Never", "volumeMounts": mounts}]);
+        pod
+    }
+
+    /// Waits until the pod's first container runs, and returns the container's id.
+    pub async fn running(&self, pod: &str) -> Result<String> {
+        within(PATIENCE, &format!("pod {pod} to run"), async || {
+            let status = self.objects.get::<Pod>(pod).await?.status.unwrap_or_default();
+            let container = status.container_statuses.iter().flatten().next().filter(|container| container.ready);
+            let id = container.and_then(|container| container.container_id.as_ref()?.strip_prefix("containerd://"));
+            id.map(String::from).with_context(|| format!("its conditions are {:?}", status.conditions))
+        })
+        .await
+    }
+
+    /// Waits until the pod runs, then runs a script in it as the pod's user.
+    pub async fn exec(&self, pod: &str, script: &str) -> Result<String> {
+        let container = self.running(pod).await?;
+        let runc = "runc --root /run/containerd/runc/k8s.io";
+        self.run(&format!("{runc} exec {container} sh -ec \"$(cat <<'END'\n{script}\nEND\n)\"")).await
+    }
+
+    /// What the pod's containers have written.
+    pub async fn pod_log(&self, pod: &str) -> Result<String> {
+        let uid = self.objects.get::<Pod>(pod).await?.uid().context("the pod has no UID")?;
+        self.run(&format!("cut -d ' ' -f 4- /var/log/pods/*_{uid}/*/*.log")).await
+    }
+
+    /// Deletes the pod with its grace period, and waits until the kubelet has let go of it.
+    pub async fn delete_pod(&self, pod: &str) -> Result<()> {
+        self.objects.api::<Pod>().delete(pod, &Default::default()).await?;
+        self.objects.gone::<Pod>(pod).await
+    }
+
+    fn write(&self, name: &str, content: impl ToString) -> Result<String> {
+        let path = self.home().join(name);
+        fs::write(&path, content.to_string())?;
+        Ok(path.display().to_string())
+    }
+}
+
+impl Deref for VmNode {
+    type Target = Guest;
+
+    fn deref(&self) -> &Guest {
+        &self.guest
+    }
+}
