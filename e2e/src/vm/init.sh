@@ -13,7 +13,7 @@ ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin
 ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
-mkdir /run/lock
+mkdir -p /run/lock /usr/local/bin
 echo "${home##*/}" >/proc/sys/kernel/hostname
 echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 modprobe -a virtio_net virtio_console dm_mod dm_thin_pool overlay loop

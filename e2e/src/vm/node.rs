@@ -33,7 +33,14 @@ impl Cluster {
 impl VmNode {
     /// Starts containerd and the kubelet, and waits until the node is ready.
     pub async fn start_kubelet(&self) -> Result<()> {
-        let runtime = format!("version = 2\n[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"{IMAGE}\"\n");
+        let runtime = format!(
+            r#"
+            version = 2
+            [plugins."io.containerd.grpc.v1.cri"]
+            sandbox_image = "{IMAGE}"
+            device_ownership_from_security_context = true
+            "#
+        );
         let runtime = self.write("containerd.toml", runtime)?;
         // A node is not ready without a network, though pods on the host's network never use it.
         let network =

@@ -1,0 +1,47 @@
+//! Local volumes under a real kubelet, on real LVM, in a VM. `make test-node` runs it.
+//!
+//! A guest is slow to boot, so there is one test, whose scenarios share the guest and run side by side.
+
+mod data;
+mod disks;
+mod stage;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
+use stage::Stage;
+
+#[tokio::test]
+async fn local_volumes_on_a_real_node() -> Result<()> {
+    let began = Instant::now();
+    let stage = Stage::start().await?;
+    println!("the node is ready after {:.0?}", began.elapsed());
+    let report = async |(name, scenario): (&str, LocalBoxFuture<Result<()>>)| {
+        let outcome = scenario.await;
+        match &outcome {
+            Ok(()) => println!("ok after {:.0?}: {name}", began.elapsed()),
+            Err(error) => println!("FAILED: {name}: {error:#}"),
+        }
+        outcome.is_ok()
+    };
+    let scenarios = [
+        ("data outlives its pod", data::outlives_its_pod(&stage).boxed_local()),
+        ("volumes grow while mounted", data::grows_while_mounted(&stage).boxed_local()),
+        ("a raw block volume keeps its bytes", data::raw_block(&stage).boxed_local()),
+        ("a pulled disk", disks::pulled(&stage).boxed_local()),
+        ("a group that has other users", disks::shared_with_others(&stage).boxed_local()),
+        ("claims that fit one way only", disks::tight_fit(&stage).boxed_local()),
+    ];
+    let mut passed = join_all(scenarios.map(report)).await;
+    // This one disturbs the others.
+    passed.push(report(("the agent restarts under a mount", data::outlives_the_agent(&stage).boxed_local())).await);
+    if passed.contains(&false) {
+        stage.print_warnings().await?;
+    }
+    ensure!(!passed.contains(&false), "a scenario failed");
+    Ok(())
+}
