@@ -1,7 +1,9 @@
 //! Claims on directory pools, through the real provisioner and real agents.
 
+mod bypass;
 mod capacity;
 mod crashes;
+mod departures;
 mod life;
 
 use std::fs;
@@ -14,12 +16,18 @@ use k8s_openapi::api::core::v1::{Event, PersistentVolumeClaim};
 use kube::ResourceExt;
 use serde_json::json;
 
-/// A cluster with the class `local`. There is no gateway, so the provisioner hardly waits for plans.
 async fn start() -> Result<(Cluster, Service)> {
+    start_with(&[]).await
+}
+
+/// A cluster with the class `local`. Most tests have no gateway, so the provisioner hardly waits for plans.
+async fn start_with(flags: &[&str]) -> Result<(Cluster, Service)> {
     let cluster = Cluster::start().await?;
     cluster.start_controller_manager()?;
-    cluster.create(fixtures::class("local", Driver::Local, json!({}))).await?;
-    let provisioner = cluster.service(Program::Provisioner)?.args(["--plan-wait", "100ms"]).start().await?;
+    let mut class = fixtures::class("local", Driver::Local, json!({}));
+    class["allowVolumeExpansion"] = true.into();
+    cluster.create(class).await?;
+    let provisioner = cluster.service(Program::Provisioner)?.args(["--plan-wait", "100ms"]).args(flags).start().await?;
     Ok((cluster, provisioner))
 }
 
@@ -30,10 +38,13 @@ async fn claim_on(cluster: &Cluster, node: &DirectoryNode, name: &str, size: &st
 }
 
 async fn warned(cluster: &Cluster, claim: &str, words: &[&str]) -> Result<()> {
+    has_event(cluster, claim, "ProvisioningFailed", words).await
+}
+
+async fn has_event(cluster: &Cluster, claim: &str, reason: &str, words: &[&str]) -> Result<()> {
     eventually(&format!("a warning on {claim} with {words:?}"), async || {
         let events = cluster.list::<Event>().await?.into_iter().filter(|event| {
-            event.involved_object.name.as_deref() == Some(claim)
-                && event.reason.as_deref() == Some("ProvisioningFailed")
+            event.involved_object.name.as_deref() == Some(claim) && event.reason.as_deref() == Some(reason)
         });
         let notes: Vec<_> = events.filter_map(|event| event.message).collect();
         ensure!(notes.iter().any(|note| words.iter().all(|word| note.contains(word))), "there are {notes:?}");

@@ -1,7 +1,10 @@
 //! Every write to the API. The watches only say where to look: each action first reads the objects as they are now.
 
+mod departed;
+mod resize;
+
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
-use berth_model::{ClaimUid, VolumeName, keys};
+use berth_model::{ClaimUid, NodeName, VolumeName, keys};
 use berth_runtime::Events;
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -16,8 +19,11 @@ use crate::{
     claim::Claim,
     class::Terms,
     lifecycle::{Facts, PUBLISHING, Step},
+    nodes::Presence,
     published::{self, Published},
 };
+
+pub const PROVISIONING_FAILED: &str = "ProvisioningFailed";
 
 #[derive(Clone)]
 pub struct Actions {
@@ -36,6 +42,9 @@ impl Actions {
     pub async fn create(&self, batch: &[(Claim, LocalVolumeSpec)]) -> Result<bool> {
         if !self.all_untouched(batch.iter().map(|(claim, _)| claim)).await? {
             return Ok(false);
+        }
+        for (claim, spec) in batch.iter().filter(|(claim, _)| claim.node.is_none()) {
+            self.select(claim, &spec.node).await?;
         }
         let writes = batch.iter().map(|(claim, spec)| self.write_intent(claim.volume_name(), spec.clone()));
         // Not `try_join_all`: no write may still be under way when these claims are looked at again.
@@ -71,12 +80,18 @@ impl Actions {
                 self.set_intent(volume, Intent::Erase, None).await?;
                 info!(volume = %name, node = %volume.spec.node, had_pv = facts.published.is_some(), "erasing");
             }
-            Some(Step::RestoreToErase(published, origin)) => {
+            Some(Step::Abandon(volume, claim)) => {
+                if let Some((claim, trouble)) = claim.zip(facts.presence.trouble()) {
+                    self.hand_back(claim, &format!("node {} {trouble}", volume.spec.node)).await?;
+                }
+                self.abandon(volume).await?;
+            }
+            Some(Step::Restore(published, origin, intent)) => {
                 let spec = LocalVolumeSpec {
                     node: origin.node.clone(),
                     pool_id: origin.pool.clone(),
                     bytes: origin.bytes,
-                    intent: Intent::Erase,
+                    intent,
                     claim: published.claim.clone(),
                     together: Vec::new(),
                 };
@@ -89,14 +104,21 @@ impl Actions {
         Ok(true)
     }
 
-    pub fn warn(&self, claim: &Claim, note: &str) {
-        warn!(claim = %claim.at, note, "cannot provision");
-        self.events.warning(&subject(claim), "ProvisioningFailed", note);
+    pub fn warn(&self, claim: &Claim, reason: &str, note: &str) {
+        warn!(claim = %claim.at, reason, note, "warned");
+        self.events.warning(&subject(claim), reason, note);
     }
 
     async fn read_again(&self, name: &VolumeName, cached: Facts) -> Result<Facts> {
         let (volume, published) = self.read_volume(name).await?;
+        let judged = cached.node().cloned();
         let mut facts = Facts { volume, published, batch: Vec::new(), claim: None, ..cached };
+        let is_absent = matches!(facts.presence, Presence::Missing | Presence::Gone);
+        if let Some(node) = facts.node()
+            && (Some(node) != judged.as_ref() || (is_absent && self.node_exists(node).await?))
+        {
+            facts.presence = Presence::Present;
+        }
         if let Some(owner) = facts.owner() {
             facts.claim = self.read_claim(&owner.namespace, &owner.name, &owner.uid).await?;
         }
@@ -131,7 +153,7 @@ impl Actions {
         Ok(matches!(made, (None, None)) && live.is_some_and(|live| live.waiting_on() == claim.waiting_on()))
     }
 
-    async fn write_intent(&self, name: VolumeName, spec: LocalVolumeSpec) -> Result<()> {
+    pub async fn write_intent(&self, name: VolumeName, spec: LocalVolumeSpec) -> Result<()> {
         let mut volume = LocalVolume::new(name.as_str(), spec);
         volume.finalizers_mut().push(LocalVolume::FINALIZER.into());
         let LocalVolumeSpec { node, pool_id, bytes, intent, .. } =
@@ -152,17 +174,24 @@ impl Actions {
         Ok(())
     }
 
+    /// Conditional, so that it cannot overwrite a choice of the scheduler's.
+    async fn select(&self, claim: &Claim, node: &NodeName) -> Result<()> {
+        let metadata = json!({"resourceVersion": claim.resource_version, "annotations": {keys::SELECTED_NODE: node}});
+        let patch = merge(json!({"metadata": metadata}));
+        self.claims(&claim.at.namespace).patch(&claim.at.name, &Default::default(), &patch).await.map(drop)
+    }
+
     async fn hand_back(&self, claim: &Claim, reason: &str) -> Result<()> {
         // The UID spares a later claim of the same name. A version would also fail on the gateway's annotations,
         // and leave the pod pinned by this one claim.
         let annotations = json!({keys::SELECTED_NODE: null, keys::PLAN: null});
         let patch = merge(json!({"metadata": {"uid": claim.uid, "annotations": annotations}}));
         self.claims(&claim.at.namespace).patch(&claim.at.name, &Default::default(), &patch).await?;
-        self.warn(claim, &format!("{reason}; the claim goes back to the scheduler"));
+        self.warn(claim, PROVISIONING_FAILED, &format!("{reason}; the claim goes back to be placed again"));
         Ok(())
     }
 
-    async fn set_intent(&self, volume: &LocalVolume, intent: Intent, publishing: Option<&str>) -> Result<()> {
+    pub async fn set_intent(&self, volume: &LocalVolume, intent: Intent, publishing: Option<&str>) -> Result<()> {
         let patch = merge(json!({
             "metadata": {"resourceVersion": volume.resource_version(), "annotations": {PUBLISHING: publishing}},
             "spec": {"intent": intent},
@@ -179,7 +208,7 @@ impl Actions {
     }
 
     /// Only for a phase that is final, so the UID is condition enough.
-    async fn remove(&self, volume: &LocalVolume) -> Result<()> {
+    pub async fn remove(&self, volume: &LocalVolume) -> Result<()> {
         self.volumes.delete(&volume.name_any(), &unchanged(volume.uid(), None)).await.map(drop)
     }
 

@@ -1,17 +1,20 @@
 //! Decides whether, where and with which others a claim gets its LocalVolume.
 
+mod unscheduled;
+
 use std::{
     collections::BTreeSet,
     time::{Duration, Instant},
 };
 
 use berth_crds::{ClaimReference, Intent, LocalVolumeSpec, Phase};
-use berth_model::{Bytes, Class, NodeName, Plan, PoolId, PoolKind, VolumeName};
+use berth_model::{Bytes, NodeName, Plan, PoolId, PoolKind, VolumeName};
 
 use crate::{
     claim::{Claim, Unsupported},
+    class::LocalClass,
     cluster::Cluster,
-    room::{NoRoom, Room},
+    room::{NoRoom, Request, Room},
 };
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -22,6 +25,12 @@ pub struct Patience {
     /// How long a claim with a node waits for its pod's other claims to be given the same node
     #[arg(long, env = "BERTH_SIBLING_WAIT", default_value = "15s", value_parser = humantime::parse_duration)]
     pub sibling_wait: Duration,
+    /// How long an agent may be silent before the claims that wait for it are placed again
+    #[arg(long, env = "BERTH_AGENT_WAIT", default_value = "5m", value_parser = humantime::parse_duration)]
+    pub agent_wait: Duration,
+    /// How long a Node and its agent must both be absent before the objects that they left are removed
+    #[arg(long, env = "BERTH_NODE_GONE_AFTER", default_value = "1h", value_parser = humantime::parse_duration)]
+    pub node_gone_after: Duration,
 }
 
 #[derive(Debug, PartialEq)]
@@ -31,14 +40,17 @@ pub enum Admission {
     WaitUntil(Instant),
     /// No node could help; the user has to change something.
     Explain(Claim, String),
+    /// As `Explain`, but to be tried again when a node or its room changes.
+    NoRoom(Claim, String),
+    /// A claim that has no node yet is given that of its volume.
     Create(Vec<(Claim, LocalVolumeSpec)>),
     HandBack(Vec<Claim>, String),
 }
 
 struct Member<'a> {
     claim: &'a Claim,
-    class: &'a Class,
-    request: Bytes,
+    class: &'a LocalClass,
+    request: Request<'a>,
 }
 
 pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Instant) -> Admission {
@@ -48,12 +60,19 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
     if let Some(obstacle) = obstacle(cluster, claim) {
         return Admission::Explain(claim.clone(), obstacle);
     }
-    let (Some(node), Some(since), Some(_)) = (&claim.node, cluster.selected_at(name), member(cluster, name)) else {
-        return Admission::Idle;
+    let Some(own) = member(cluster, name) else { return Admission::Idle };
+    let (Some(node), Some(since)) = (&claim.node, cluster.selected_at(name)) else {
+        return unscheduled::decide(cluster, own, patience, now);
     };
+    if let Some(trouble) = cluster.nodes.presence(node).trouble() {
+        return Admission::HandBack(vec![claim.clone()], format!("node {node} {trouble}"));
+    }
 
     let plan = plan_for(cluster, node, claim);
     let group = group(cluster, node, claim, plan);
+    if let Some(obstacle) = sibling_obstacle(cluster, group.iter().chain(cluster.claims_beside(claim))) {
+        return Admission::Explain(claim.clone(), obstacle);
+    }
     if group.iter().any(|other| is_unsettled(cluster, other, name)) {
         return Admission::Idle;
     }
@@ -61,12 +80,14 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
         .iter()
         .filter(|other| !cluster.is_begun(other))
         .filter_map(|other| member(cluster, other))
+        .filter(|other| other.class.waits_for_pod || other.claim.node.is_some())
         .filter(|other| other.claim.at.namespace == claim.at.namespace)
         .filter(|other| other.claim.node.as_ref().is_none_or(|other| other == node))
         .collect();
 
     // The watch of pods may run behind that of claims, so an unknown pod is waited for like a plan.
-    let may_learn_more = members.iter().any(|member| member.class.managed) || cluster.claims_beside(claim).is_empty();
+    let may_learn_more =
+        members.iter().any(|member| member.request.class.managed) || cluster.claims_beside(claim).is_empty();
     if plan.is_none() && may_learn_more && now < since + patience.plan_wait {
         return Admission::WaitUntil(since + patience.plan_wait);
     }
@@ -78,28 +99,36 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
 
 fn obstacle(cluster: &Cluster, claim: &Claim) -> Option<String> {
     let (name, class) = (claim.class.as_ref()?, cluster.class_of(claim)?);
-    // Said at once, since a broken class has no capacity and its claims may never be given a node.
-    if let Err(error) = &class.placement {
-        return Some(format!("StorageClass {name}: {error}"));
-    }
-    // Until then the claim may still be bound to an existing volume.
-    if claim.node.is_none() && !claim.delegated {
-        return None;
-    }
-    match &claim.request {
-        Err(Unsupported::Populated) => None,
-        Err(unsupported) => Some(unsupported.to_string()),
-        Ok(_) if claim.node.is_none() && !class.waits_for_pod => {
-            Some(format!("StorageClass {name} needs volumeBindingMode: WaitForFirstConsumer"))
+    // Said at once, since such a claim may never be given a node.
+    match (&class.placement, &claim.request) {
+        (_, Err(Unsupported::Populated)) => None,
+        (Err(error), _) => Some(format!("StorageClass {name}: {error}")),
+        (_, Err(unsupported)) => Some(unsupported.to_string()),
+        (Ok(class), _) if claim.block && class.pools.kind == Some(PoolKind::Directory) => {
+            Some(format!("StorageClass {name} has only directory pools, which cannot hold volumeMode: Block"))
         }
-        Ok(_) => None,
+        _ => None,
     }
+}
+
+/// A volume made now would pin a pod that cannot start.
+fn sibling_obstacle<'a>(cluster: &Cluster, pod: impl IntoIterator<Item = &'a VolumeName>) -> Option<String> {
+    let unmade = pod.into_iter().filter(|other| !cluster.is_begun(other)).filter_map(|other| cluster.claim(other));
+    unmade.filter(|other| other.needs_volume()).find_map(|other| {
+        Some(format!("no volume is made while the pod's claim {} waits: {}", other.at.name, obstacle(cluster, other)?))
+    })
 }
 
 fn member<'a>(cluster: &'a Cluster, name: &VolumeName) -> Option<Member<'a>> {
     let claim = cluster.claim(name).filter(|claim| claim.needs_volume())?;
-    let class = cluster.class_of(claim).filter(|class| class.waits_for_pod || claim.node.is_some())?;
-    Some(Member { claim, class: class.placement.as_ref().ok()?, request: *claim.request.as_ref().ok()? })
+    let class = cluster.class_of(claim)?;
+    let request = Request {
+        class: class.placement.as_ref().ok()?,
+        bytes: *claim.request.as_ref().ok()?,
+        block: claim.block,
+        xfs: class.terms.fs_type.as_deref() == Some("xfs"),
+    };
+    Some(Member { claim, class, request })
 }
 
 /// The gateway annotates claims one at a time, so a claim's plan may so far be only on another.
@@ -130,13 +159,14 @@ fn is_unsettled(cluster: &Cluster, other: &VolumeName, name: &VolumeName) -> boo
 
 /// All members must fit, but only those that have been given the node are made or handed back.
 fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Option<&Plan>) -> Admission {
-    let mut room = Room::on(cluster, node);
-    let places = match plan {
-        Some(plan) => follow(&mut room, plan, members),
-        None => {
-            room = room.less_plans(cluster, node);
-            room.pack(&members.iter().map(|member| (member.class, member.request)).collect::<Vec<_>>())
-        }
+    let pack = || {
+        let own: Vec<_> = members.iter().map(|member| member.claim.volume_name()).collect();
+        let requests: Vec<_> = members.iter().map(|member| member.request).collect();
+        Room::on(cluster, node).less_plans_but(cluster, node, &own).fit(&requests)
+    };
+    let places = match plan.map(|plan| follow(&mut Room::on(cluster, node), plan, members)) {
+        None | Some(Err(NoRoom::OnlyDirectories)) => pack(),
+        Some(followed) => followed,
     };
     let claims = members.iter().map(|member| member.claim);
     let places = match places {
@@ -146,11 +176,10 @@ fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Optio
             return Admission::HandBack(selected, format!("node {node} refused: {reason}"));
         }
     };
-    let placed: Vec<_> = claims.zip(places).filter(|(claim, _)| claim.node.is_some()).collect();
-    let is_directory = |pool| room.pool(pool).is_some_and(|pool| pool.kind == PoolKind::Directory);
-    if let Some((claim, _)) = placed.iter().find(|(claim, (pool, _))| claim.block && is_directory(pool)) {
-        return Admission::Explain((*claim).clone(), "a directory pool cannot hold volumeMode: Block".into());
-    }
+    intents(node, claims.zip(places).filter(|(claim, _)| claim.node.is_some()).collect())
+}
+
+fn intents(node: &NodeName, placed: Vec<(&Claim, (PoolId, Bytes))>) -> Admission {
     let together: Vec<_> = placed.iter().map(|(claim, _)| claim.volume_name()).filter(|_| placed.len() > 1).collect();
     let intent = |(claim, (pool_id, bytes)): (&Claim, _)| {
         let (namespace, name) = (claim.at.namespace.to_string(), claim.at.name.to_string());
@@ -169,7 +198,7 @@ fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Optio
 
 fn follow(room: &mut Room, plan: &Plan, members: &[Member<'_>]) -> Result<Vec<(PoolId, Bytes)>, NoRoom> {
     let planned = members.iter().filter_map(|member| Some((member, plan.volume_for(&member.claim.uid)?)));
-    planned.map(|(member, volume)| room.follow(&volume.pool, member.class, member.request)).collect()
+    planned.map(|(member, volume)| room.follow(&volume.pool, member.request)).collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,12 @@
 //! Claims and the pods that use them, reduced to what provisioning reads.
 
+use std::collections::BTreeMap;
+
 use berth_model::{Bytes, ClaimUid, ClassName, NodeName, ObjectRef, Plan, VolumeName, keys};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
+    apimachinery::pkg::api::resource::Quantity,
+};
 use kube::ResourceExt;
 
 /// Older spelling of `storageClassName`, which Kubernetes still prefers to the field.
@@ -12,6 +17,7 @@ const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 pub struct Claim {
     pub at: ObjectRef,
     pub uid: ClaimUid,
+    pub resource_version: String,
     pub class: Option<ClassName>,
     pub bound_to: Option<VolumeName>,
     pub deleting: bool,
@@ -23,6 +29,45 @@ pub struct Claim {
     pub access_modes: Vec<String>,
     pub block: bool,
     pub request: Result<Bytes, Unsupported>,
+    pub size: Size,
+}
+
+/// What an expansion reads. Unlike [`Claim::request`] it holds for a claim that was bound to an existing volume too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Size {
+    pub wanted: Option<Bytes>,
+    pub capacity: Option<Bytes>,
+    /// The request that `stage` is about.
+    pub allocated: Option<Bytes>,
+    pub stage: Option<String>,
+}
+
+impl Size {
+    fn read(claim: &PersistentVolumeClaim) -> Self {
+        let storage = |sizes: Option<&BTreeMap<String, Quantity>>| Bytes::from_quantity(&sizes?.get("storage")?.0).ok();
+        let status = claim.status.as_ref();
+        Self {
+            wanted: storage(claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref())),
+            capacity: storage(status.and_then(|status| status.capacity.as_ref())),
+            allocated: storage(status.and_then(|status| status.allocated_resources.as_ref())),
+            stage: status.and_then(|status| status.allocated_resource_statuses.as_ref()?.get("storage").cloned()),
+        }
+    }
+}
+
+/// A pod that has not started.
+pub struct PendingPod {
+    pub claims: Vec<ObjectRef>,
+    pub node: Option<NodeName>,
+}
+
+impl PendingPod {
+    /// `None` for a pod that waits for no claim.
+    pub fn read(pod: &Pod) -> Option<Self> {
+        let node = pod.spec.as_ref()?.node_name.as_deref().filter(|node| !node.is_empty()).map(NodeName::from);
+        let claims = claims_of(pod);
+        (!claims.is_empty() && pod.metadata.deletion_timestamp.is_none()).then_some(Self { claims, node })
+    }
 }
 
 /// Why a claim cannot be met by a new, empty volume on one node.
@@ -56,6 +101,8 @@ impl Claim {
             delegated: annotation(STORAGE_PROVISIONER).is_some(),
             block: spec.volume_mode.as_deref() == Some("Block"),
             request: request(&spec),
+            size: Size::read(claim),
+            resource_version: claim.resource_version().unwrap_or_default(),
             access_modes: spec.access_modes.unwrap_or_default(),
             uid,
             node,

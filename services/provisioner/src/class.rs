@@ -1,7 +1,7 @@
 //! The StorageClasses of Berth's local driver.
 
-use berth_model::{Class, ClassError, Driver};
-use k8s_openapi::api::storage::v1::StorageClass;
+use berth_model::{Class, ClassError, Driver, Labels};
+use k8s_openapi::api::{core::v1::TopologySelectorTerm, storage::v1::StorageClass};
 
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
@@ -10,6 +10,7 @@ pub struct LocalClass {
     pub placement: Result<Class, ClassError>,
     pub waits_for_pod: bool,
     pub terms: Terms,
+    topologies: Vec<TopologySelectorTerm>,
 }
 
 /// What a class passes on to its PersistentVolumes.
@@ -21,6 +22,15 @@ pub struct Terms {
 }
 
 impl LocalClass {
+    /// Whether a node with these labels is within `allowedTopologies`.
+    pub fn allows(&self, labels: &Labels) -> bool {
+        let meets = |term: &TopologySelectorTerm| {
+            let mut demands = term.match_label_expressions.iter().flatten();
+            demands.all(|demand| labels.get(&demand.key).is_some_and(|value| demand.values.contains(value)))
+        };
+        self.topologies.is_empty() || self.topologies.iter().any(meets)
+    }
+
     /// `None` for a class of another driver.
     pub fn read(class: &StorageClass) -> Option<Self> {
         if class.provisioner != Driver::Local.name() {
@@ -30,6 +40,7 @@ impl LocalClass {
         Some(Self {
             placement: berth_runtime::parse_class(class).transpose()?,
             waits_for_pod: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
+            topologies: class.allowed_topologies.clone().unwrap_or_default(),
             terms: Terms {
                 reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
                 mount_options: class.mount_options.clone(),

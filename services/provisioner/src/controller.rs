@@ -7,28 +7,30 @@ use std::{
 
 use berth_model::VolumeName;
 use berth_runtime::{Gate, Service};
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Counter};
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::{
-    actions::Actions,
+    actions::{Actions, PROVISIONING_FAILED},
     admission::{self, Admission, Patience},
     claim::Claim,
     cluster::Cluster,
     lifecycle::Step,
     queue::Queue,
+    resize::{self, Progress, Resize},
     watches::{self, Update},
 };
 
 const MAX_RUNNING: usize = 32;
 /// A watch that has to list again never shows a LocalVolume that came and went meanwhile.
-const EXPECT_WRITE_FOR: Duration = Duration::from_secs(30);
+pub const EXPECT_WRITE_FOR: Duration = Duration::from_secs(30);
 /// Events expire, so a warning that still holds is given again.
 const REPEAT_WARNING: Duration = Duration::from_secs(300);
 /// A request that hangs must not keep its volumes locked.
 const ACTION_TIMEOUT: Duration = Duration::from_secs(60);
+const REVIEW_NODES_EVERY: Duration = Duration::from_secs(1);
 
 struct Finished {
     action: &'static str,
@@ -62,9 +64,17 @@ impl Controller {
         }
     }
 
-    pub async fn run(mut self, service: Service, synced: Gate) -> anyhow::Result<()> {
-        let (mut updates, shutdown) = (watches::all(&service.kube()), service.shutdown());
+    pub async fn run(
+        mut self,
+        service: Service,
+        synced: Gate,
+        calls: BoxStream<'static, Update>,
+    ) -> anyhow::Result<()> {
+        let (mut updates, shutdown) = (watches::all(&service.kube(), service.namespace()), service.shutdown());
         let mut unlisted = updates.len();
+        updates.push(calls);
+        let mut reviews = tokio::time::interval(REVIEW_NODES_EVERY);
+        reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             while self.can_start(unlisted)
                 && let Some(name) = self.queue.pop(Instant::now())
@@ -76,6 +86,7 @@ impl Controller {
                 () = shutdown.cancelled() => break,
                 Some(finished) = self.running.join_next() => self.finish(finished?),
                 () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
+                _ = reviews.tick(), if unlisted == 0 => self.review_nodes(service.namespace()),
                 Some(update) = updates.next() => match update {
                     Update::Changed(record) => self.queue.push(record(&mut self.cluster)),
                     Update::Listed => {
@@ -97,6 +108,32 @@ impl Controller {
         unlisted == 0 && self.running.len() < MAX_RUNNING
     }
 
+    fn review_nodes(&mut self, namespace: &str) {
+        self.queue.push(self.cluster.review_nodes(self.patience, Instant::now()));
+        for node in self.cluster.departed_nodes() {
+            // No volume can have this name. As a lock it keeps to one attempt for each node at a time.
+            let lock = VolumeName::from(format!("node/{node}"));
+            let (actions, namespace) = (self.actions.clone(), namespace.to_owned());
+            self.start("forget-node", &lock, vec![lock.clone()], async move {
+                actions.forget_node(&node, &namespace).await
+            });
+        }
+    }
+
+    fn resize(&mut self, name: &VolumeName, step: Resize) {
+        if let Resize::Report(claim, progress @ Progress::Refused(_)) = &step {
+            self.cluster.await_room(name);
+            if progress.is_known_refusal(claim) {
+                return;
+            }
+        }
+        let asked = if let Resize::Ask(_, bytes) = step { Some(bytes) } else { None };
+        let (actions, own) = (self.actions.clone(), name.clone());
+        if self.start("resize", name, vec![name.clone()], async move { actions.resize(&own, step).await }) {
+            self.cluster.expect_size(name, asked);
+        }
+    }
+
     fn look_at(&mut self, name: &VolumeName, now: Instant) {
         match self.cluster.admitted_until(name) {
             Some(until) if now < until => return self.queue.push_at(name.clone(), until),
@@ -112,6 +149,12 @@ impl Controller {
             }
             None => {}
         }
+        if let Some((claim, note)) = facts.loss() {
+            return self.warn(name.clone(), claim, "VolumeLost", note, now);
+        }
+        if let Some(step) = resize::decide(&self.cluster, name, &facts) {
+            return self.resize(name, step);
+        }
         match admission::decide(&self.cluster, name, self.patience, now) {
             Admission::Idle => {
                 self.queue.settled(name);
@@ -119,6 +162,10 @@ impl Controller {
             }
             Admission::WaitUntil(when) => self.queue.push_at(name.clone(), when),
             Admission::Explain(claim, note) => self.explain(&claim, note, now),
+            Admission::NoRoom(claim, note) => {
+                self.cluster.await_room(name);
+                self.explain(&claim, note, now);
+            }
             Admission::HandBack(claims, reason) => {
                 let names = claims.iter().map(Claim::volume_name).collect();
                 self.start("refuse", name, names, async move { actions.refuse(&claims, &reason).await });
@@ -171,17 +218,23 @@ impl Controller {
                 self.queue.succeeded(name);
             } else {
                 self.cluster.forget_admission(name);
+                self.cluster.expect_size(name, None);
                 self.queue.failed(name, Instant::now());
             }
         }
     }
 
     fn explain(&mut self, claim: &Claim, note: String, now: Instant) {
-        let name = claim.volume_name();
-        if !claim.needs_volume() || self.warned.get(&name).is_some_and(|(said, again)| *said == note && now < *again) {
+        if claim.needs_volume() {
+            self.warn(claim.volume_name(), claim, PROVISIONING_FAILED, note, now);
+        }
+    }
+
+    fn warn(&mut self, name: VolumeName, claim: &Claim, reason: &str, note: String, now: Instant) {
+        if self.warned.get(&name).is_some_and(|(said, again)| *said == note && now < *again) {
             return;
         }
-        self.actions.warn(claim, &note);
+        self.actions.warn(claim, reason, &note);
         self.warned.insert(name.clone(), (note, now + REPEAT_WARNING));
         self.queue.push_at(name, now + REPEAT_WARNING);
     }

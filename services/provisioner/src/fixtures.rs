@@ -9,12 +9,18 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{self, Admission, Patience},
-    claim::Claim,
+    claim::{Claim, PendingPod},
     class::LocalClass,
     cluster::Cluster,
+    nodes::Registered,
 };
 
-pub const PATIENCE: Patience = Patience { plan_wait: Duration::from_secs(2), sibling_wait: Duration::from_secs(15) };
+pub const PATIENCE: Patience = Patience {
+    plan_wait: Duration::from_secs(2),
+    sibling_wait: Duration::from_secs(15),
+    agent_wait: Duration::from_secs(300),
+    node_gone_after: Duration::from_secs(3600),
+};
 
 pub struct World {
     pub cluster: Cluster,
@@ -59,6 +65,7 @@ pub fn pool(name: &str, free_gib: u64) -> Value {
 impl World {
     pub fn new(pools: &[Value]) -> Self {
         let mut world = Self { cluster: Cluster::default(), start: Instant::now() };
+        world.cluster.set_node(&"a".into(), Some(Registered { labels: Default::default(), schedulable: true }));
         world.set_class(class());
         world.report(pools, NodeStorageSpec::default());
         world
@@ -81,7 +88,8 @@ impl World {
 
     pub fn set_pod(&mut self, claims: &[&str]) {
         let addresses = claims.iter().map(|name| ObjectRef::new("ns", name)).collect();
-        self.cluster.set_pod(&ObjectRef::new("ns", claims[0]), addresses);
+        self.cluster
+            .set_pod(&ObjectRef::new("ns", &claims.join("-")), Some(PendingPod { claims: addresses, node: None }));
     }
 
     pub fn decide(&self, claim: &str, after: Duration) -> Admission {

@@ -23,6 +23,10 @@ impl<K: Clone + Eq + Hash, V: Clone + Ord> Index<K, V> {
         }
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &K> {
+        self.0.keys()
+    }
+
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         self.0.get(key).into_iter().flatten()
     }

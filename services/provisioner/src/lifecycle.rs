@@ -3,11 +3,13 @@
 //! Each step leaves the objects in a state from which the next one follows, so nothing is remembered between them.
 
 use berth_crds::{ClaimReference, Intent, LocalVolume, Phase};
+use berth_model::NodeName;
 use kube::ResourceExt;
 
 use crate::{
     claim::Claim,
     class::Terms,
+    nodes::Presence,
     published::{Origin, Published},
 };
 
@@ -27,6 +29,8 @@ pub struct Facts {
     pub terms: Option<Terms>,
     /// A PV of another name refers to the same data.
     pub aliased: bool,
+    /// That of [`Facts::node`].
+    pub presence: Presence,
 }
 
 #[derive(Debug)]
@@ -39,8 +43,10 @@ pub enum Step<'a> {
     /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
     Retire(&'a Published),
     Erase(&'a LocalVolume),
-    /// Write a LocalVolume in place of a deleted one, only to have the data erased.
-    RestoreToErase(&'a Published, &'a Origin),
+    /// Write a LocalVolume in place of a deleted one, to keep the data or to have it erased.
+    Restore(&'a Published, &'a Origin, Intent),
+    /// Remove the LocalVolume without its agent, after handing back the claim that waits for it.
+    Abandon(&'a LocalVolume, Option<&'a Claim>),
     DropFinalizer(&'a Published),
     /// Keep the PV until its data is erased, now that its policy has become Delete.
     AddFinalizer(&'a Published),
@@ -55,12 +61,49 @@ impl Facts {
         }
     }
 
+    pub fn node(&self) -> Option<&NodeName> {
+        self.volume
+            .as_ref()
+            .map(|volume| &volume.spec.node)
+            .or_else(|| Some(&self.published.as_ref()?.origin.as_ref()?.node))
+    }
+
+    pub fn bound_claim(&self) -> Option<&Claim> {
+        let published = self.published.as_ref()?;
+        self.claim.as_ref().filter(|claim| claim.bound_to.as_ref() == Some(&published.name))
+    }
+
+    /// Why a bound claim's data cannot be reached.
+    pub fn loss(&self) -> Option<(&Claim, String)> {
+        let (claim, node) = (self.bound_claim()?, self.node()?);
+        if self.presence == Presence::Gone {
+            return Some((claim, format!("the volume is on node {node}, which no longer exists")));
+        }
+        let volume = self.volume.as_ref().filter(|volume| volume.phase() == Phase::Lost)?;
+        Some((claim, format!("the volume on node {node} is lost: {}", volume.message())))
+    }
+
     pub fn next_step(&self) -> Option<Step<'_>> {
         match (&self.published, &self.volume) {
-            (Some(published), _) => self.after_publishing(published),
+            (Some(published), _) => self.after_publishing(published).or_else(|| self.restoration(published)),
             (None, Some(volume)) => self.before_publishing(volume),
             (None, None) => None,
         }
+    }
+
+    fn restoration<'a>(&'a self, published: &'a Published) -> Option<Step<'a>> {
+        let is_due =
+            self.volume.is_none() && self.presence != Presence::Gone && !(published.deleting && published.released);
+        published.origin.as_ref().filter(|_| is_due).map(|origin| Step::Restore(published, origin, Intent::Keep))
+    }
+
+    /// Only for a volume that nobody has had, or that is to be erased anyway.
+    fn abandonment<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
+        let is_unwanted = volume.spec.intent == Intent::Erase || is_unpublished(volume);
+        let waiting = self.claim.as_ref().filter(|claim| claim.needs_volume());
+        let is_due = self.presence == Presence::Gone || (waiting.is_some() && self.presence.trouble().is_some());
+        let pinned = waiting.filter(|claim| claim.node.as_ref() == Some(&volume.spec.node));
+        (is_unwanted && is_due).then_some(Step::Abandon(volume, pinned))
     }
 
     fn before_publishing<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
@@ -69,7 +112,13 @@ impl Facts {
             return (!volume.is_deleting()).then_some(Step::RemoveVolume(volume));
         }
         let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name()));
-        if volume.spec.intent == Intent::Erase || volume.spec.claim.is_none() || bound || self.aliased {
+        if bound || self.aliased {
+            return None;
+        }
+        if let Some(step) = self.abandonment(volume) {
+            return Some(step);
+        }
+        if volume.spec.intent == Intent::Erase || volume.spec.claim.is_none() {
             return None;
         }
         let undo = is_unpublished(volume).then_some(Step::Erase(volume));
@@ -112,17 +161,22 @@ impl Facts {
         if self.aliased {
             return drop_finalizer.filter(|_| published.deleting);
         }
+        let is_gone = self.presence == Presence::Gone;
         match &self.volume {
             _ if !published.deleting => Some(Step::Retire(published)),
             Some(volume) if volume.phase() == Phase::Erased => drop_finalizer,
+            Some(volume) if is_gone && volume.spec.intent == Intent::Erase => drop_finalizer,
+            None if is_gone => drop_finalizer,
             Some(volume) => (volume.spec.intent != Intent::Erase).then_some(Step::Erase(volume)),
-            None => published.is_held().then_some(Step::RestoreToErase(published, origin)),
+            None => published.is_held().then_some(Step::Restore(published, origin, Intent::Erase)),
         }
     }
 }
 
+/// Never true of a volume that was made for no claim: whoever asked for that one decides what becomes of it.
 fn is_unpublished(volume: &LocalVolume) -> bool {
     match volume.spec.intent {
+        _ if volume.spec.claim.is_none() => false,
         Intent::Create => true,
         Intent::Keep => volume.annotations().contains_key(PUBLISHING),
         Intent::Erase => false,

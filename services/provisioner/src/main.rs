@@ -6,16 +6,19 @@ mod claim;
 mod class;
 mod cluster;
 mod controller;
+mod csi;
 #[cfg(test)]
 mod fixtures;
 mod index;
 mod lifecycle;
+mod nodes;
 mod published;
 mod queue;
+mod resize;
 mod room;
 mod watches;
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use berth_runtime::{CommonArgs, Service};
 use clap::Parser;
@@ -30,13 +33,17 @@ struct Args {
     common: CommonArgs,
     #[command(flatten)]
     patience: Patience,
+    /// Serve CSI Identity and Controller on this unix socket
+    #[arg(long, env = "BERTH_CSI_SOCKET")]
+    csi_socket: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
-    let Args { common, patience } = Args::parse();
+    let Args { common, patience, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
         let controller = Controller::new(&service, patience);
-        service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches")));
-        Ok(())
+        let (view, calls) = csi::View::new(&service);
+        service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));
+        csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, view))
     })
 }

@@ -10,6 +10,10 @@ use crate::{claim::Claim, class::Terms};
 
 /// Keeps a PV until its data is erased. Kubernetes knows this name from the CSI sidecars.
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+/// Labels by which a later claim's selector can ask for a retained volume.
+const VOLUME_LABEL: &str = "berth.storage/volume";
+const CLAIM_NAMESPACE_LABEL: &str = "berth.storage/claim-namespace";
+const CLAIM_NAME_LABEL: &str = "berth.storage/claim-name";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +31,7 @@ pub struct Published {
     pub finalizers: Vec<String>,
 }
 
-/// Enough to have the data erased even if its LocalVolume has been deleted.
+/// Enough to write the LocalVolume again if it has been deleted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub node: NodeName,
@@ -78,6 +82,12 @@ pub fn manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_jso
         "metadata": {
             "name": name,
             "annotations": {PROVISIONED_BY: Driver::Local.name()},
+            "labels": {
+                VOLUME_LABEL: name,
+                CLAIM_NAMESPACE_LABEL: claim.at.namespace,
+                CLAIM_NAME_LABEL: topology_value(&claim.at.name),
+                keys::NODE_TOPOLOGY: topology_value(node),
+            },
             "finalizers": [FINALIZER],
         },
         "spec": {

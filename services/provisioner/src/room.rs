@@ -1,46 +1,80 @@
 //! Fits requests into what a node has left.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use berth_crds::{Intent, Phase};
-use berth_model::{Bytes, Class, NodeName, Pool, PoolId, VolumeName};
-use berth_placement::plan_volumes;
+use berth_model::{Bytes, Class, Health, NodeName, Pool, PoolId, PoolKind, VolumeName};
+use berth_placement::{Bins, Item, PoolSet, Reason};
 
 use crate::cluster::Cluster;
 
+/// mkfs.xfs refuses a smaller device.
+const XFS_MINIMUM: Bytes = Bytes::mib(300);
+
 pub struct Room(Vec<Pool>);
+
+/// A new volume.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub class: &'a Class,
+    pub bytes: Bytes,
+    pub block: bool,
+    pub xfs: bool,
+}
+
+impl Request<'_> {
+    fn item(&self, pools: &[Pool]) -> Item {
+        let is_device = |pool: usize| pools[pool].kind != PoolKind::Directory;
+        let serves = |pool: &usize| self.class.names(&pools[*pool]) && (!self.block || is_device(*pool));
+        let serving: PoolSet = (0..pools.len()).filter(serves).collect();
+        let may_be_formatted = self.xfs && !self.block && serving.iter().any(is_device);
+        Item::new(self.class, if may_be_formatted { self.bytes.max(XFS_MINIMUM) } else { self.bytes }, serving)
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum NoRoom {
     #[error("its agent has reported no pools")]
     NoPools,
-    #[error("it no longer has the planned pool {0}")]
+    #[error("it no longer has the pool {0}")]
     PoolGone(PoolId),
+    #[error("the class has only directory pools there, which cannot hold volumeMode: Block")]
+    OnlyDirectories,
+    #[error("{}", Reason::Unhealthy(*.0))]
+    Unhealthy(Health),
+    #[error("not enough room: {extra} more needed, {free} free")]
+    CannotGrow { extra: Bytes, free: Bytes },
     #[error("{0}")]
     Refused(berth_placement::Refusal),
 }
 
 impl Room {
-    /// The node's report, less the LocalVolumes that it does not list yet.
+    /// The node's report, less the LocalVolumes and the growth that it does not show yet.
     pub fn on(cluster: &Cluster, node: &NodeName) -> Self {
         let pools = cluster.pools(node);
-        let listed: HashSet<_> = pools.iter().flat_map(|pool| &pool.volumes).map(|volume| &volume.name).collect();
+        let volumes = pools.iter().flat_map(|pool| &pool.volumes);
+        let listed: HashMap<_, _> = volumes.map(|volume| (&volume.name, volume.bytes)).collect();
         let mut room = Self(pools.to_vec());
         for (name, spec) in cluster.intents_on(node) {
             let refused = cluster.volume(name).is_some_and(|volume| volume.phase() == Phase::Refused);
-            if !listed.contains(name) && spec.intent != Intent::Erase && !refused {
-                room.take(&spec.pool_id, spec.bytes);
+            if spec.intent != Intent::Erase && !refused {
+                room.take(&spec.pool_id, cluster.promised(name) - listed.get(name).copied().unwrap_or_default());
             }
         }
         room
     }
 
     /// Also sets aside what the gateway has promised to claims that have no LocalVolume yet.
-    pub fn less_plans(mut self, cluster: &Cluster, node: &NodeName) -> Self {
+    pub fn less_plans(self, cluster: &Cluster, node: &NodeName) -> Self {
+        self.less_plans_but(cluster, node, &[])
+    }
+
+    /// As [`Self::less_plans`], for placing the volumes `own` anew.
+    pub fn less_plans_but(mut self, cluster: &Cluster, node: &NodeName, own: &[VolumeName]) -> Self {
         let plans = cluster.waiting_on(node).filter_map(|claim| claim.plan.as_ref());
         let planned: BTreeMap<_, _> =
             plans.flat_map(|plan| &plan.volumes).map(|volume| (VolumeName::for_claim(&volume.uid), volume)).collect();
-        for (name, volume) in planned {
+        for (name, volume) in planned.into_iter().filter(|(name, _)| !own.contains(name)) {
             let claim = cluster.claim(&name).filter(|claim| claim.needs_volume() && !cluster.is_begun(&name));
             let claim = claim.filter(|claim| claim.node.as_ref().is_none_or(|given| given == node));
             // By the claim's request, so that no plan can set aside more than its claims will take.
@@ -53,21 +87,37 @@ impl Room {
         self
     }
 
-    pub fn pack(&self, requests: &[(&Class, Bytes)]) -> Result<Vec<(PoolId, Bytes)>, NoRoom> {
+    /// The pool and real size of each volume.
+    pub fn fit(&self, requests: &[Request<'_>]) -> Result<Vec<(PoolId, Bytes)>, NoRoom> {
         if self.0.is_empty() {
             return Err(NoRoom::NoPools);
         }
-        plan_volumes(&self.0, requests).map_err(NoRoom::Refused)
+        fit(&self.0, requests)
     }
 
     /// Takes room in the pool that a plan names. Anyone who may edit a claim may write a plan, so the class,
     /// the size and the pool's state are all checked again.
-    pub fn follow(&mut self, pool: &PoolId, class: &Class, request: Bytes) -> Result<(PoolId, Bytes), NoRoom> {
+    pub fn follow(&mut self, pool: &PoolId, request: Request<'_>) -> Result<(PoolId, Bytes), NoRoom> {
         let planned = self.pool(pool).ok_or_else(|| NoRoom::PoolGone(pool.clone()))?;
-        plan_volumes(std::slice::from_ref(planned), &[(class, request)]).map_err(NoRoom::Refused)?;
-        let bytes = planned.allocation(request);
+        let bytes = fit(std::slice::from_ref(planned), &[request])?.into_iter().map(|(_, bytes)| bytes).sum();
         self.take(pool, bytes);
         Ok((pool.clone(), bytes))
+    }
+
+    /// A cordon stops only new volumes; a reserve stops growth too.
+    pub fn can_grow(&self, id: &PoolId, extra: Bytes) -> Result<(), NoRoom> {
+        let pool = self.pool(id).ok_or_else(|| NoRoom::PoolGone(id.clone()))?;
+        let free = pool.shared.as_ref().map_or(pool.free, |shared| shared.free.min(pool.free)) - pool.reserve;
+        match pool.health {
+            Health::Healthy if extra <= free => Ok(()),
+            Health::Healthy => Err(NoRoom::CannotGrow { extra, free }),
+            health => Err(NoRoom::Unhealthy(health)),
+        }
+    }
+
+    /// The room in all pools that could hold such a volume.
+    pub fn left_for(&self, request: &Request<'_>) -> Bytes {
+        Bins::of(&self.0).total_room(request.item(&self.0).pools)
     }
 
     pub fn pool(&self, id: &PoolId) -> Option<&Pool> {
@@ -82,4 +132,15 @@ impl Room {
             shared.free -= bytes;
         }
     }
+}
+
+fn fit(pools: &[Pool], requests: &[Request<'_>]) -> Result<Vec<(PoolId, Bytes)>, NoRoom> {
+    let items: Vec<_> = requests.iter().map(|request| request.item(pools)).collect();
+    let is_named = |request: &Request<'_>| pools.iter().any(|pool| request.class.names(pool));
+    if requests.iter().zip(&items).any(|(request, item)| item.pools.is_empty() && is_named(request)) {
+        return Err(NoRoom::OnlyDirectories);
+    }
+    let chosen = berth_placement::pack(&Bins::of(pools), &items, &[]).map_err(NoRoom::Refused)?;
+    let place = |(pool, item): (usize, &Item)| (pools[pool].id.clone(), pools[pool].allocation(item.bytes));
+    Ok(chosen.into_iter().zip(&items).map(place).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth_crds::{LocalVolume, NodeStorage};
+use berth_crds::{AGENT_LEASE_SELECTOR, LocalVolume, NodeStorage};
 use berth_model::{ObjectRef, VolumeName};
 use berth_runtime::{Change, watch};
 use futures::{
@@ -13,9 +13,10 @@ use kube::{Api, Client, Resource, ResourceExt, runtime::watcher::Config};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    claim::{Claim, claims_of},
+    claim::{Claim, PendingPod},
     class::LocalClass,
     cluster::Cluster,
+    nodes::Registered,
     published::Published,
 };
 
@@ -28,14 +29,22 @@ pub enum Update {
     Listed,
 }
 
-pub fn all(client: &Client) -> SelectAll<BoxStream<'static, Update>> {
+pub fn all(client: &Client, namespace: &str) -> SelectAll<BoxStream<'static, Update>> {
     let every = Config::default;
+    let leases = Api::namespaced(client.clone(), namespace);
     stream::select_all([
+        follow(client, every(), |cluster, at, node| {
+            cluster.set_node(&(*at.name).into(), node.as_ref().map(Registered::read))
+        }),
+        follow_in(leases, every().labels(AGENT_LEASE_SELECTOR), |cluster, at, lease| {
+            cluster.nodes.set_lease(&at.name, lease, Instant::now());
+            Vec::new()
+        }),
         follow(client, every(), |cluster, at, claim| {
             cluster.set_claim(at, claim.as_ref().map(Claim::read), Instant::now())
         }),
-        follow(client, every().fields("spec.nodeName="), |cluster, at, pod| {
-            cluster.set_pod(at, pod.as_ref().map(claims_of).unwrap_or_default())
+        follow(client, every().fields("status.phase=Pending"), |cluster, at, pod| {
+            cluster.set_pod(at, pod.as_ref().and_then(PendingPod::read))
         }),
         follow(client, every(), |cluster, at, class| {
             cluster.set_class(&(*at.name).into(), class.as_ref().and_then(LocalClass::read))
@@ -53,17 +62,22 @@ pub fn all(client: &Client) -> SelectAll<BoxStream<'static, Update>> {
     ])
 }
 
-fn follow<K>(
-    client: &Client,
-    config: Config,
-    record: fn(&mut Cluster, &ObjectRef, Option<K>) -> Vec<VolumeName>,
-) -> BoxStream<'static, Update>
+type Setter<K> = fn(&mut Cluster, &ObjectRef, Option<K>) -> Vec<VolumeName>;
+
+fn follow<K>(client: &Client, config: Config, record: Setter<K>) -> BoxStream<'static, Update>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+{
+    follow_in(Api::all(client.clone()), config, record)
+}
+
+fn follow_in<K>(api: Api<K>, config: Config, record: Setter<K>) -> BoxStream<'static, Update>
 where
     K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
 {
     let changed = move |at, object| Update::Changed(Box::new(move |cluster| record(cluster, &at, object)));
     let mut listed = Some(Update::Listed);
-    let updates = watch(Api::<K>::all(client.clone()), config).flat_map(move |change| {
+    let updates = watch(api, config).flat_map(move |change| {
         stream::iter(match change {
             Change::Applied(object) => {
                 let at = ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any());

@@ -1,4 +1,5 @@
 use berth_e2e::Scheduler;
+use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::*;
 
@@ -43,6 +44,10 @@ async fn the_count_follows_the_disk(cluster: &Cluster, provisioner: &Service, no
     let forgotten = claim_on(cluster, node, "forgotten", "20Mi").await?;
     let erased = claim_on(cluster, node, "erased", "60Mi").await?;
     tokio::try_join!(cluster.bound("forgotten"), cluster.bound("erased"))?;
+    cluster.patch::<PersistentVolume>(&forgotten, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await?;
+    cluster.delete::<PersistentVolumeClaim>("forgotten").await?;
+    cluster.delete::<PersistentVolume>(&forgotten).await?;
+    cluster.gone::<PersistentVolume>(&forgotten).await?;
     cluster.delete::<LocalVolume>(&forgotten).await?;
     cluster.delete::<PersistentVolumeClaim>("erased").await?;
     tokio::try_join!(cluster.gone::<LocalVolume>(&forgotten), cluster.gone::<LocalVolume>(&erased))?;

@@ -1,3 +1,4 @@
+use berth_crds::{Intent, LocalVolumeSpec};
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::*;
@@ -8,6 +9,7 @@ async fn work_that_is_cut_short_leaks_nothing() -> Result<()> {
     let node = cluster.add_directory_node("a", &[("disk", "100Mi")]).await?;
 
     a_claim_deleted_in_mid_creation(&cluster, &provisioner, &node).await?;
+    a_create_that_comes_after_the_delete(&cluster, &node).await?;
     a_batch_that_was_half_written(&cluster, &provisioner, &node).await?;
     kills_in_a_burst(&cluster, &provisioner, &node).await?;
     the_agent_refuses_last(&cluster, &node).await
@@ -26,6 +28,23 @@ async fn a_claim_deleted_in_mid_creation(cluster: &Cluster, provisioner: &Servic
     cluster.gone::<PersistentVolumeClaim>("fleeting").await?;
 
     provisioner.restart().await?;
+    nothing_is_left(cluster, node).await
+}
+
+/// external-provisioner#1469. A volume that was made for no claim is not such a leftover.
+async fn a_create_that_comes_after_the_delete(cluster: &Cluster, node: &DirectoryNode) -> Result<()> {
+    let volume = claim_on(cluster, node, "brief", "1Mi").await?;
+    cluster.bound("brief").await?;
+    let spec = LocalVolumeSpec { intent: Intent::Create, ..cluster.get::<LocalVolume>(&volume).await?.spec };
+    cluster.delete::<PersistentVolumeClaim>("brief").await?;
+    nothing_is_left(cluster, node).await?;
+
+    cluster.create(LocalVolume::new("unclaimed", LocalVolumeSpec { claim: None, ..spec.clone() })).await?;
+    reaches(cluster, "unclaimed", Phase::Ready).await?;
+    cluster.create(LocalVolume::new(&volume, spec)).await?;
+    cluster.gone::<LocalVolume>(&volume).await?;
+    assert_eq!(on_disk(node, "disk")?, ["unclaimed"]);
+    cluster.patch::<LocalVolume>("unclaimed", json!({"spec": {"intent": "Erase"}})).await?;
     nothing_is_left(cluster, node).await
 }
 

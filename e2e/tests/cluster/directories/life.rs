@@ -40,8 +40,14 @@ async fn a_pods_claims_are_packed_bound_and_erased(cluster: &Cluster, node: &Dir
 
     // Neither deleting a PV in use nor deleting a LocalVolume loses data, or stops it from being erased later.
     cluster.delete::<PersistentVolume>(&volumes[0].1).await?;
+    let deleted = cluster.get::<LocalVolume>(&volumes[1].1).await?.uid();
     cluster.delete::<LocalVolume>(&volumes[1].1).await?;
-    cluster.gone::<LocalVolume>(&volumes[1].1).await?;
+    eventually("the LocalVolume to come back", async || {
+        let volume = cluster.get::<LocalVolume>(&volumes[1].1).await?;
+        ensure!(volume.uid() != deleted && volume.phase() == Phase::Ready, "it is {volume:?}");
+        Ok(())
+    })
+    .await?;
     assert_eq!(fs::read_to_string(node.volume_path("ten", &volumes[0].1).join("rows"))?, "db-0");
     assert_eq!(fs::read_to_string(node.volume_path("six", &volumes[1].1).join("rows"))?, "db-1");
 
@@ -77,9 +83,9 @@ async fn a_plan_is_followed(cluster: &Cluster, node: &DirectoryNode) -> Result<(
 
 async fn what_cannot_be_served_is_explained(cluster: &Cluster) -> Result<()> {
     cluster.create(fixtures::class("misspelt", Driver::Local, json!({"pool": "ten"}))).await?;
-    let mut clone = fixtures::claim_on("a", "clone", "local", "1Mi");
+    let mut clone = fixtures::claim("clone", "local", "1Mi");
     clone["spec"]["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": "left"});
-    let mut selective = fixtures::claim_on("a", "selective", "local", "1Mi");
+    let mut selective = fixtures::claim("selective", "local", "1Mi");
     selective["spec"]["selector"] = json!({"matchLabels": {"restored": "yes"}});
     cluster.create_all([clone, selective, fixtures::claim("typo", "misspelt", "1Mi")]).await?;
 

@@ -218,7 +218,6 @@ fn a_claim_that_asks_for_more_than_an_empty_volume_gets_none() {
         ("dataSourceRef", snapshot, "VolumeSnapshot"),
         ("selector", json!({"matchLabels": {"a": "b"}}), "selector"),
         ("accessModes", json!(["ReadWriteOnce", "ReadWriteMany"]), "ReadWriteMany"),
-        ("volumeMode", json!("Block"), "Block"),
     ] {
         assert!(explained(decide_with(field, value)).contains(named), "{field}");
     }
@@ -239,15 +238,69 @@ fn a_bad_class_is_explained_before_any_node_is_chosen() {
     assert!(explained(world.decide("x", AT_ONCE)).contains(r#""pol"; the valid ones are pools"#));
 }
 
+fn thick(name: &str, free_gib: u64) -> Value {
+    let mut pool = pool(name, free_gib);
+    (pool["kind"], pool["granularityBytes"]) = (json!("thick"), json!(Bytes::mib(4)));
+    pool
+}
+
 #[test]
-fn an_immediate_claim_is_told_what_its_class_lacks() {
+fn claims_of_6_5_and_5_fill_groups_of_10_and_6_in_every_order() {
+    let orders = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
+    let names = ["x", "y", "z"];
+    for (sizes, arrival) in
+        orders.iter().flat_map(|sizes| orders.map(|arrival| (sizes.map(|it| [6, 5, 5][it]), arrival)))
+    {
+        let mut world = World::new(&[thick("ten", 10), thick("six", 6)]);
+        world.set_pod(&arrival.map(|it| names[it]));
+        arrival.iter().for_each(|it| drop(world.set_claim(unselected(claim(names[*it], sizes[*it])))));
+        for it in arrival {
+            assert!(!matches!(world.decide(names[arrival[0]], LATER), Admission::Create(_) | Admission::HandBack(..)));
+            world.set_claim(claim(names[it], sizes[it]));
+        }
+        assert_eq!(
+            pools(world.decide(names[arrival[0]], LATER)),
+            sizes.map(|gib| if gib == 6 { "six" } else { "ten" })
+        );
+    }
+}
+
+#[test]
+fn block_avoids_directories_even_against_the_plan_and_xfs_gets_its_minimum() {
+    let mut world = World::new(&[pool("files", 50), thick("group", 10)]);
+    let mut block = planned(claim("x", 10), "a", &[("x", "files", 10)]);
+    block["spec"]["volumeMode"] = "Block".into();
+    world.set_claim(block);
+    assert_eq!(pools(world.decide("x", AT_ONCE)), ["group"]);
+    world.report(&[pool("files", 50)], NodeStorageSpec::default());
+    assert!(handed_back(world.decide("x", AT_ONCE)).1.contains("Block"));
+
+    let (mut xfs, mut small) = (class(), claim("x", 1));
+    xfs["parameters"] = json!({"csi.storage.k8s.io/fstype": "XFS"});
+    small["spec"]["resources"]["requests"]["storage"] = "8Mi".into();
+    world.set_class(xfs);
+    world.set_claim(small);
+    assert_eq!(created(world.decide("x", LATER))[0].bytes, Bytes::mib(8));
+    world.report(&[thick("group", 10)], NodeStorageSpec::default());
+    assert_eq!(created(world.decide("x", LATER))[0].bytes, Bytes::mib(300));
+}
+
+#[test]
+fn one_claims_obstacle_holds_back_its_own_pod_and_no_other() {
     let mut world = World::new(&[pool("p", 10)]);
-    let (mut immediate, mut claim) = (class(), claim("x", 1));
-    immediate["volumeBindingMode"] = "Immediate".into();
-    claim["metadata"]["annotations"] = json!({"volume.kubernetes.io/storage-provisioner": "local.berth.storage"});
-    world.set_class(immediate);
-    world.set_claim(claim);
-    assert!(explained(world.decide("x", AT_ONCE)).contains("WaitForFirstConsumer"));
+    let mut many_nodes = unselected(claim("bad", 50));
+    many_nodes["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+    world.set_claim(many_nodes);
+    world.set_claim(claim("shared", 1));
+    world.set_pod(&["shared", "bad"]);
+    assert!(explained(world.decide("bad", AT_ONCE)).contains("ReadWriteMany"));
+    assert!(explained(world.decide("shared", PATIENCE.sibling_wait)).contains("claim bad"));
+
+    world.set_claim(unselected(claim("huge", 50)));
+    world.set_pod(&["shared", "huge"]);
+    world.set_claim(claim("own", 1));
+    world.set_pod(&["shared", "own"]);
+    assert_eq!(created(world.decide("shared", LATER))[0].together, [volume_of("own"), volume_of("shared")]);
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn write_once(facts: &mut Facts) -> bool {
         }
         (Step::ConfirmPublished(_), Some(volume), _) => volume.annotations_mut().clear(),
         (Step::Retire(_), _, Some(published)) => published.deleting = true,
-        (Step::Erase(_) | Step::RestoreToErase(..), erased, _) => {
+        (Step::Erase(_) | Step::Restore(.., Intent::Erase), erased, _) => {
             erased.insert(volume("x", Phase::Erased)).spec.intent = Intent::Erase;
         }
         (Step::DropFinalizer(_), _, Some(published)) => published.finalizers.clear(),
@@ -146,7 +146,7 @@ fn reclaim_survives_a_changed_policy_and_a_deleted_local_volume() {
     facts.volume = None;
     facts.published.as_mut().unwrap().erase_on_release = true;
     assert!(write_once(&mut facts) && write_once(&mut facts));
-    let Some(Step::RestoreToErase(_, origin)) = facts.next_step() else { panic!("{facts:?}") };
+    let Some(Step::Restore(_, origin, Intent::Erase)) = facts.next_step() else { panic!("{facts:?}") };
     assert_eq!((origin.node.as_str(), origin.pool.as_str()), ("a", "p"));
     settle(&mut facts);
     assert!(facts.volume.is_none() && facts.published.is_none());

@@ -1,0 +1,45 @@
+//! Clears up after nodes that no longer answer.
+
+use berth_crds::{Intent, LocalVolume, NodeStorage, agent_lease_name};
+use berth_model::NodeName;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
+use kube::{Api, ResourceExt, Result};
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::{Actions, merge, unchanged};
+
+impl Actions {
+    pub async fn forget_node(&self, node: &NodeName, namespace: &str) -> Result<bool> {
+        if self.node_exists(node).await? {
+            return Ok(false);
+        }
+        let storages = Api::<NodeStorage>::all(self.client.clone());
+        if let Some(storage) = storages.get_opt(node.as_str()).await? {
+            storages.delete(node.as_str(), &unchanged(storage.uid(), storage.resource_version())).await?;
+        }
+        let leases = Api::<Lease>::namespaced(self.client.clone(), namespace);
+        if let Some(lease) = leases.get_opt(&agent_lease_name(node.as_str())).await? {
+            leases.delete(&lease.name_any(), &unchanged(lease.uid(), lease.resource_version())).await?;
+        }
+        info!(%node, "forgot a node that has stayed gone");
+        Ok(true)
+    }
+
+    pub(super) async fn node_exists(&self, node: &NodeName) -> Result<bool> {
+        Ok(Api::<Node>::all(self.client.clone()).get_metadata_opt(node.as_str()).await?.is_some())
+    }
+
+    /// The intent goes first, so that an agent that returns meanwhile erases the volume.
+    pub(super) async fn abandon(&self, volume: &LocalVolume) -> Result<()> {
+        let others: Vec<_> = volume.finalizers().iter().filter(|other| *other != LocalVolume::FINALIZER).collect();
+        let patch = merge(json!({
+            "metadata": {"resourceVersion": volume.resource_version(), "finalizers": others},
+            "spec": {"intent": Intent::Erase},
+        }));
+        self.volumes.patch(&volume.name_any(), &Default::default(), &patch).await?;
+        let (node, pool) = (&volume.spec.node, &volume.spec.pool_id);
+        warn!(volume = volume.name_any(), %node, %pool, "gave up a volume that its agent has not erased");
+        if volume.is_deleting() { Ok(()) } else { self.remove(volume).await }
+    }
+}

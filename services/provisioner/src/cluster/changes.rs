@@ -1,0 +1,171 @@
+//! Records what has changed. Each setter returns the volumes that the change may let move on.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use berth_crds::{LocalVolume, LocalVolumeSpec, NodeStorage};
+use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
+
+use super::Cluster;
+use crate::{
+    admission::Patience,
+    claim::{Claim, PendingPod},
+    class::LocalClass,
+    nodes::Registered,
+    published::Published,
+};
+
+impl Cluster {
+    pub fn set_claim(&mut self, at: &ObjectRef, claim: Option<Claim>, now: Instant) -> Vec<VolumeName> {
+        let mut woken = Vec::new();
+        let mut selected_at = now;
+        if let Some(old) = self.claims_by_address.remove(at).and_then(|name| self.claims.remove(&name)) {
+            let name = old.volume_name();
+            let same_choice = claim.as_ref().is_some_and(|new| new.uid == old.uid && new.node == old.node);
+            selected_at = self.selected_at.remove(&name).filter(|_| same_choice).unwrap_or(now);
+            let earlier = self.handed_back_at.remove(&name);
+            if claim.as_ref().is_some_and(|new| new.uid == old.uid && new.needs_volume() && new.node.is_none()) {
+                self.handed_back_at.extend(old.node.as_ref().map(|_| now).or(earlier).map(|at| (name.clone(), at)));
+            }
+            if old.plan.is_some() && !same_choice {
+                woken.extend(self.room_changed());
+            }
+            old.class.iter().for_each(|class| self.unbound_by_class.remove(class, &name));
+            old.node.iter().for_each(|node| self.waiting_by_node.remove(node, &name));
+            woken.extend(self.concerned_with(&old));
+        }
+        if let Some(claim) = claim {
+            let name = claim.volume_name();
+            if let Some(class) = claim.class.as_ref().filter(|_| claim.needs_volume()) {
+                self.unbound_by_class.insert(class, &name);
+            }
+            if let Some(node) = claim.waiting_on() {
+                self.waiting_by_node.insert(node, &name);
+                self.selected_at.insert(name.clone(), selected_at);
+            }
+            woken.extend(self.concerned_with(&claim));
+            self.claims_by_address.insert(at.clone(), name.clone());
+            self.claims.insert(name, claim);
+        }
+        woken
+    }
+
+    pub fn set_pod(&mut self, at: &ObjectRef, pod: Option<PendingPod>) -> Vec<VolumeName> {
+        let old = self.pods.remove(at);
+        old.iter().flat_map(|old| &old.claims).for_each(|claim| self.pods_by_claim.remove(claim, at));
+        pod.iter().flat_map(|pod| &pod.claims).for_each(|claim| self.pods_by_claim.insert(claim, at));
+        let woken = old.iter().chain(&pod).flat_map(|pod| self.volumes_of(pod)).cloned().collect();
+        self.pods.extend(pod.map(|pod| (at.clone(), pod)));
+        woken
+    }
+
+    pub fn set_node(&mut self, name: &NodeName, node: Option<Registered>) -> Vec<VolumeName> {
+        if self.nodes.set(name, node) { self.node_changed(name) } else { Vec::new() }
+    }
+
+    /// Lets time pass for the nodes.
+    pub fn review_nodes(&mut self, patience: Patience, now: Instant) -> Vec<VolumeName> {
+        let in_use = self.pools.keys().chain(self.volumes_by_node.keys()).chain(self.published_by_node.keys());
+        let changed = self.nodes.review(in_use.cloned().collect(), patience, now);
+        changed.iter().flat_map(|node| self.node_changed(node)).collect()
+    }
+
+    fn node_changed(&mut self, node: &NodeName) -> Vec<VolumeName> {
+        let short = self.room_changed();
+        let there = [&self.waiting_by_node, &self.volumes_by_node, &self.published_by_node];
+        there.into_iter().flat_map(|index| index.get(node)).cloned().chain(short).collect()
+    }
+
+    /// Has the volume woken by the next change that could make room.
+    pub fn await_room(&mut self, name: &VolumeName) {
+        self.short_of_room.insert(name.clone());
+    }
+
+    fn room_changed(&mut self) -> BTreeSet<VolumeName> {
+        std::mem::take(&mut self.short_of_room)
+    }
+
+    pub fn set_class(&mut self, name: &ClassName, class: Option<LocalClass>) -> Vec<VolumeName> {
+        match class {
+            Some(class) => self.classes.insert(name.clone(), class),
+            None => self.classes.remove(name),
+        };
+        self.unbound_by_class.get(name).cloned().collect()
+    }
+
+    pub fn set_storage(&mut self, node: &NodeName, storage: Option<&NodeStorage>) -> Vec<VolumeName> {
+        match storage.filter(|storage| storage.status.is_some()) {
+            Some(storage) => self.pools.insert(node.clone(), pools_under_policy(storage)),
+            None => self.pools.remove(node),
+        };
+        let short = self.room_changed();
+        self.waiting_by_node.get(node).filter(|name| !self.volumes.contains_key(*name)).cloned().chain(short).collect()
+    }
+
+    pub fn set_volume(&mut self, name: &VolumeName, volume: Option<LocalVolume>) -> Vec<VolumeName> {
+        let mut woken = self.claims.get(name).map_or_else(|| vec![name.clone()], |claim| self.concerned_with(claim));
+        if let Some(old) = self.volumes.remove(name) {
+            self.volumes_by_node.remove(&old.spec.node, name);
+            if volume.as_ref().is_none_or(|new| new.spec.bytes != old.spec.bytes) {
+                self.resizing.remove(name);
+                woken.extend(self.room_changed());
+            }
+            woken.extend(old.spec.together);
+        }
+        if let Some(volume) = volume {
+            self.admitted.remove(name).iter().for_each(|(spec, _)| self.volumes_by_node.remove(&spec.node, name));
+            self.volumes_by_node.insert(&volume.spec.node, name);
+            self.volumes.insert(name.clone(), volume);
+        }
+        woken
+    }
+
+    pub fn set_published(&mut self, name: &VolumeName, published: Option<Published>) -> Vec<VolumeName> {
+        let mut woken = vec![name.clone()];
+        if let Some(old) = self.published.remove(name) {
+            self.published_by_handle.remove(&old.handle, name);
+            old.origin.iter().for_each(|origin| self.published_by_node.remove(&origin.node, name));
+            woken.push(old.handle);
+        }
+        if let Some(published) = published {
+            self.published_by_handle.insert(&published.handle, name);
+            published.origin.iter().for_each(|origin| self.published_by_node.insert(&origin.node, name));
+            self.published.insert(name.clone(), published);
+        }
+        woken
+    }
+
+    pub fn admit(&mut self, name: &VolumeName, spec: LocalVolumeSpec, until: Instant) {
+        self.volumes_by_node.insert(&spec.node, name);
+        self.admitted.insert(name.clone(), (spec, until));
+    }
+
+    pub fn forget_admission(&mut self, name: &VolumeName) {
+        if let Some((spec, _)) = self.admitted.remove(name) {
+            self.volumes_by_node.remove(&spec.node, name);
+        }
+    }
+
+    /// Notes a new size that is being written, or with `None` that the write failed.
+    pub fn expect_size(&mut self, name: &VolumeName, bytes: Option<Bytes>) {
+        match bytes {
+            Some(bytes) => self.resizing.insert(name.clone(), bytes),
+            None => self.resizing.remove(name),
+        };
+    }
+
+    fn concerned_with(&self, claim: &Claim) -> Vec<VolumeName> {
+        let planned = claim.plan.iter().flat_map(|plan| &plan.volumes).map(|other| VolumeName::for_claim(&other.uid));
+        let own = [claim.volume_name()].into_iter().chain(claim.bound_to.clone());
+        own.chain(planned).chain(self.pods_using(claim).flat_map(|pod| self.volumes_of(pod)).cloned()).collect()
+    }
+}
+
+fn pools_under_policy(storage: &NodeStorage) -> Vec<Pool> {
+    let statuses = storage.status.iter().flat_map(|status| &status.pools);
+    // The collector reports pools of an unknown kind, and policy that cannot be read.
+    let mut pools: Vec<Pool> = statuses.filter_map(|status| status.to_pool().ok().flatten()).collect();
+    for pool in &mut pools {
+        storage.spec.apply_to(pool);
+    }
+    pools
+}
