@@ -14,7 +14,8 @@ use kube::CustomResourceExt;
 pub use local_volume::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, Phase};
 pub use names::{AGENT_LEASE_SELECTOR, agent_lease_labels, agent_lease_name, topology_value};
 pub use node_storage::{
-    ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus, StatusError, Summary,
+    LimitStatus, ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus, StatusError,
+    Summary,
 };
 pub use policy::{PolicyError, PoolPolicy, Written};
 

@@ -95,6 +95,8 @@ impl LocalVolume {
     pub const FINALIZER: &str = "berth.storage/node-agent";
     /// The condition whose reason and message explain the phase.
     pub const READY: &str = "Ready";
+    /// Present, and false, while the volume cannot grow to the size of the generation that it names.
+    pub const RESIZED: &str = "Resized";
 
     pub fn volume_name(&self) -> VolumeName {
         self.name_any().into()

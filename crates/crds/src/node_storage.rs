@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
 use berth_model::{
-    Bytes, CountedVolume, Driver, Health, Pool, PoolId, PoolKind, PoolName, SharedSpace, SpaceId, VolumeName,
+    Bytes, CountedVolume, Driver, Health, Pool, PoolId, PoolKind, PoolName, SharedSpace, SpaceId, VolumeLimit,
+    VolumeName,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
@@ -90,6 +91,9 @@ pub struct PoolStatus {
     /// Space that other pools of this node draw on too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<SpaceStatus>,
+    /// The cap on logical volumes in the pool's group, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_limit: Option<LimitStatus>,
     #[serde(default)]
     pub volumes: Vec<ListedVolume>,
 }
@@ -101,6 +105,14 @@ pub struct SpaceStatus {
     pub id: SpaceId,
     #[schemars(with = "i64")]
     pub free_bytes: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LimitStatus {
+    #[schemars(with = "i64")]
+    pub max: u32,
+    #[schemars(with = "i64")]
+    pub used: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -143,6 +155,7 @@ impl PoolStatus {
             granularity_bytes: Bytes::new(1),
             size_enforced: false,
             shared: None,
+            volume_limit: None,
             volumes: Vec::new(),
         }
     }
@@ -163,6 +176,7 @@ impl PoolStatus {
             granularity: self.granularity_bytes,
             health: self.health(),
             shared: self.shared.as_ref().map(|space| SharedSpace { id: space.id.clone(), free: space.free_bytes }),
+            volume_limit: self.volume_limit.map(|LimitStatus { max, used }| VolumeLimit { max, used }),
             volumes: self.volumes.iter().map(counted).collect(),
             ..Pool::new(id, self.name.clone(), Driver::Local, kind, self.size_bytes, self.free_bytes)
         }))

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Display, str::FromStr};
 
-use berth_model::{Driver, Pool, PoolKind};
+use berth_model::{Driver, Pool, PoolKind, Ratio};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,10 +36,20 @@ pub struct PolicyError {
 }
 
 impl NodeStorageSpec {
+    /// Whether the node, the pool of this name or its volume group is cordoned.
+    pub fn cordons(&self, pool: &str) -> bool {
+        let is_cordoned = |name: &str| self.pools.get(name).is_some_and(|policy| policy.cordon);
+        self.cordon || is_cordoned(pool) || pool.split_once('/').is_some_and(|(group, _)| is_cordoned(group))
+    }
+
+    /// The ratio set for a thin pool, if it can be read. Berth's own agent applies it to what it reports.
+    pub fn overcommit(&self, pool: &str) -> Option<Ratio> {
+        self.pools.get(pool)?.overcommit.as_ref()?.parse().ok()
+    }
+
     /// Applies every setting that can be read, and returns the others.
     pub fn apply_to(&self, pool: &mut Pool) -> Vec<PolicyError> {
-        let is_cordoned = |name: &str| self.pools.get(name).is_some_and(|policy| policy.cordon);
-        pool.cordoned |= self.cordon || is_cordoned(pool.name.as_str()) || is_cordoned(pool.group());
+        pool.cordoned |= self.cordons(pool.name.as_str());
         let mut errors = Vec::new();
         let Some(policy) = self.pools.get(pool.name.as_str()) else { return errors };
         if let Some(reserve) = read(&policy.reserve, "reserve", pool, &mut errors) {
@@ -59,11 +69,17 @@ fn read<T: FromStr<Err: Display>>(
     pool: &Pool,
     errors: &mut Vec<PolicyError>,
 ) -> Option<T> {
-    let Written(value) = written.as_ref()?;
-    let parsed = value.as_str().map_or_else(|| value.to_string().parse(), str::parse::<T>);
-    parsed
+    written
+        .as_ref()?
+        .parse::<T>()
         .map_err(|cause| errors.push(PolicyError { pool: pool.name.to_string(), field, cause: cause.to_string() }))
         .ok()
+}
+
+impl Written {
+    fn parse<T: FromStr>(&self) -> Result<T, T::Err> {
+        self.0.as_str().map_or_else(|| self.0.to_string().parse(), str::parse)
+    }
 }
 
 impl From<&str> for Written {

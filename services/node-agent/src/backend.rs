@@ -1,14 +1,17 @@
 //! What the allocator needs from a kind of storage.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
-use berth_crds::{ClaimReference, PoolStatus};
+use berth_crds::{ClaimReference, NodeStorageSpec, PoolStatus};
 use berth_model::{Bytes, PoolId, VolumeName};
 use serde::{Deserialize, Serialize};
 
 /// All the pools of one kind on this node. Calls come one at a time and may block briefly.
 /// Every change is durable once it returns, and is harmless to repeat.
 pub trait Backend: Send {
+    /// Takes in the settings that change what a scan reports. Cordon and reserve are the allocator's.
+    fn set_policy(&mut self, _policy: &NodeStorageSpec) {}
+
     fn scan(&mut self, depth: Depth) -> Vec<ScannedPool>;
 
     /// Promises the record's bytes to a volume. The allocator has checked that they fit.
@@ -20,8 +23,30 @@ pub trait Backend: Send {
     /// Makes a reserved volume, keeping any data that is already there.
     fn make(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
 
-    /// Starts to destroy a volume, or says why the last attempt failed. Scans list the volume until it is gone.
+    /// Raises a made volume to `bytes`, which may be in use. The allocator has checked that they fit.
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> anyhow::Result<()>;
+
+    /// Readies a made volume for mounting.
+    fn open(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<Source>;
+
+    /// Records that a device is blank no more.
+    fn mark_used(&mut self, _pool: &PoolId, _name: &VolumeName) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Starts to destroy a volume that is mounted nowhere, or says why not. Scans list the volume until it is gone.
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
+}
+
+/// Where a volume's data is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Directory(PathBuf),
+    /// Active. It is blank from its making until it is marked used, and only then may it be formatted.
+    Device {
+        path: PathBuf,
+        is_blank: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

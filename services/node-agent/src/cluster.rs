@@ -17,7 +17,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::volumes::Allocator;
+use crate::volumes::SharedAllocator;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -28,7 +28,13 @@ struct Snapshot {
     taken: Instant,
 }
 
-pub fn start(service: &Service, node: NodeName, allocator: Allocator, wake: Arc<Notify>, scan_interval: Duration) {
+pub fn start(
+    service: &Service,
+    node: NodeName,
+    allocator: SharedAllocator,
+    wake: Arc<Notify>,
+    scan_interval: Duration,
+) {
     let (snapshot_sender, snapshot) = watch::channel(None);
     let (policy_sender, policy) = watch::channel(None);
     let (published_sender, published) = watch::channel(false);

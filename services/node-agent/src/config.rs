@@ -1,6 +1,7 @@
 //! The configuration file, which is one for all nodes.
 
 mod keep_free;
+mod lvm;
 #[cfg(test)]
 mod tests;
 
@@ -13,26 +14,39 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_model::{Bytes, MAX_POOLS_PER_NODE, NodeName, PoolName};
+use berth_model::{Bytes, MAX_POOLS_PER_NODE, NodeName, PoolKind, PoolName};
 pub use keep_free::KeepFree;
+pub use lvm::{LvmConfig, ThinLimits};
 use serde::Deserialize;
 
 const MAX_FILE_SIZE: Bytes = Bytes::mib(1);
 const MAX_POOL_NAME: usize = 63;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Config {
-    pools: Vec<PoolConfig>,
+    entries: Vec<Entry>,
 }
 
+#[derive(Debug)]
+struct Entry {
+    choice: Choice,
+    /// `None` for every node.
+    nodes: Option<Vec<NodeName>>,
+}
+
+#[derive(Debug)]
+enum Choice {
+    Directory(PoolConfig),
+    Lvm(LvmConfig),
+}
+
+/// A directory pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolConfig {
     pub name: PoolName,
     pub directory: PathBuf,
     pub budget: Option<Bytes>,
     pub keep_free: Option<KeepFree>,
-    /// `None` for every node.
-    pub nodes: Option<Vec<NodeName>>,
 }
 
 #[derive(Deserialize)]
@@ -44,8 +58,15 @@ struct WrittenConfig {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct WrittenPool {
-    name: String,
-    directory: String,
+    name: Option<String>,
+    directory: Option<String>,
+    volume_group: Option<String>,
+    volume_group_pattern: Option<String>,
+    thin_pool: Option<String>,
+    thin_pool_pattern: Option<String>,
+    overcommit: Option<String>,
+    data_threshold: Option<String>,
+    metadata_threshold: Option<String>,
     budget: Option<String>,
     keep_free: Option<String>,
     nodes: Option<Vec<String>>,
@@ -61,37 +82,90 @@ impl Config {
 
     fn parse(text: &[u8]) -> Result<Self> {
         let written: WrittenConfig = serde_saphyr::from_reader(text)?;
-        let pools = written.pools.iter().map(|pool| pool.read().with_context(|| format!("pool {:?}", pool.name)));
-        let config = Self { pools: pools.collect::<Result<_>>()? };
-        check_together(config.pools.iter().filter(|pool| pool.nodes.is_none()).collect())?;
-        let named: BTreeSet<_> = config.pools.iter().flat_map(|pool| &pool.nodes).flatten().collect();
+        let read = |(index, pool): (usize, &WrittenPool)| {
+            let title = pool.name.as_ref().or(pool.places().next());
+            pool.read().with_context(|| title.map_or(format!("pool {}", index + 1), |title| format!("pool {title:?}")))
+        };
+        let entries: Vec<_> = written.pools.iter().enumerate().map(read).collect::<Result<_>>()?;
+        check_together(entries.iter().filter(|entry| entry.nodes.is_none()).collect())?;
+        let named: BTreeSet<_> = entries.iter().flat_map(|entry| &entry.nodes).flatten().collect();
         for node in named {
-            check_together(config.pools.iter().filter(|pool| pool.is_on(node)).collect())
+            check_together(entries.iter().filter(|entry| entry.is_on(node)).collect())
                 .with_context(|| format!("on node {node}"))?;
         }
-        Ok(config)
+        Ok(Self { entries })
     }
 
-    /// The pools of one node, or all of them.
-    pub fn pools_of(self, node: Option<&NodeName>) -> Vec<PoolConfig> {
-        self.pools.into_iter().filter(|pool| node.is_none_or(|node| pool.is_on(node))).collect()
+    /// The entries of one node, or all of them.
+    pub fn of_node(mut self, node: Option<&NodeName>) -> Self {
+        self.entries.retain(|entry| node.is_none_or(|node| entry.is_on(node)));
+        self
+    }
+
+    pub fn into_pools(self) -> (Vec<PoolConfig>, Vec<LvmConfig>) {
+        let (mut directories, mut lvm) = (Vec::new(), Vec::new());
+        for entry in self.entries {
+            match entry.choice {
+                Choice::Directory(pool) => directories.push(pool),
+                Choice::Lvm(pools) => lvm.push(pools),
+            }
+        }
+        (directories, lvm)
     }
 }
 
-impl PoolConfig {
+impl Entry {
     fn is_on(&self, node: &NodeName) -> bool {
         self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))
+    }
+
+    fn name(&self) -> &str {
+        match &self.choice {
+            Choice::Directory(pool) => pool.name.as_str(),
+            Choice::Lvm(pools) => pools.text(),
+        }
     }
 }
 
 impl WrittenPool {
-    fn read(&self) -> Result<PoolConfig> {
-        let name = self.name.trim();
+    fn places(&self) -> impl Iterator<Item = &String> {
+        [&self.directory, &self.volume_group, &self.volume_group_pattern, &self.thin_pool, &self.thin_pool_pattern]
+            .into_iter()
+            .flatten()
+    }
+
+    fn read(&self) -> Result<Entry> {
+        let [place] = self.places().collect::<Vec<_>>()[..] else {
+            bail!("give exactly one of directory, volumeGroup, volumeGroupPattern, thinPool and thinPoolPattern");
+        };
+        let thin = [&self.overcommit, &self.data_threshold, &self.metadata_threshold].map(Option::as_deref);
+        let is_thin = self.thin_pool.is_some() || self.thin_pool_pattern.is_some();
+        ensure!(is_thin || thin == [None; 3], "overcommit, dataThreshold and metadataThreshold are for thin pools");
+        let choice = if self.directory.is_some() {
+            Choice::Directory(self.read_directory(place)?)
+        } else {
+            ensure!(self.name.is_none(), "an LVM pool has the name that LVM gives it; leave out name");
+            ensure!(
+                self.budget.is_none() && self.keep_free.is_none(),
+                "budget and keepFree are for directories; set a reserve in the NodeStorage"
+            );
+            let is_named = self.volume_group.is_some() || self.thin_pool.is_some();
+            let read = if is_named { LvmConfig::named } else { LvmConfig::matching };
+            let kind = if is_thin { PoolKind::Thin } else { PoolKind::Thick };
+            Choice::Lvm(read(kind, place, ThinLimits::read(thin[0], thin[1], thin[2])?)?)
+        };
+        ensure!(self.nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()), "nodes is empty; leave it out to mean all");
+        let nodes = self.nodes.as_ref().map(|nodes| nodes.iter().map(|node| node_name(node)).collect()).transpose()?;
+        Ok(Entry { choice, nodes })
+    }
+
+    fn read_directory(&self, directory: &str) -> Result<PoolConfig> {
+        let name = self.name.as_deref().context("a directory pool needs a name")?.trim();
         ensure!(
             is_plain_name(name, MAX_POOL_NAME),
             "a name is 1 to {MAX_POOL_NAME} letters, digits, '-', '_' and '.', and starts with a letter or digit"
         );
-        let directory: PathBuf = Path::new(self.directory.trim()).components().collect();
+        let directory: PathBuf = Path::new(directory.trim()).components().collect();
         ensure!(
             directory.is_absolute() && directory.components().all(|part| part != Component::ParentDir),
             "the directory {directory:?} must be an absolute path without \"..\""
@@ -102,9 +176,7 @@ impl WrittenPool {
             bail!("a budget of {} bytes holds no volume; give a unit, as in 100Gi", budget.get());
         }
         let keep_free = self.keep_free.as_deref().map(str::parse).transpose().context("keepFree")?;
-        ensure!(self.nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()), "nodes is empty; leave it out to mean all");
-        let nodes = self.nodes.as_ref().map(|nodes| nodes.iter().map(|node| node_name(node)).collect()).transpose()?;
-        Ok(PoolConfig { name: name.into(), directory, budget, keep_free, nodes })
+        Ok(PoolConfig { name: name.into(), directory, budget, keep_free })
     }
 }
 
@@ -122,11 +194,12 @@ pub fn is_plain_name(text: &str, limit: usize) -> bool {
         && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
 
-fn check_together(pools: Vec<&PoolConfig>) -> Result<()> {
+fn check_together(pools: Vec<&Entry>) -> Result<()> {
     ensure!(pools.len() <= MAX_POOLS_PER_NODE, "a node may have {MAX_POOLS_PER_NODE} pools at most");
     for (index, one) in pools.iter().enumerate() {
         for other in &pools[index + 1..] {
-            ensure!(one.name != other.name, "two pools are named {:?}", one.name);
+            ensure!(one.name() != other.name(), "two pools are named {:?}", one.name());
+            let (Choice::Directory(one), Choice::Directory(other)) = (&one.choice, &other.choice) else { continue };
             ensure!(
                 !one.directory.starts_with(&other.directory) && !other.directory.starts_with(&one.directory),
                 "the directories of pools {:?} and {:?} overlap",
@@ -147,9 +220,20 @@ impl fmt::Display for PoolConfig {
         if let Some(keep_free) = self.keep_free {
             write!(out, ", keeping {keep_free} free")?;
         }
-        match &self.nodes {
-            Some(nodes) => write!(out, ", on {}", nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(" ")),
-            None => write!(out, ", on every node"),
+        Ok(())
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Entry { choice, nodes } in &self.entries {
+            match choice {
+                Choice::Directory(pool) => pool.fmt(out)?,
+                Choice::Lvm(pools) => pools.fmt(out)?,
+            }
+            let nodes = nodes.as_ref().map(|nodes| nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(" "));
+            writeln!(out, ", on {}", nodes.as_deref().unwrap_or("every node"))?;
         }
+        write!(out, "The configuration is valid. Pools: {}.", self.entries.len())
     }
 }

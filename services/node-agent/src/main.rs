@@ -3,14 +3,19 @@
 mod backend;
 mod cluster;
 mod config;
+mod csi;
 mod directory;
 #[cfg(test)]
 mod fixtures;
+mod in_use;
+mod lvm;
+mod mount_table;
+mod tool;
 mod volumes;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
-use berth_model::NodeName;
+use berth_model::{MAX_POOLS_PER_NODE, NodeName};
 use berth_runtime::CommonArgs;
 use clap::Parser;
 use tokio::sync::Notify;
@@ -18,7 +23,8 @@ use tokio::sync::Notify;
 use crate::{
     config::Config,
     directory::{Directories, Host},
-    volumes::Allocator,
+    lvm::Lvm,
+    volumes::{Allocator, SharedAllocator},
 };
 
 /// Scans a node's pools and makes its volumes.
@@ -39,9 +45,13 @@ struct Args {
     /// How often the pools are read afresh.
     #[arg(long, env = "BERTH_SCAN_INTERVAL", default_value = "10s", value_parser = scan_interval)]
     scan_interval: Duration,
-    /// The kubelet's directory. Pools on its filesystem keep clear of the eviction threshold.
-    #[arg(long, env = "BERTH_KUBELET_DIR", default_value = "/var/lib/kubelet")]
-    kubelet_dir: PathBuf,
+    /// The kubelet's directory, under the path that the kubelet uses. The agent registers its CSI driver there.
+    /// Pools on its filesystem, or else on that of /var/lib/kubelet, keep clear of the eviction threshold.
+    #[arg(long, env = "BERTH_KUBELET_DIR")]
+    kubelet_dir: Option<PathBuf>,
+    /// Where to serve CSI. The default with --kubelet-dir is plugins/local.berth.storage/csi.sock in that directory.
+    #[arg(long, env = "BERTH_CSI_SOCKET")]
+    csi_socket: Option<PathBuf>,
 }
 
 fn scan_interval(text: &str) -> anyhow::Result<Duration> {
@@ -52,23 +62,27 @@ fn scan_interval(text: &str) -> anyhow::Result<Duration> {
 }
 
 fn main() -> ExitCode {
-    let Args { common, node_name, config, check_config, scan_interval, kubelet_dir } = Args::parse();
+    let Args { common, node_name, config, check_config, scan_interval, kubelet_dir, csi_socket } = Args::parse();
     let pools = match Config::load(&config) {
-        Ok(loaded) => loaded.pools_of(node_name.as_ref()),
+        Ok(loaded) => loaded.of_node(node_name.as_ref()),
         Err(error) => {
             eprintln!("{}: {error:#}", config.display());
             return ExitCode::FAILURE;
         }
     };
     let Some(node) = node_name.filter(|_| !check_config) else {
-        pools.iter().for_each(|pool| println!("{pool}"));
-        println!("The configuration is valid. Pools: {}.", pools.len());
+        println!("{pools}");
         return ExitCode::SUCCESS;
     };
     berth_runtime::run("node-agent", common, async move |service| {
+        let host = Host { kubelet_dir: kubelet_dir.clone().unwrap_or_else(|| "/var/lib/kubelet".into()) };
         let wake = Arc::new(Notify::new());
-        let directories = Directories::new(pools, Arc::new(Host { kubelet_dir }), wake.clone());
-        cluster::start(&service, node, Allocator::new(vec![Box::new(directories)]), wake, scan_interval);
+        let (directories, groups) = pools.into_pools();
+        let lvm = Lvm::new(groups, MAX_POOLS_PER_NODE - directories.len(), wake.clone());
+        let directories = Directories::new(directories, Arc::new(host), wake.clone());
+        let allocator = SharedAllocator::new(Allocator::new(vec![Box::new(directories), Box::new(lvm)]));
+        csi::start(&service, &node, allocator.clone(), csi_socket, kubelet_dir.as_deref())?;
+        cluster::start(&service, node, allocator, wake, scan_interval);
         Ok(())
     })
 }

@@ -1,5 +1,6 @@
 //! The node's one allocator: brings the disks in line with the LocalVolumes, and has the last word on what fits.
 
+mod access;
 mod admission;
 mod step;
 #[cfg(test)]
@@ -7,9 +8,10 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
+pub use access::{Opened, SharedAllocator, Unavailable};
 use anyhow::{Context, Result};
 use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
 use berth_model::{Bytes, PoolId, VolumeName};
@@ -28,6 +30,10 @@ pub struct Allocator {
     pools: Vec<(usize, ScannedPool)>,
     /// By object UID. A refusal may have been acted on before the watch shows it, so it is never reconsidered.
     refusals: HashMap<Option<String>, Outcome>,
+    /// As the latest pass was given them.
+    known: Volumes,
+    /// Alive while a volume is [`Opened`].
+    pins: HashMap<VolumeName, Weak<()>>,
 }
 
 pub struct Pass {
@@ -38,11 +44,14 @@ pub struct Pass {
 
 impl Allocator {
     pub fn new(backends: Vec<Box<dyn Backend>>) -> Self {
-        Self { backends, pools: Vec::new(), refusals: HashMap::new() }
+        Self { backends, pools: Vec::new(), refusals: HashMap::new(), known: Volumes::new(), pins: HashMap::new() }
     }
 
     /// Blocks on the disks. `volumes` must be complete, for a reservation that none of them wants is released.
     pub fn reconcile(&mut self, volumes: &Volumes, policy: &NodeStorageSpec, depth: Depth) -> Pass {
+        self.known.clone_from(volumes);
+        self.pins.retain(|_, pin| pin.strong_count() > 0);
+        self.backends.iter_mut().for_each(|backend| backend.set_policy(policy));
         self.scan(depth);
         self.refusals.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
         // Old promises are settled first, so that new ones are weighed against all of them.
@@ -50,7 +59,7 @@ impl Allocator {
         let mut outcomes = BTreeMap::new();
         let mut new = Vec::new();
         for (name, volume) in volumes {
-            match self.settle(volume) {
+            match self.settle(volume, policy) {
                 Some(outcome) => drop(outcomes.insert(name.clone(), outcome)),
                 None => new.push(volume),
             }
@@ -85,7 +94,7 @@ impl Allocator {
 
     fn found(&self, volume: &LocalVolume) -> Option<Found> {
         let (_, pool) = self.pool(&volume.spec.pool_id)?;
-        Some(Found { pool: pool.status.name.clone(), stored: pool.volumes.get(&volume.volume_name()).copied() })
+        Some(Found::in_pool(pool, &volume.volume_name()))
     }
 
     fn step(&self, volume: &LocalVolume) -> Step {
@@ -119,7 +128,7 @@ impl Allocator {
     }
 
     /// `None` for a volume that is yet to be allocated.
-    fn settle(&mut self, volume: &LocalVolume) -> Option<Outcome> {
+    fn settle(&mut self, volume: &LocalVolume, policy: &NodeStorageSpec) -> Option<Outcome> {
         let (pool, name) = (&volume.spec.pool_id, volume.volume_name());
         Some(match self.step(volume) {
             Step::Allocate => return None,
@@ -128,6 +137,13 @@ impl Allocator {
                 Ok(()) => self.make(volume, bytes),
                 Err(error) => Outcome::unchanged(volume, "AdoptFailed", format!("{error:#}")),
             },
+            Step::Grow(name, bytes) => match self.grow(volume, bytes, policy) {
+                Ok(grown) => Outcome::ready(name, grown),
+                Err((reason, message)) => Outcome::ready(name, bytes).not_resized(reason, message),
+            },
+            Step::Erase if self.pins.contains_key(&name) => {
+                Outcome::unchanged(volume, "EraseFailed", "the volume is being mounted")
+            }
             Step::Erase => match self.backend(pool).and_then(|backend| backend.erase(pool, &name)) {
                 Ok(()) => Outcome::unchanged(volume, "Erasing", "the data is being erased"),
                 Err(error) => Outcome::unchanged(volume, "EraseFailed", format!("{error:#}")),
@@ -187,6 +203,23 @@ impl Allocator {
     fn reserve(&mut self, volume: &LocalVolume, bytes: Bytes) -> Result<()> {
         let (pool, record) = (&volume.spec.pool_id, Record { bytes, claim: volume.spec.claim.clone() });
         self.backend(pool)?.reserve(pool, &volume.volume_name(), &record)
+    }
+
+    /// The new size, or a reason and a message.
+    fn grow(
+        &mut self,
+        volume: &LocalVolume,
+        from: Bytes,
+        policy: &NodeStorageSpec,
+    ) -> Result<Bytes, (&'static str, String)> {
+        self.scan(Depth::Quick);
+        let pools: Vec<_> = self.pools.iter().map(|(_, pool)| pool).collect();
+        let bytes = admission::admit_growth(volume, from, &pools, policy).map_err(|refusal| {
+            (refusal.reason(), format!("cannot grow from {from} to {}: {refusal}", volume.spec.bytes))
+        })?;
+        let pool = &volume.spec.pool_id;
+        let grown = self.backend(pool).and_then(|backend| backend.grow(pool, &volume.volume_name(), bytes));
+        grown.map(|()| bytes).map_err(|error| ("GrowFailed", format!("{error:#}")))
     }
 
     fn make(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {

@@ -9,14 +9,13 @@ use futures::StreamExt;
 use kube::Api;
 use tokio::{
     sync::{Notify, watch},
-    task::spawn_blocking,
     time::{Instant, MissedTickBehavior, interval},
 };
 
 use super::{Snapshot, selecting, volume_writer::VolumeWriter};
 use crate::{
     backend::Depth,
-    volumes::{Allocator, Volumes},
+    volumes::{SharedAllocator, Volumes},
 };
 
 const MAX_CHANGES_PER_PASS: usize = 256;
@@ -31,7 +30,7 @@ pub struct Inputs {
 pub async fn run(
     service: Service,
     node: NodeName,
-    mut allocator: Allocator,
+    allocator: SharedAllocator,
     Inputs { mut policy, wake, scan_interval }: Inputs,
     snapshot: watch::Sender<Option<Snapshot>>,
 ) -> anyhow::Result<()> {
@@ -58,12 +57,7 @@ pub async fn run(
             _ = scans.tick() => depth = Depth::Full,
         }
         let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };
-        let pass;
-        (allocator, volumes, pass) = spawn_blocking(move || {
-            let pass = allocator.reconcile(&volumes, &policy, depth);
-            (allocator, volumes, pass)
-        })
-        .await?;
+        let pass = allocator.reconcile(volumes.clone(), policy, depth).await?;
         writer.write(&volumes, &pass.outcomes);
         snapshot.send_replace(Some(Snapshot { pools: pass.pools, taken: Instant::now() }));
     }

@@ -7,12 +7,12 @@ fn parse(text: &str) -> Result<Config, String> {
 #[test]
 fn usual_spellings_mean_the_same() {
     let clean = parse("pools:\n- {name: a, directory: /mnt/a, budget: 1536Mi, keepFree: 5%, nodes: [n1]}").unwrap();
-    assert_eq!(clean.pools[0].to_string(), "a: directory /mnt/a, budget 1536Mi, keeping 5% free, on n1");
+    assert_eq!(clean.to_string().lines().next().unwrap(), "a: directory /mnt/a, budget 1536Mi, keeping 5% free, on n1");
     for text in [
         "\u{feff}---\r\npools:\r\n\r\n  - name: a\r\n    directory: /mnt//a/\r\n    budget: 1.5 GiB\r\n    keepFree: 5.0 %\r\n    nodes: [N1]\r\n",
         r#"{"pools": [{"name": "a", "directory": "/mnt/a", "budget": 1610612736, "keepFree": "5%", "nodes": ["n1"]}]}"#,
     ] {
-        assert_eq!(parse(text).unwrap(), clean);
+        assert_eq!(parse(text).unwrap().to_string(), clean.to_string());
     }
 }
 
@@ -33,6 +33,17 @@ fn a_mistake_is_named() {
         ("{name: a, directory: /a, nodes: ['x,y']}", "not the name of a node"),
         ("{name: a, directory: /a}, {name: a, directory: /b, nodes: [x]}", "on node x: two pools are named"),
         ("{name: a, directory: /a}, {name: b, directory: /a/b}", "overlap"),
+        ("{directory: /a}", "needs a name"),
+        ("{volumeGroup: a, thinPool: a/b}", "exactly one of"),
+        ("{name: a, volumeGroup: a}", "leave out name"),
+        ("{volumeGroup: a, budget: 1Gi}", "for directories"),
+        ("{volumeGroup: a, overcommit: 2}", "for thin pools"),
+        ("{volumeGroup: 'a b'}", "write one name"),
+        ("{thinPool: a}", "GROUP/POOL"),
+        ("{thinPool: a/b, overcommit: 0.5}", "not an overcommit ratio"),
+        ("{thinPool: a/b, dataThreshold: 0.9}", "dataThreshold"),
+        ("{volumeGroupPattern: 'a)|(b'}", "regex parse error"),
+        ("{volumeGroup: a}, {name: a, directory: /a}", "two pools are named"),
     ] {
         let error = parse(&format!("pools: [{pools}]")).unwrap_err();
         assert!(error.contains(cause), "{pools}: {error}");
@@ -46,6 +57,20 @@ fn a_mistake_is_named() {
 fn one_name_may_mean_another_directory_on_each_node() {
     let text =
         "pools: [{name: a, directory: /x, nodes: [x]}, {name: a, directory: /z, nodes: [z]}, {name: b, directory: /b}]";
-    let pools = parse(text).unwrap().pools_of(Some(&"z".into()));
+    let (pools, _) = parse(text).unwrap().of_node(Some(&"z".into())).into_pools();
     assert_eq!(pools.iter().map(|pool| pool.directory.to_str().unwrap()).collect::<Vec<_>>(), ["/z", "/b"]);
+}
+
+#[test]
+fn thin_pools_are_read_in_their_usual_spellings() {
+    for pool in [
+        "thinPool: a/b, overcommit: 2.5, dataThreshold: 85",
+        "thinPool: /dev/a/b, overcommit: 2.5x, dataThreshold: 85 %",
+    ] {
+        let shown = parse(&format!("pools: [{{{pool}}}]")).unwrap().to_string();
+        assert!(
+            shown.starts_with("thin pool named a/b, overcommit 2.5, up to 85% of data and 80% of metadata"),
+            "{shown}"
+        );
+    }
 }

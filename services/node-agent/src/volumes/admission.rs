@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_crds::{LocalVolume, NodeStorageSpec};
-use berth_model::{Bytes, Health, Pool, PoolId, PoolName, VolumeName};
+use berth_model::{Bytes, Health, Pool, PoolId, PoolName, VolumeLimit, VolumeName};
 
 use crate::backend::{ScannedPool, Stage};
 
@@ -21,6 +21,8 @@ pub enum Refusal {
     PoolFull { pool: PoolName, needed: Bytes, room: Bytes },
     #[error("{needed} is needed in the space that pool {pool} shares, which has {room} to give")]
     SharedSpaceFull { pool: PoolName, needed: Bytes, room: Bytes },
+    #[error("pool {pool} has {used} of the {max} logical volumes that its group allows")]
+    TooManyVolumes { pool: PoolName, used: u32, max: u32 },
 }
 
 impl Refusal {
@@ -30,7 +32,7 @@ impl Refusal {
             Self::Unhealthy(..) => "PoolUnhealthy",
             Self::Cordoned(_) => "Cordoned",
             Self::NameTaken { .. } => "NameTaken",
-            Self::PoolFull { .. } | Self::SharedSpaceFull { .. } => "NoRoom",
+            Self::PoolFull { .. } | Self::SharedSpaceFull { .. } | Self::TooManyVolumes { .. } => "NoRoom",
         }
     }
 }
@@ -43,16 +45,43 @@ pub fn admit(
 ) -> Result<Vec<Bytes>, Refusal> {
     let mut sizes = Vec::new();
     let mut needs = BTreeMap::<PoolId, (Pool, Bytes)>::new();
+    let mut added_to_group = BTreeMap::new();
     for volume in batch {
         if let Some(bytes) = reservation(volume, scanned)? {
             sizes.push(bytes);
             continue;
         }
-        let pool = open_pool(&volume.spec.pool_id, scanned, policy)?;
+        let pool = healthy_pool(&volume.spec.pool_id, scanned, policy)?;
+        if pool.cordoned {
+            return Err(Refusal::Cordoned(pool.name));
+        }
+        if let Some(VolumeLimit { max, used }) = pool.volume_limit {
+            let added = added_to_group.entry(pool.group().to_owned()).or_insert(0);
+            *added += 1;
+            if used.saturating_add(*added) > max {
+                return Err(Refusal::TooManyVolumes { pool: pool.name, used, max });
+            }
+        }
         let bytes = pool.allocation(volume.spec.bytes);
         needs.entry(pool.id.clone()).or_insert((pool, Bytes::ZERO)).1 += bytes;
         sizes.push(bytes);
     }
+    check_room(&needs).map(|()| sizes)
+}
+
+/// The size that a volume grows to. A cordon holds back new volumes only.
+pub fn admit_growth(
+    volume: &LocalVolume,
+    from: Bytes,
+    scanned: &[&ScannedPool],
+    policy: &NodeStorageSpec,
+) -> Result<Bytes, Refusal> {
+    let pool = healthy_pool(&volume.spec.pool_id, scanned, policy)?;
+    let bytes = pool.allocation(volume.spec.bytes);
+    check_room(&[(pool.id.clone(), (pool, bytes - from))].into()).map(|()| bytes)
+}
+
+fn check_room(needs: &BTreeMap<PoolId, (Pool, Bytes)>) -> Result<(), Refusal> {
     for (pool, needed) in needs.values() {
         let room = pool.free - pool.reserve;
         if *needed > room {
@@ -65,7 +94,7 @@ pub fn admit(
             return Err(Refusal::SharedSpaceFull { pool: pool.name.clone(), needed, room: space.free });
         }
     }
-    Ok(sizes)
+    Ok(())
 }
 
 fn reservation(volume: &LocalVolume, scanned: &[&ScannedPool]) -> Result<Option<Bytes>, Refusal> {
@@ -83,14 +112,13 @@ fn reservation(volume: &LocalVolume, scanned: &[&ScannedPool]) -> Result<Option<
     Ok(reserved)
 }
 
-fn open_pool(id: &PoolId, scanned: &[&ScannedPool], policy: &NodeStorageSpec) -> Result<Pool, Refusal> {
+fn healthy_pool(id: &PoolId, scanned: &[&ScannedPool], policy: &NodeStorageSpec) -> Result<Pool, Refusal> {
     let status = scanned.iter().map(|pool| &pool.status).find(|status| status.id.as_ref() == Some(id));
     let pool = status.and_then(|status| status.to_pool().ok().flatten());
     let mut pool = pool.ok_or_else(|| Refusal::PoolNotFound(id.clone()))?;
     // A setting that cannot be read is reported in a condition of the NodeStorage.
     policy.apply_to(&mut pool);
     match pool.health {
-        Health::Healthy if pool.cordoned => Err(Refusal::Cordoned(pool.name)),
         Health::Healthy => Ok(pool),
         health => Err(Refusal::Unhealthy(pool.name, health)),
     }

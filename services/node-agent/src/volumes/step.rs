@@ -1,15 +1,34 @@
 //! What to do about one LocalVolume, given what is on the disk.
 
 use berth_crds::{Intent, LocalVolume, LocalVolumeStatus, Phase, set_condition};
-use berth_model::{Bytes, Driver, PoolName};
+use berth_model::{Bytes, Driver, Health, PoolName, VolumeName};
 use kube::ResourceExt;
 
-use crate::backend::{Stage, Stored};
+use crate::backend::{ScannedPool, Stage, Stored};
 
 /// The volume's pool, and what that holds under the volume's name.
 pub struct Found {
     pub pool: PoolName,
     pub stored: Option<Stored>,
+    lacks_disk: bool,
+}
+
+impl Found {
+    pub fn in_pool(pool: &ScannedPool, name: &VolumeName) -> Self {
+        let lacks_disk = pool.status.health() == Health::MissingDisk;
+        Self { pool: pool.status.name.clone(), stored: pool.volumes.get(name).copied(), lacks_disk }
+    }
+
+    /// For a volume whose data is not there.
+    pub fn loss(&self) -> Outcome {
+        let pool = &self.pool;
+        if self.lacks_disk && self.stored.is_some() {
+            let message = format!("the volume is on a disk that is missing from pool {pool}, and returns with it");
+            return Outcome::new(Phase::Lost, "DiskMissing", message);
+        }
+        let message = format!("the volume's data is not in pool {pool}, and no empty volume will take its place");
+        Outcome::new(Phase::Lost, "DataMissing", message)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +38,8 @@ pub enum Step {
     Allocate,
     /// Write the record of data that has lost it.
     Adopt(Bytes),
+    /// The volume is in this pool at this size, which is less than is asked.
+    Grow(PoolName, Bytes),
     Erase,
 }
 
@@ -29,6 +50,8 @@ pub struct Outcome {
     pub reason: String,
     pub message: String,
     place: Option<(PoolName, Bytes)>,
+    /// Why the volume is smaller than is asked: a reason and a message.
+    not_resized: Option<(&'static str, String)>,
 }
 
 pub fn is_guarded(volume: &LocalVolume) -> bool {
@@ -61,31 +84,33 @@ pub fn next(volume: &LocalVolume, found: Option<Found>) -> Step {
 }
 
 /// For a volume that may hold a user's data, and so is never made again.
-fn keep(volume: &LocalVolume, Found { pool, stored }: Found) -> Step {
-    match stored.filter(|stored| stored.has_data).map(|stored| (stored.stage, stored.bytes)) {
-        Some((Some(Stage::Made), bytes)) => Step::Report(Outcome::ready(pool, bytes)),
+fn keep(volume: &LocalVolume, found: Found) -> Step {
+    match found.stored.filter(|stored| stored.has_data).map(|stored| (stored.stage, stored.bytes)) {
+        Some((Some(Stage::Made), bytes)) if bytes < volume.spec.bytes => Step::Grow(found.pool, bytes),
+        Some((Some(Stage::Made), bytes)) => Step::Report(Outcome::ready(found.pool, bytes)),
         Some((Some(Stage::Reserved), bytes)) => Step::Adopt(bytes),
         Some((None, _)) => Step::Adopt(Driver::Local.round(volume.spec.bytes)),
-        Some((Some(Stage::Erasing), _)) | None => {
-            let message = format!("the volume's data is not in pool {pool}, and no empty volume will take its place");
-            Step::Report(Outcome::new(Phase::Lost, "DataMissing", message))
-        }
+        Some((Some(Stage::Erasing), _)) | None => Step::Report(found.loss()),
     }
 }
 
-fn pool_not_found(volume: &LocalVolume) -> Outcome {
+pub fn pool_not_found(volume: &LocalVolume) -> Outcome {
     let message = format!("no pool on the node has the id {}; its disk is absent or was wiped", volume.spec.pool_id);
     Outcome::new(Phase::Lost, "PoolNotFound", message)
 }
 
 impl Outcome {
     pub fn new(phase: Phase, reason: &str, message: impl Into<String>) -> Self {
-        Self { phase, reason: reason.into(), message: message.into(), place: None }
+        Self { phase, reason: reason.into(), message: message.into(), place: None, not_resized: None }
     }
 
     pub fn ready(pool: PoolName, bytes: Bytes) -> Self {
         let outcome = Self::new(Phase::Ready, "Made", format!("the volume is in pool {pool}"));
         Self { place: Some((pool, bytes)), ..outcome }
+    }
+
+    pub fn not_resized(self, reason: &'static str, message: String) -> Self {
+        Self { not_resized: Some((reason, message)), ..self }
     }
 
     /// Explains a delay or a failure, in the phase that the volume has.
@@ -106,6 +131,14 @@ impl Outcome {
                 (Some(pool.to_string()), Some(*bytes), Some(bytes.to_string()));
         }
         set_condition(&mut status.conditions, LocalVolume::READY, self.place.is_some(), &self.reason, &self.message);
+        match &self.not_resized {
+            Some((reason, message)) => {
+                set_condition(&mut status.conditions, LocalVolume::RESIZED, false, reason, message);
+                let resized = status.conditions.iter_mut().filter(|it| it.type_ == LocalVolume::RESIZED);
+                resized.for_each(|it| it.observed_generation = volume.metadata.generation);
+            }
+            None => status.conditions.retain(|it| it.type_ != LocalVolume::RESIZED),
+        }
         status
     }
 }

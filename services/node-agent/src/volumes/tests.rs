@@ -8,7 +8,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::json;
 
 use super::*;
-use crate::{directory::Directories, fixtures::Node};
+use crate::{backend::Source, directory::Directories, fixtures::Node};
 
 /// Pools a and b, of 10Gi each.
 fn node() -> Node {
@@ -102,6 +102,12 @@ impl Backend for Mortal {
     }
     fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         self.step().make(pool, name)
+    }
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
+        self.step().grow(pool, name, bytes)
+    }
+    fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
+        self.0.open(pool, name)
     }
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         self.step().erase(pool, name)
@@ -231,4 +237,44 @@ fn an_erasure_that_fails_says_why_stalls_nothing_and_is_retried() {
     assert_eq!((node.create("w", "a", Bytes::gib(1)), node.listed("a")), (Phase::Ready, vec!["v", "w"]));
     fs::remove_file(&path).unwrap();
     node.pass_until(|node| node.phase("v") == Phase::Erased);
+}
+
+fn resized(node: &Node) -> Option<(String, String, Option<i64>)> {
+    let conditions = &node.volumes["v"].status.as_ref()?.conditions;
+    let found = conditions.iter().find(|condition| condition.type_ == LocalVolume::RESIZED)?.clone();
+    Some((found.reason, found.message, found.observed_generation))
+}
+
+#[test]
+fn growth_is_refused_with_figures_until_there_is_room() {
+    let mut node = node_with_data();
+    node.create("other", "a", Bytes::gib(4));
+    node.edit("v", |volume| (volume.spec.bytes, volume.metadata.generation) = (Bytes::gib(7), Some(2)));
+    node.pass();
+    let message = "cannot grow from 4Gi to 7Gi: 3Gi is needed in pool a, which has 2Gi to give";
+    assert_eq!((node.phase("v"), resized(&node)), (Phase::Ready, Some(("NoRoom".into(), message.into(), Some(2)))));
+    node.policy.cordon = true;
+    node.intend("other", Intent::Erase);
+    node.pass_until(|node| resized(node).is_none());
+    node.restart();
+    assert_eq!(node.volumes["v"].status.as_ref().unwrap().bytes, Some(Bytes::gib(7)));
+    assert_eq!((data(&node).as_deref(), node.pool("a").free_bytes), (Some("precious"), Bytes::gib(3)));
+}
+
+#[test]
+fn an_opened_volume_is_not_erased_and_a_condemned_one_is_not_opened() {
+    let mut node = node_with_data();
+    node.stop();
+    let mut allocator = Allocator::new(vec![Box::new(node.directories())]);
+    assert!(matches!(allocator.open(&"../v".into()), Err(Unavailable::Unknown)));
+    let opened = allocator.open(&"v".into()).unwrap();
+    assert_eq!((&opened.source, opened.bytes), (&Source::Directory(node.path("1/a/volumes/v")), Bytes::gib(4)));
+    node.intend("v", Intent::Erase);
+    let reason = |allocator: &mut Allocator| {
+        allocator.reconcile(&node.volumes, &node.policy, Depth::Full).outcomes["v"].reason.clone()
+    };
+    assert_eq!(reason(&mut allocator), "EraseFailed");
+    assert!(matches!(allocator.open(&"v".into()), Err(Unavailable::Erasing)) && data(&node).is_some());
+    drop(opened);
+    assert_eq!(reason(&mut allocator), "Erasing");
 }

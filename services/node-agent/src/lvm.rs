@@ -1,0 +1,202 @@
+//! Pools that are LVM volume groups or thin pools. All that is known of a volume is in its tags.
+
+mod command;
+mod device;
+mod pools;
+mod report;
+mod tags;
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use berth_crds::NodeStorageSpec;
+use berth_model::{Bytes, PoolId, VolumeName};
+use tokio::sync::Notify;
+
+use self::{
+    command::Program,
+    pools::{Place, Rules},
+    report::{Lv, Report},
+};
+use crate::{
+    backend::{Backend, Depth, Record, ScannedPool, Source},
+    config::LvmConfig,
+};
+
+pub struct Lvm {
+    program: Program,
+    rules: Rules,
+    /// The latest that could be read. It outlasts a failure, which is no sign that volumes are lost.
+    report: Report,
+    state: State,
+    wake: Arc<Notify>,
+}
+
+enum State {
+    Outdated,
+    Current,
+    /// Not tried again until the next full scan.
+    Failed(String),
+}
+
+impl Lvm {
+    pub fn new(config: Vec<LvmConfig>, max_pools: usize, wake: Arc<Notify>) -> Self {
+        let rules = Rules { config, max_pools, policy: NodeStorageSpec::default() };
+        Self { program: Program::new("lvm"), rules, report: Report::default(), state: State::Outdated, wake }
+    }
+
+    fn read(&mut self) -> Result<()> {
+        if matches!(self.state, State::Outdated) {
+            self.state = match Report::read(&mut self.program) {
+                Ok(report) => {
+                    self.report = report;
+                    State::Current
+                }
+                Err(error) => State::Failed(format!("{error:#}")),
+            };
+        }
+        match &self.state {
+            State::Failed(cause) => Err(anyhow!("{cause}")),
+            _ => Ok(()),
+        }
+    }
+
+    fn change(&mut self, command: &str, arguments: &[&str]) -> Result<()> {
+        self.state = State::Outdated;
+        self.program.change(command, arguments)
+    }
+
+    fn place(&mut self, pool: &PoolId) -> Result<Place<'_>> {
+        self.read()?;
+        let place = self.rules.places(&self.report).find(|place| place.id() == *pool);
+        place.with_context(|| format!("pool {pool} is not on this node"))
+    }
+
+    fn find(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Option<Lv>> {
+        Ok(self.place(pool)?.volumes().remove(name).cloned())
+    }
+
+    fn volume(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Lv> {
+        self.find(pool, name)?.with_context(|| format!("no logical volume is tagged as {name}"))
+    }
+
+    /// A thin pool cannot be measured until it is active, and after a reboot nothing else may activate it.
+    fn activate_thin_pools(&mut self) {
+        let dormant = self.rules.places(&self.report).filter(|place| self.rules.may_activate(place));
+        for path in Vec::from_iter(dormant.filter_map(|place| place.thin_pool.map(Lv::path))) {
+            if let Err(error) = self.change("lvchange", &["--activate", "y", &path]) {
+                tracing::warn!(pool = path, error = format!("{error:#}"), "cannot activate a thin pool");
+            }
+        }
+    }
+
+    fn activate(&mut self, lv: &Lv) -> Result<PathBuf> {
+        let (path, node) = (lv.path(), lv.device_node());
+        if !lv.is_suspended() && device::probe(&node).is_ok() {
+            return Ok(node);
+        }
+        if !lv.is_suspended() {
+            self.change("lvchange", &["--activate", "y", "--ignoreactivationskip", &path])?;
+        }
+        // A disk that returns has a new number, and a command that was killed may leave its volume suspended.
+        if lv.is_suspended() || device::probe(&node).is_err() {
+            self.change("lvchange", &["--refresh", &path])?;
+        }
+        device::probe(&node).with_context(|| format!("cannot read {}", node.display()))?;
+        Ok(node)
+    }
+
+    fn remove(&mut self, lv: &Lv) -> Result<()> {
+        ensure!(!lv.is_partial(), "the volume is on a missing disk, which may return with the data");
+        ensure!(!lv.has_thick_snapshots(), "{} has snapshots, which would be removed with it", lv.path());
+        device::ensure_unmounted(&lv.device_node())?;
+        self.change("lvremove", &["--yes", &lv.path()])
+    }
+}
+
+impl Backend for Lvm {
+    fn set_policy(&mut self, policy: &NodeStorageSpec) {
+        self.rules.policy.clone_from(policy);
+    }
+
+    fn scan(&mut self, depth: Depth) -> Vec<ScannedPool> {
+        if self.rules.config.is_empty() {
+            return Vec::new();
+        }
+        if depth == Depth::Full {
+            self.state = State::Outdated;
+            if self.read().is_ok() {
+                self.activate_thin_pools();
+            }
+        }
+        let failure = self.read().err().map(|error| error.to_string());
+        self.rules.scan(&self.report, failure.as_deref())
+    }
+
+    /// The reservation is the logical volume itself, made in one step with the tag that keeps pods from it.
+    fn reserve(&mut self, pool: &PoolId, name: &VolumeName, record: &Record) -> Result<()> {
+        let place = self.place(pool)?;
+        if place.volumes().contains_key(name) {
+            return Ok(());
+        }
+        let (target, size) = (place.name(), format!("{}b", record.bytes.get()));
+        let mut arguments = match place.thin_pool {
+            Some(_) => vec!["--thin", "--virtualsize", &size],
+            None => vec!["--zero", "y", "--wipesignatures", "y", "--size", &size],
+        };
+        let tags = tags::of_new_volume(name, record)?;
+        arguments.extend(tags.iter().flat_map(|tag| ["--addtag", tag]));
+        arguments.extend(["--yes", "--name", name.as_str(), target.as_str()]);
+        self.change("lvcreate", &arguments)
+    }
+
+    fn release(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        self.find(pool, name)?.filter(|lv| lv.has_tag(tags::RESERVED)).map_or(Ok(()), |lv| self.remove(&lv))
+    }
+
+    /// Wipes again, because an `lvcreate` that was killed may have stopped short of that.
+    fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        let lv = self.volume(pool, name)?;
+        if !lv.has_tag(tags::RESERVED) {
+            return Ok(());
+        }
+        if !self.place(pool)?.thin_pool.is_some_and(Lv::zeroes_new_blocks) {
+            let node = self.activate(&lv)?;
+            device::wipe(&node).with_context(|| format!("cannot wipe {}", node.display()))?;
+        }
+        self.change("lvchange", &["--deltag", tags::RESERVED, &lv.path()])
+    }
+
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
+        let lv = self.volume(pool, name)?;
+        if lv.size >= bytes {
+            return Ok(());
+        }
+        self.change("lvextend", &["--size", &format!("{}b", bytes.get()), &lv.path()])
+    }
+
+    fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
+        let lv = self.volume(pool, name)?;
+        Ok(Source::Device { path: self.activate(&lv)?, is_blank: lv.has_tag(tags::BLANK) })
+    }
+
+    fn mark_used(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        let lv = self.volume(pool, name)?;
+        if !lv.has_tag(tags::BLANK) {
+            return Ok(());
+        }
+        self.change("lvchange", &["--deltag", tags::BLANK, &lv.path()])
+    }
+
+    fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        // Nothing is destroyed on the word of an old report.
+        self.state = State::Outdated;
+        if let Some(lv) = self.find(pool, name)? {
+            self.remove(&lv)?;
+        }
+        self.wake.notify_one();
+        Ok(())
+    }
+}

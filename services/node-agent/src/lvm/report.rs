@@ -1,0 +1,176 @@
+//! What `vgs` and `lvs` say.
+
+use std::{path::PathBuf, str::FromStr};
+
+use anyhow::{Context, Result, bail};
+use berth_model::{Bytes, VolumeName};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
+
+use super::{command::Program, tags};
+
+const GROUP_FIELDS: &str = "vg_name,vg_uuid,vg_attr,vg_size,vg_free,vg_extent_size,lv_count,max_lv";
+const LV_FIELDS: &str = "lv_name,lv_uuid,vg_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags";
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Report {
+    pub groups: Vec<Group>,
+    pub lvs: Vec<Lv>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Group {
+    #[serde(rename = "vg_name")]
+    pub name: String,
+    #[serde(rename = "vg_uuid", default)]
+    pub uuid: String,
+    #[serde(rename = "vg_attr")]
+    pub attributes: String,
+    #[serde(rename = "vg_size", deserialize_with = "bytes")]
+    pub size: Bytes,
+    #[serde(rename = "vg_free", deserialize_with = "bytes")]
+    pub free: Bytes,
+    #[serde(rename = "vg_extent_size", default, deserialize_with = "bytes")]
+    pub extent: Bytes,
+    #[serde(deserialize_with = "number")]
+    pub lv_count: u32,
+    /// Zero for no limit.
+    #[serde(default, deserialize_with = "number")]
+    pub max_lv: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Lv {
+    #[serde(rename = "lv_name")]
+    pub name: String,
+    #[serde(rename = "lv_uuid", default)]
+    pub uuid: String,
+    #[serde(rename = "vg_name")]
+    pub group: String,
+    #[serde(rename = "lv_attr")]
+    pub attributes: String,
+    #[serde(rename = "lv_size", deserialize_with = "bytes")]
+    pub size: Bytes,
+    #[serde(rename = "pool_lv")]
+    pub thin_pool: String,
+    #[serde(deserialize_with = "percent")]
+    pub data_percent: Option<f64>,
+    #[serde(deserialize_with = "percent")]
+    pub metadata_percent: Option<f64>,
+    #[serde(rename = "lv_tags", default)]
+    pub tags: String,
+}
+
+impl Report {
+    /// Volumes come first, so that free space is net of every volume listed.
+    pub fn read(program: &mut Program) -> Result<Self> {
+        let lvs = program.report("lvs", LV_FIELDS)?;
+        Self::parse(&program.report("vgs", GROUP_FIELDS)?, &lvs)
+    }
+
+    pub fn parse(vgs: &str, lvs: &str) -> Result<Self> {
+        let mut lvs: Vec<Lv> = rows(lvs, "lv").context("cannot understand lvs")?;
+        lvs.retain(|lv| !lv.name.starts_with('['));
+        Ok(Self { groups: rows(vgs, "vg").context("cannot understand vgs")?, lvs })
+    }
+}
+
+/// LVM's JSON is often invalid as a whole, with hints and prefixes in it, but each row is one object on one line.
+fn rows<T: DeserializeOwned>(text: &str, section: &str) -> Result<Vec<T>> {
+    let heading = format!("\"{section}\": [");
+    let mut rows = Vec::new();
+    for line in text.lines().map(str::trim_end).skip_while(|line| !line.ends_with(&heading)).skip(1) {
+        let line = line.trim_end_matches(',');
+        if let Some(start) = line.find("{\"") {
+            // No field that is read can hold a backslash, and others have held illegal escapes.
+            let row = line[start..].replace("\\\"", "").replace('\\', "");
+            rows.push(serde_json::from_str(&row).with_context(|| format!("in {row:.300}"))?);
+        } else if line.split_whitespace().next_back() == Some("]") {
+            return Ok(rows);
+        }
+    }
+    bail!("there is no complete report in {text:.300}")
+}
+
+fn number<'de, D: Deserializer<'de>, T: FromStr>(field: D) -> Result<T, D::Error> {
+    let text = String::deserialize(field)?;
+    text.parse().map_err(|_| D::Error::custom(format!("{text:?} is not a whole number")))
+}
+
+fn bytes<'de, D: Deserializer<'de>>(field: D) -> Result<Bytes, D::Error> {
+    number(field).map(Bytes::new)
+}
+
+fn percent<'de, D: Deserializer<'de>>(field: D) -> Result<Option<f64>, D::Error> {
+    Ok(String::deserialize(field)?.replace(',', ".").parse().ok())
+}
+
+/// Places and letters are those of vgs(8) and lvs(8).
+fn has(attributes: &str, place: usize, letters: &str) -> bool {
+    attributes.chars().nth(place - 1).is_some_and(|letter| letters.contains(letter))
+}
+
+impl Group {
+    pub fn is_writable(&self) -> bool {
+        has(&self.attributes, 1, "w")
+    }
+
+    pub fn is_partial(&self) -> bool {
+        has(&self.attributes, 4, "p")
+    }
+
+    pub fn is_exported_or_shared(&self) -> bool {
+        has(&self.attributes, 3, "x") || has(&self.attributes, 6, "cs")
+    }
+}
+
+impl Lv {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.group, self.name)
+    }
+
+    pub fn device_node(&self) -> PathBuf {
+        format!("/dev/mapper/{}-{}", self.group.replace('-', "--"), self.name.replace('-', "--")).into()
+    }
+
+    /// `None` for a logical volume that is not Berth's.
+    pub fn volume_name(&self) -> Option<VolumeName> {
+        self.tags.split(',').find_map(|tag| tag.strip_prefix(tags::VOLUME)).map(VolumeName::from)
+    }
+
+    pub fn has_tag(&self, wanted: &str) -> bool {
+        self.tags.split(',').any(|tag| tag == wanted)
+    }
+
+    pub fn is_thin_pool(&self) -> bool {
+        has(&self.attributes, 1, "t")
+    }
+
+    /// A cached volume names a pool too, but is not thin.
+    pub fn is_thin(&self) -> bool {
+        has(&self.attributes, 7, "t") && !self.thin_pool.is_empty()
+    }
+
+    pub fn has_thick_snapshots(&self) -> bool {
+        has(&self.attributes, 1, "oO")
+    }
+
+    pub fn is_inactive(&self) -> bool {
+        has(&self.attributes, 5, "-")
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        has(&self.attributes, 5, "s")
+    }
+
+    pub fn zeroes_new_blocks(&self) -> bool {
+        has(&self.attributes, 8, "z")
+    }
+
+    pub fn is_partial(&self) -> bool {
+        has(&self.attributes, 9, "p")
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        has(&self.attributes, 5, "cC") || has(&self.attributes, 9, "FMX")
+    }
+}

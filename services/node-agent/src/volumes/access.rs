@@ -1,0 +1,110 @@
+//! The allocator as the controller and the CSI server share it.
+
+use std::sync::{Arc, Weak};
+
+use berth_crds::{Intent, NodeStorageSpec, Phase};
+use berth_model::{Bytes, PoolId, VolumeName};
+use tokio::{sync::Mutex, task::spawn_blocking};
+
+use super::{
+    Allocator, Pass, Volumes,
+    step::{Found, pool_not_found},
+};
+use crate::backend::{Depth, Source, Stage};
+
+#[derive(Clone)]
+pub struct SharedAllocator(Arc<Mutex<Allocator>>);
+
+/// A volume that is ready to mount. It is not erased while this lives, nor afterwards while it is mounted.
+#[derive(Debug)]
+pub struct Opened {
+    pub source: Source,
+    pub bytes: Bytes,
+    _pin: Arc<()>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("no pool on this node holds the volume")]
+    Unknown,
+    #[error("{0}")]
+    Lost(String),
+    #[error("the volume is being erased")]
+    Erasing,
+    #[error("{0:#}")]
+    Failed(#[from] anyhow::Error),
+}
+
+impl SharedAllocator {
+    pub fn new(allocator: Allocator) -> Self {
+        Self(Arc::new(Mutex::new(allocator)))
+    }
+
+    pub async fn reconcile(&self, volumes: Volumes, policy: NodeStorageSpec, depth: Depth) -> anyhow::Result<Pass> {
+        self.with(move |allocator| allocator.reconcile(&volumes, &policy, depth)).await
+    }
+
+    /// Answers from the disks, so it works before the API server does.
+    pub async fn open(&self, name: &VolumeName) -> Result<Opened, Unavailable> {
+        let name = name.clone();
+        self.with(move |allocator| allocator.open(&name)).await?
+    }
+
+    /// Must succeed before a blank device is first mounted or published.
+    pub async fn mark_used(&self, name: &VolumeName) -> Result<(), Unavailable> {
+        let name = name.clone();
+        self.with(move |allocator| {
+            let (pool, _) = allocator.locate(&name)?;
+            Ok(allocator.backend(&pool)?.mark_used(&pool, &name)?)
+        })
+        .await?
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Allocator) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let mut allocator = self.0.clone().lock_owned().await;
+        Ok(spawn_blocking(move || work(&mut allocator)).await?)
+    }
+}
+
+impl Allocator {
+    pub fn open(&mut self, name: &VolumeName) -> Result<Opened, Unavailable> {
+        let (pool, bytes) = self.locate(name)?;
+        let source = self.backend(&pool)?.open(&pool, name)?;
+        let pin = self.pins.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        self.pins.insert(name.clone(), Arc::downgrade(&pin));
+        Ok(Opened { source, bytes, _pin: pin })
+    }
+
+    fn locate(&mut self, name: &VolumeName) -> Result<(PoolId, Bytes), Unavailable> {
+        self.scan(Depth::Quick);
+        let (id, found) = match self.known.get(name) {
+            Some(volume) if volume.spec.intent == Intent::Erase => return Err(Unavailable::Erasing),
+            Some(volume) => match self.found(volume) {
+                Some(found) if found.stored.is_some_and(|it| it.stage == Some(Stage::Made)) => {
+                    (volume.spec.pool_id.clone(), found)
+                }
+                _ if volume.spec.intent == Intent::Create && volume.phase() != Phase::Lost => {
+                    return Err(Unavailable::Unknown);
+                }
+                found => return Err(Unavailable::Lost(found.map_or(pool_not_found(volume), |it| it.loss()).message)),
+            },
+            None => {
+                let mut holders = self.pools.iter().map(|(_, pool)| pool).filter(|it| it.volumes.contains_key(name));
+                let pool = holders.next().ok_or(Unavailable::Unknown)?;
+                if holders.next().is_some() {
+                    return Err(anyhow::anyhow!("two pools hold a volume of this name").into());
+                }
+                (pool.status.id.clone().ok_or(Unavailable::Unknown)?, Found::in_pool(pool, name))
+            }
+        };
+        match found.stored.map(|stored| (stored.stage, stored.has_data, stored.bytes)) {
+            Some((Some(Stage::Made), true, bytes)) => Ok((id, bytes)),
+            Some((Some(Stage::Made), false, _)) => Err(Unavailable::Lost(found.loss().message)),
+            Some((Some(Stage::Erasing), ..)) => Err(Unavailable::Erasing),
+            _ => Err(Unavailable::Unknown),
+        }
+    }
+}
