@@ -2,6 +2,7 @@
 
 mod agent;
 mod attachments;
+mod controller;
 mod directories;
 mod harness;
 mod history;
