@@ -2,6 +2,7 @@
 
 mod eraser;
 mod filesystem;
+mod quota;
 mod space;
 mod store;
 mod survey;
@@ -23,7 +24,7 @@ use self::{
     survey::Surveyor,
 };
 use crate::{
-    backend::{Backend, Depth, Record, ScannedPool, Stage},
+    backend::{Backend, Depth, Record, ScannedPool, Source, Stage},
     config::{KeepFree, PoolConfig},
 };
 
@@ -105,8 +106,17 @@ impl Backend for Directories {
         self.pool(pool)?.store.make(name)
     }
 
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
+        self.pool(pool)?.store.grow(name, bytes)
+    }
+
+    fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
+        self.pool(pool)?.store.open_volume(name).map(Source::Directory)
+    }
+
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         let OpenPool { store, eraser } = self.pool(pool)?;
+        crate::in_use::ensure_directory_unmounted(&store.data_path(name))?;
         store.condemn(name)?;
         eraser.advance(store);
         eraser.failure(name).map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
@@ -197,8 +207,9 @@ impl Member<'_> {
             size_bytes: offer.size,
             free_bytes: offer.free,
             granularity_bytes: GRANULARITY,
-            size_enforced: false,
+            size_enforced: self.store.enforces_sizes(),
             shared,
+            volume_limit: None,
             volumes: listed.collect(),
         };
         ScannedPool { status, volumes }

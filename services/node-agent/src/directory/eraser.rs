@@ -13,7 +13,7 @@ use berth_model::VolumeName;
 use tokio::sync::Notify;
 
 use super::store::Store;
-use crate::backend::Stage;
+use crate::{backend::Stage, mount_table::MountTable};
 
 const MAX_AT_ONCE: usize = 4;
 
@@ -69,32 +69,12 @@ impl Eraser {
 }
 
 fn remove_tree(path: &Path) -> Result<()> {
-    let mounts = fs::read("/proc/self/mounts").context("cannot list the mounts")?;
     // `remove_dir_all` follows no symbolic link, but it does descend into mounts.
-    if let Some(mount) = mount_within(&String::from_utf8_lossy(&mounts), path) {
-        bail!("something is mounted at {mount}");
+    if let Some(mount) = MountTable::read()?.iter().find(|mount| mount.point.starts_with(path)) {
+        bail!("something is mounted at {}", mount.point.display());
     }
     match fs::remove_dir_all(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed.with_context(|| format!("cannot remove {}", path.display())),
-    }
-}
-
-fn mount_within(mounts: &str, path: &Path) -> Option<String> {
-    let unescape =
-        |field: &str| field.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\");
-    let mut points = mounts.lines().filter_map(|line| line.split(' ').nth(1)).map(unescape);
-    points.find(|point| Path::new(point).starts_with(path))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_mounts_inside_the_volume_are_in_the_way() {
-        let mounts = "/dev/a /my\\040pool ext4 rw 0 0\nserver:/ /my\\040pool/volumes/ab/share nfs rw 0 0\n";
-        assert_eq!(mount_within(mounts, Path::new("/my pool/volumes/a")), None);
-        assert_eq!(mount_within(mounts, Path::new("/my pool/volumes/ab")).unwrap(), "/my pool/volumes/ab/share");
     }
 }

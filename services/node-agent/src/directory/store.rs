@@ -2,6 +2,8 @@
 //!
 //! A volume changes stage by one rename of its record, so a crash leaves it in one stage or the next.
 
+mod limits;
+
 use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, File, Permissions, TryLockError},
@@ -14,9 +16,11 @@ use anyhow::{Context, Result, bail, ensure};
 use berth_model::{Bytes, PoolId, VolumeName};
 use uuid::Uuid;
 
+use super::quota::Quota;
 use crate::{
     backend::{Record, Stage, Stored},
     config::is_plain_name,
+    mount_table::MountTable,
 };
 
 const ID: &str = "pool-id";
@@ -30,6 +34,7 @@ pub struct Store {
     id: PoolId,
     /// The pool's directory, locked against a second agent.
     lock: File,
+    quota: Option<Quota>,
     volumes: BTreeMap<VolumeName, Stored>,
 }
 
@@ -53,7 +58,7 @@ impl Store {
             ensure_directory(&root.join(part))?;
         }
         lock.sync_all()?;
-        let mut store = Self { root, id, lock, volumes: BTreeMap::new() };
+        let mut store = Self { root, id, lock, quota: None, volumes: BTreeMap::new() };
         store.reload()?;
         Ok(store)
     }
@@ -86,6 +91,7 @@ impl Store {
             }
         }
         self.volumes = volumes;
+        self.quota = Quota::of(&self.root, &MountTable::read()?);
         Ok(())
     }
 
@@ -153,6 +159,7 @@ impl Store {
         if fs::read_dir(&path)?.next().is_none() {
             fs::set_permissions(&path, Permissions::from_mode(0o777))?;
         }
+        self.enforce(name, self.volumes[name].bytes)?;
         sync_parent(&path)?;
         self.volumes.entry(name.clone()).and_modify(|stored| stored.has_data = true);
         self.move_to(name, Stage::Made)
@@ -170,6 +177,7 @@ impl Store {
     /// Drops the record of a volume whose data has gone.
     pub fn forget(&mut self, name: &VolumeName) -> Result<()> {
         sync_parent(&self.data_path(name))?;
+        self.lift_limit(name)?;
         for (stage, _) in STAGES {
             let path = self.record_path(name, stage);
             match fs::remove_file(&path) {

@@ -1,0 +1,69 @@
+//! The CSI Identity and Node services, and their registration with the kubelet.
+
+mod error;
+mod filesystem;
+mod mounts;
+mod node;
+mod options;
+mod publish;
+mod raw;
+mod registration;
+mod stage;
+mod usage;
+
+use std::{
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use berth_csi::{Socket, registration::registration_server::RegistrationServer, v1::node_server::NodeServer};
+use berth_model::{Driver, NodeName};
+use berth_runtime::Service;
+use tonic::service::Routes;
+
+use self::{node::NodeService, registration::Registrar};
+use crate::volumes::SharedAllocator;
+
+const DRIVER: Driver = Driver::Local;
+const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Serves nothing if given neither a socket nor the kubelet's directory.
+pub fn start(
+    service: &Service,
+    node: &NodeName,
+    allocator: SharedAllocator,
+    socket: Option<PathBuf>,
+    kubelet_dir: Option<&Path>,
+) -> Result<()> {
+    let usual = kubelet_dir.map(|directory| directory.join("plugins").join(DRIVER.name()).join("csi.sock"));
+    let Some(endpoint) = socket.or(usual).map(path::absolute).transpose()? else { return Ok(()) };
+    // Mounting needs only the disks, so it does not wait for the API server as the agent's readiness does.
+    let identity = berth_csi::identity(DRIVER, || true);
+    let routes = Routes::new(identity).add_service(NodeServer::new(NodeService::new(node.clone(), allocator)));
+    serve(service, "csi", endpoint.clone(), routes)?;
+    let Some(kubelet_dir) = kubelet_dir else { return Ok(()) };
+    let routes = Routes::new(RegistrationServer::new(Registrar { endpoint }));
+    serve(service, "kubelet registration", registration::socket(kubelet_dir), routes)
+}
+
+/// Listens at once, and again if the socket is removed, as when the kubelet's directory is reset.
+fn serve(service: &Service, name: &'static str, path: PathBuf, routes: Routes) -> Result<()> {
+    let (mut socket, shutdown) = (Socket::bind(&path)?, service.shutdown());
+    service.spawn_draining(name, async move {
+        loop {
+            let removed = shutdown.run_until_cancelled(async {
+                while path.exists() {
+                    tokio::time::sleep(SOCKET_CHECK_INTERVAL).await;
+                }
+            });
+            socket.serve(routes.clone(), futures::FutureExt::map(removed, drop)).await?;
+            if shutdown.is_cancelled() {
+                return Ok(());
+            }
+            tracing::warn!(path = %path.display(), "the socket was removed; listening again");
+            socket = Socket::bind(&path)?;
+        }
+    });
+    Ok(())
+}

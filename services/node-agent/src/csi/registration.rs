@@ -1,0 +1,59 @@
+//! The kubelet calls every socket in its registry when the socket appears, and when the kubelet starts.
+
+use std::path::{Path, PathBuf};
+
+use berth_csi::registration::{
+    InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, registration_server::Registration,
+};
+use tonic::{Request, Response, Result};
+
+use super::DRIVER;
+
+pub struct Registrar {
+    pub endpoint: PathBuf,
+}
+
+/// The kubelet sends this path, percent-encoded, as the HTTP/2 authority. A host may not contain `%`, so the server
+/// would reset every call. The `@` makes all that precedes it user information, which may.
+pub fn socket(kubelet_dir: &Path) -> PathBuf {
+    kubelet_dir.join("plugins_registry").join(format!("{DRIVER}@reg.sock"))
+}
+
+#[tonic::async_trait]
+impl Registration for Registrar {
+    async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>> {
+        Ok(Response::new(PluginInfo {
+            r#type: "CSIPlugin".into(),
+            name: DRIVER.name().into(),
+            endpoint: self.endpoint.display().to_string(),
+            supported_versions: vec!["1.0.0".into()],
+        }))
+    }
+
+    async fn notify_registration_status(
+        &self,
+        request: Request<RegistrationStatus>,
+    ) -> Result<Response<RegistrationStatusResponse>> {
+        match request.into_inner() {
+            RegistrationStatus { plugin_registered: true, .. } => tracing::info!("registered with the kubelet"),
+            RegistrationStatus { error, .. } => {
+                tracing::error!(error, "the kubelet refused the driver, and will retry")
+            }
+        }
+        Ok(Response::new(RegistrationStatusResponse {}))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::codegen::http::uri::Authority;
+
+    use super::*;
+
+    #[test]
+    fn the_authority_that_the_kubelet_sends_is_valid() {
+        let sent = socket(Path::new("/var/lib/kubelet")).display().to_string().replace('/', "%2F");
+        assert!(sent.parse::<Authority>().is_ok());
+        assert!(sent.replace('@', "-").parse::<Authority>().is_err());
+    }
+}

@@ -1,0 +1,64 @@
+//! Mounts a volume once for the node.
+
+use std::path::Path;
+
+use berth_csi::Access;
+use rustix::mount::MountFlags;
+
+use super::{
+    error::{Error, Result},
+    filesystem, mounts, options, raw,
+};
+use crate::{backend::Source, mount_table::MountTable};
+
+/// `mark_used` is called before anyone can write to a blank device, and after it is wholly formatted.
+pub fn stage(source: &Source, staging: &Path, access: &Access, mark_used: impl FnOnce() -> Result<()>) -> Result<()> {
+    mounts::remove_draft(staging)?;
+    if is_staged(source, staging, access)? {
+        return Ok(());
+    }
+    match (source, access) {
+        (Source::Directory(_), Access::Block) => return Err(Error::NotADevice),
+        (Source::Directory(path), Access::Mount { flags, .. }) => {
+            mounts::bind(path, staging, options::for_directory(flags)?)?;
+        }
+        (Source::Device { path, .. }, Access::Block) => {
+            mark_used()?;
+            mounts::make_point(staging, true)?;
+            mounts::bind(path, &raw::staged_node(staging), MountFlags::empty())?;
+        }
+        (Source::Device { path, is_blank }, Access::Mount { fs_type, flags }) => {
+            let options = options::for_device(flags)?;
+            let kind = filesystem::prepare(path, *is_blank, *fs_type)?;
+            mark_used()?;
+            mounts::make_point(staging, true)?;
+            filesystem::mount(path, staging, kind, &options)?;
+        }
+    }
+    Ok(())
+}
+
+/// The staging directory is the caller's, and stays.
+pub fn unstage(staging: &Path) -> Result<()> {
+    mounts::remove_draft(staging)?;
+    mounts::unmount(staging)?;
+    // Only now, since a mounted volume may have a file of this name.
+    let node = raw::staged_node(staging);
+    if MountTable::read()?.at(&node).is_some() {
+        raw::remove_views(&node)?;
+    }
+    Ok(mounts::remove(&node)?)
+}
+
+fn is_staged(source: &Source, staging: &Path, access: &Access) -> Result<bool> {
+    let table = MountTable::read()?;
+    let (mount, is_as_asked) = match (table.at(staging), table.at(&raw::staged_node(staging)), access) {
+        (None, None, _) => return Ok(false),
+        (None, Some(node), _) => (node, *access == Access::Block),
+        (Some(mount), _, Access::Block) => (mount, false),
+        (Some(mount), _, Access::Mount { fs_type, .. }) => {
+            (mount, matches!(source, Source::Directory(_)) || fs_type.is_none_or(|it| it.as_str() == mount.kind))
+        }
+    };
+    if is_as_asked && mounts::shows(&mount.point, source)? { Ok(true) } else { Err(Error::Occupied(staging.into())) }
+}
