@@ -13,7 +13,7 @@ pub fn csi_driver(driver: Driver, tracks_capacity: bool) -> Value {
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSIDriver",
         "metadata": {"name": driver.name()},
-        "spec": {"attachRequired": false, "fsGroupPolicy": "File", "fsGroupPolicy": "File", "storageCapacity": tracks_capacity},
+        "spec": {"attachRequired": false, "fsGroupPolicy": "File", "storageCapacity": tracks_capacity},
     })
 }
 
