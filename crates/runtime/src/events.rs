@@ -1,6 +1,6 @@
 //! Kubernetes Events. They are advice for people, so no work ever waits for one.
 
-use std::fmt::Display;
+use std::{collections::HashMap, fmt::Display};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
@@ -20,10 +20,17 @@ pub struct Events(mpsc::Sender<(Event, ObjectReference)>);
 impl Events {
     /// The handle, and the task that publishes what it is given.
     pub(crate) fn new(client: Client, service: &str) -> (Self, impl Future<Output = anyhow::Result<()>> + use<>) {
-        let recorder = Recorder::new(client, format!("berth.storage/{service}").into());
+        let reporter = format!("berth.storage/{service}");
         let (sender, mut queue) = mpsc::channel::<(Event, ObjectReference)>(QUEUE_LENGTH);
         let publish = async move {
+            // A recorder takes an Event with a new note for a repeat, and drops the note. So each note has its own.
+            let mut recorders = HashMap::new();
             while let Some((event, object)) = queue.recv().await {
+                if recorders.len() >= QUEUE_LENGTH {
+                    recorders.clear();
+                }
+                let new = || Recorder::new(client.clone(), reporter.as_str().into());
+                let recorder = recorders.entry(event.note.clone()).or_insert_with(new);
                 if let Err(error) = recorder.publish(&event, &object).await {
                     warn!(%error, reason = event.reason, object = object.name, "cannot publish an Event");
                 }

@@ -12,6 +12,7 @@ use crate::{
     class::LocalClass,
     nodes::Registered,
     published::Published,
+    resize,
 };
 
 impl Cluster {
@@ -107,6 +108,9 @@ impl Cluster {
             self.volumes_by_node.remove(&old.spec.node, name);
             if volume.as_ref().is_none_or(|new| new.spec.bytes != old.spec.bytes) {
                 self.resizing.remove(name);
+                woken.extend(self.room_changed());
+            }
+            if volume.as_ref().and_then(resize::refusal).is_some() {
                 woken.extend(self.room_changed());
             }
             woken.extend(old.spec.together);
