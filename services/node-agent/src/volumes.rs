@@ -9,6 +9,7 @@ mod tests;
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Weak},
+    time::{Duration, Instant},
 };
 
 pub use access::{Opened, SharedAllocator, Unavailable};
@@ -20,6 +21,9 @@ pub use step::{Outcome, is_guarded};
 
 use self::step::{Found, Step};
 use crate::backend::{Backend, Depth, Record, ScannedPool, Stage};
+
+/// Mounts, statuses and the Lease all wait for a pass, so a burst on slow disks is spread over several.
+const ALLOCATE_FOR: Duration = Duration::from_secs(5);
 
 /// Every LocalVolume of this node.
 pub type Volumes = BTreeMap<VolumeName, Arc<LocalVolume>>;
@@ -37,6 +41,8 @@ pub struct Allocator {
 }
 
 pub struct Pass {
+    /// Whether new volumes were left for the next pass.
+    pub has_more: bool,
     pub outcomes: BTreeMap<VolumeName, Outcome>,
     /// As they are after all that the pass did.
     pub pools: Vec<PoolStatus>,
@@ -65,7 +71,12 @@ impl Allocator {
             }
         }
         new.sort_by_key(|volume| volume.creation_timestamp());
+        let (began, mut has_more) = (Instant::now(), false);
         for volume in new {
+            has_more = began.elapsed() > ALLOCATE_FOR;
+            if has_more {
+                break;
+            }
             if !outcomes.contains_key(&volume.volume_name()) {
                 self.scan(Depth::Quick);
                 outcomes.extend(self.allocate(volume, volumes, policy));
@@ -73,7 +84,7 @@ impl Allocator {
         }
         self.scan(Depth::Quick);
         // An erasure that ended during the pass is reported by the next, which its end has already asked for.
-        Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| pool.status.clone()).collect() }
+        Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| pool.status.clone()).collect(), has_more }
     }
 
     fn scan(&mut self, depth: Depth) {

@@ -1,6 +1,6 @@
 //! Runs the allocator whenever a LocalVolume, the policy or a disk may have changed.
 
-use std::{sync::Arc, time::Duration};
+use std::{iter, sync::Arc, time::Duration};
 
 use berth_crds::{LocalVolume, NodeStorageSpec};
 use berth_model::NodeName;
@@ -8,7 +8,7 @@ use berth_runtime::{Change, Service};
 use futures::StreamExt;
 use kube::Api;
 use tokio::{
-    sync::{Notify, watch},
+    sync::{Notify, mpsc, watch},
     time::{Instant, MissedTickBehavior, interval},
 };
 
@@ -35,7 +35,15 @@ pub async fn run(
     snapshot: watch::Sender<Option<Snapshot>>,
 ) -> anyhow::Result<()> {
     let api = Api::<LocalVolume>::all(service.kube());
-    let mut changes = berth_runtime::watch(api, selecting("spec.node", &node)).ready_chunks(MAX_CHANGES_PER_PASS);
+    // The watch is read during a pass too. Otherwise it yields one change at a time, and each waits a pass.
+    let (sender, mut changes) = mpsc::channel(MAX_CHANGES_PER_PASS);
+    let mut watched = Box::pin(berth_runtime::watch(api, selecting("spec.node", &node)));
+    service.spawn("volume watch", async move {
+        while let Some(change) = watched.next().await
+            && sender.send(change).await.is_ok()
+        {}
+        Ok(())
+    });
     let mut writer = VolumeWriter::new(&service);
     let mut scans = interval(scan_interval);
     scans.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -43,21 +51,26 @@ pub async fn run(
     let mut is_synced = false;
     loop {
         let mut depth = Depth::Quick;
+        let mut first = None;
         tokio::select! {
-            Some(changes) = changes.next() => for change in changes {
-                match change {
-                    Change::Applied(volume) => drop(volumes.insert(volume.volume_name(), Arc::new(volume))),
-                    Change::Deleted(object) => drop(volumes.remove(&*object.name)),
-                    Change::Synced => is_synced = true,
-                }
-            },
+            Some(change) = changes.recv() => first = Some(change),
             Ok(()) = policy.changed() => {}
             () = wake.notified() => {}
             () = writer.failed() => {}
             _ = scans.tick() => depth = Depth::Full,
         }
+        for change in first.into_iter().chain(iter::from_fn(|| changes.try_recv().ok())).take(MAX_CHANGES_PER_PASS) {
+            match change {
+                Change::Applied(volume) => drop(volumes.insert(volume.volume_name(), Arc::new(volume))),
+                Change::Deleted(object) => drop(volumes.remove(&*object.name)),
+                Change::Synced => is_synced = true,
+            }
+        }
         let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };
         let pass = allocator.reconcile(volumes.clone(), policy, depth).await?;
+        if pass.has_more {
+            wake.notify_one();
+        }
         writer.write(&volumes, &pass.outcomes);
         snapshot.send_replace(Some(Snapshot { pools: pass.pools, taken: Instant::now() }));
     }
