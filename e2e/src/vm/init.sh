@@ -16,6 +16,9 @@ ln -s fd/2 /dev/stderr
 mkdir -p /run/lock /usr/local/bin
 echo "${home##*/}" >/proc/sys/kernel/hostname
 echo 0123456789abcdef0123456789abcdef >/etc/machine-id
+# Under emulation, these waits are more than half of the time that an LVM command takes.
+echo 1 >/sys/kernel/rcu_expedited
+echo 'global { use_aio = 0 } backup { backup = 0 archive = 0 }' >>/etc/lvm/lvmlocal.conf
 modprobe -a virtio_net virtio_console dm_mod dm_thin_pool overlay loop
 for share in berth kubernetes; do
     mount --mkdir -t 9p -o trans=virtio,version=9p2000.L,msize=512000,ro "$share" "/$share"

@@ -95,8 +95,21 @@ pub async fn raw_block(stage: &Stage) -> Result<()> {
     ensure!(size.parse::<u64>()? == 16 << 20, "the device has {size} bytes");
     let written = node.exec("raw", "head -c 65536 /dev/urandom | tee /dev/raw | md5sum; sync /dev/raw").await?;
     node.delete_pod("raw").await?;
+    pod["spec"]["volumes"][0]["persistentVolumeClaim"]["readOnly"] = json!(true);
     cluster.create(pod).await?;
     ensure!(node.exec("raw", "head -c 65536 /dev/raw | md5sum").await? == written, "the bytes changed");
+    // The runtime denies the pod writes anyway, so this tries the driver's own device, as root.
+    let volume = cluster.bound("raw").await?;
+    let target = format!("/var/lib/kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/{volume}/*");
+    let write = format!("{{ dd if=/dev/zero of=$(ls {target}) count=1 2>&1 || true; }}");
+    node.run(&format!("{write} | grep -E 'not permitted|Read-only'")).await?;
+    node.delete_pod("raw").await?;
+    eventually("the read-only device to be removed", async || {
+        let loops = node.run("losetup --list --noheadings --output RO").await?;
+        ensure!(!loops.contains('1'), "it is still there");
+        Ok(())
+    })
+    .await?;
     Ok(())
 }
 

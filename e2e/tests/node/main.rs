@@ -4,6 +4,7 @@
 
 mod data;
 mod disks;
+mod network;
 mod stage;
 
 use std::time::Instant;
@@ -37,8 +38,9 @@ async fn local_volumes_on_a_real_node() -> Result<()> {
         ("claims that fit one way only", disks::tight_fit(&stage).boxed_local()),
     ];
     let mut passed = join_all(scenarios.map(report)).await;
-    // This one disturbs the others.
+    // These disturb the others.
     passed.push(report(("the agent restarts under a mount", data::outlives_the_agent(&stage).boxed_local())).await);
+    passed.push(report(("the guest reaches only what it is given", network::is_confined(&stage).boxed_local())).await);
     if passed.contains(&false) {
         stage.print_warnings().await?;
     }
