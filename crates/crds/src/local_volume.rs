@@ -97,6 +97,26 @@ impl LocalVolume {
     pub const READY: &str = "Ready";
     /// Present, and false, while the volume cannot grow to the size of the generation that it names.
     pub const RESIZED: &str = "Resized";
+    /// The reason while no pool on the node has the volume's pool id.
+    pub const POOL_NOT_FOUND: &str = "PoolNotFound";
+    /// The reason while the agent tries again to make the volume.
+    pub const MAKE_FAILED: &str = "MakeFailed";
+    /// Marks a tombstone, which asks for the erasure of a volume that was given up, and leaves its name free.
+    const TOMBSTONE_OF: &str = "berth.storage/tombstone-of";
+
+    pub fn tombstone(&self) -> Self {
+        // It promises no room, but a size cannot be zero.
+        let (bytes, intent) = (Bytes::new(1), Intent::Erase);
+        let spec = LocalVolumeSpec { bytes, intent, claim: None, together: Vec::new(), ..self.spec.clone() };
+        let mut tombstone = Self::new(&format!("tombstone-{}", self.uid().unwrap_or_default()), spec);
+        tombstone.annotations_mut().insert(Self::TOMBSTONE_OF.into(), self.name_any());
+        tombstone
+    }
+
+    pub fn tombstone_of(&self) -> Option<VolumeName> {
+        let name = self.annotations().get(Self::TOMBSTONE_OF).filter(|_| self.spec.intent == Intent::Erase)?;
+        Some(name.as_str().into())
+    }
 
     pub fn volume_name(&self) -> VolumeName {
         self.name_any().into()
@@ -106,9 +126,21 @@ impl LocalVolume {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
 
+    pub fn reason(&self) -> &str {
+        self.readiness().map_or("", |condition| &condition.reason)
+    }
+
     pub fn message(&self) -> &str {
-        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
-        conditions.find(|condition| condition.type_ == Self::READY).map_or("", |condition| &condition.message)
+        self.readiness().map_or("", |condition| &condition.message)
+    }
+
+    fn readiness(&self) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == Self::READY)
+    }
+
+    /// Whether the volume cannot be erased until a pool returns, which it may never do.
+    pub fn erasure_lacks_pool(&self) -> bool {
+        self.spec.intent == Intent::Erase && self.phase() == Phase::Lost && self.reason() == Self::POOL_NOT_FOUND
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -12,10 +12,7 @@ use berth_crds::PoolStatus;
 use berth_model::NodeName;
 use berth_runtime::Service;
 use kube::runtime::watcher;
-use tokio::{
-    sync::{Notify, watch},
-    time::Instant,
-};
+use tokio::sync::{Notify, watch};
 
 use crate::volumes::SharedAllocator;
 
@@ -25,7 +22,6 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 struct Snapshot {
     pools: Vec<PoolStatus>,
-    taken: Instant,
 }
 
 pub fn start(
@@ -39,7 +35,7 @@ pub fn start(
     let (policy_sender, policy) = watch::channel(None);
     let (published_sender, published) = watch::channel(false);
     let inputs = controller::Inputs { policy, wake, scan_interval };
-    let pulse = lease::Pulse { published, snapshot: snapshot.clone(), scan_interval };
+    let pulse = lease::Pulse { published, allocator: allocator.clone(), scan_interval };
     let ready = service.gate("pools reported");
     service.spawn("lease", lease::renew(service.clone(), node.clone(), pulse, ready));
     service.spawn("topology", topology::label(service.kube(), node.clone()));

@@ -2,6 +2,7 @@
 
 mod command;
 mod device;
+mod loops;
 mod pools;
 mod report;
 mod tags;
@@ -68,6 +69,17 @@ impl Lvm {
         self.program.change(command, arguments)
     }
 
+    /// For a change that takes and frees no room, and so is not worth a new report unless it fails.
+    fn adjust(&mut self, command: &str, arguments: &[&str]) -> Result<()> {
+        self.program.change(command, arguments).inspect_err(|_| self.state = State::Outdated)
+    }
+
+    fn untag(&mut self, lv: &Lv, tag: &str) -> Result<()> {
+        self.adjust("lvchange", &["--deltag", tag, &lv.path()])?;
+        self.report.lvs.iter_mut().filter(|it| it.dm_uuid() == lv.dm_uuid()).for_each(|it| it.remove_tag(tag));
+        Ok(())
+    }
+
     fn place(&mut self, pool: &PoolId) -> Result<Place<'_>> {
         self.read()?;
         let place = self.rules.places(&self.report).find(|place| place.id() == *pool);
@@ -93,13 +105,19 @@ impl Lvm {
     }
 
     fn activate(&mut self, lv: &Lv) -> Result<PathBuf> {
-        let (path, node) = (lv.path(), lv.device_node());
-        if !lv.is_suspended() && device::probe(&node).is_ok() {
+        let (path, node, uuid) = (lv.path(), lv.device_node(), lv.dm_uuid());
+        device::remove_if_stale(&node, &uuid).with_context(|| format!("cannot remove {}", node.display()))?;
+        if !lv.is_suspended() && device::leads_to(&node, &uuid) && device::probe(&node).is_ok() {
             return Ok(node);
         }
         if !lv.is_suspended() {
-            self.change("lvchange", &["--activate", "y", "--ignoreactivationskip", &path])?;
+            self.adjust("lvchange", &["--activate", "y", "--ignoreactivationskip", &path])?;
         }
+        // Activation makes no node for a volume that was active already.
+        if !device::leads_to(&node, &uuid) {
+            self.adjust("vgmknodes", &[&path])?;
+        }
+        ensure!(device::leads_to(&node, &uuid), "{} is not the device of {path}", node.display());
         // A disk that returns has a new number, and a command that was killed may leave its volume suspended.
         if lv.is_suspended() || device::probe(&node).is_err() {
             self.change("lvchange", &["--refresh", &path])?;
@@ -111,7 +129,7 @@ impl Lvm {
     fn remove(&mut self, lv: &Lv) -> Result<()> {
         ensure!(!lv.is_partial(), "the volume is on a missing disk, which may return with the data");
         ensure!(!lv.has_thick_snapshots(), "{} has snapshots, which would be removed with it", lv.path());
-        device::ensure_unmounted(&lv.device_node())?;
+        device::ensure_unmounted(&lv.dm_uuid())?;
         self.change("lvremove", &["--yes", &lv.path()])
     }
 }
@@ -126,6 +144,7 @@ impl Backend for Lvm {
             return Vec::new();
         }
         if depth == Depth::Full {
+            self.program.forget_configuration();
             self.state = State::Outdated;
             if self.read().is_ok() {
                 self.activate_thin_pools();
@@ -166,7 +185,7 @@ impl Backend for Lvm {
             let node = self.activate(&lv)?;
             device::wipe(&node).with_context(|| format!("cannot wipe {}", node.display()))?;
         }
-        self.change("lvchange", &["--deltag", tags::RESERVED, &lv.path()])
+        self.untag(&lv, tags::RESERVED)
     }
 
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
@@ -187,7 +206,7 @@ impl Backend for Lvm {
         if !lv.has_tag(tags::BLANK) {
             return Ok(());
         }
-        self.change("lvchange", &["--deltag", tags::BLANK, &lv.path()])
+        self.untag(&lv, tags::BLANK)
     }
 
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {

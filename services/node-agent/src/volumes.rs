@@ -5,6 +5,7 @@ mod admission;
 mod step;
 #[cfg(test)]
 mod tests;
+mod tombstones;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,12 +19,16 @@ use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
 use berth_model::{Bytes, PoolId, VolumeName};
 use kube::ResourceExt;
 pub use step::{Outcome, is_guarded};
+use tokio::sync::watch;
 
 use self::step::{Found, Step};
 use crate::backend::{Backend, Depth, Record, ScannedPool, Stage};
 
 /// Mounts, statuses and the Lease all wait for a pass, so a burst on slow disks is spread over several.
 const ALLOCATE_FOR: Duration = Duration::from_secs(5);
+
+/// Then the volume is refused, so that its claim can go elsewhere.
+const MAKE_ATTEMPTS: u32 = 5;
 
 /// Every LocalVolume of this node.
 pub type Volumes = BTreeMap<VolumeName, Arc<LocalVolume>>;
@@ -34,6 +39,10 @@ pub struct Allocator {
     pools: Vec<(usize, ScannedPool)>,
     /// By object UID. A refusal may have been acted on before the watch shows it, so it is never reconsidered.
     refusals: HashMap<Option<String>, Outcome>,
+    /// By object UID.
+    failed_makes: HashMap<Option<String>, u32>,
+    /// When the disks last answered, which tells a slow pass from a hung one.
+    progress: watch::Sender<Instant>,
     /// As the latest pass was given them.
     known: Volumes,
     /// Alive while a volume is [`Opened`].
@@ -50,7 +59,15 @@ pub struct Pass {
 
 impl Allocator {
     pub fn new(backends: Vec<Box<dyn Backend>>) -> Self {
-        Self { backends, pools: Vec::new(), refusals: HashMap::new(), known: Volumes::new(), pins: HashMap::new() }
+        Self {
+            backends,
+            pools: Vec::new(),
+            refusals: HashMap::new(),
+            failed_makes: HashMap::new(),
+            progress: watch::Sender::new(Instant::now()),
+            known: Volumes::new(),
+            pins: HashMap::new(),
+        }
     }
 
     /// Blocks on the disks. `volumes` must be complete, for a reservation that none of them wants is released.
@@ -60,12 +77,17 @@ impl Allocator {
         self.backends.iter_mut().for_each(|backend| backend.set_policy(policy));
         self.scan(depth);
         self.refusals.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
+        self.failed_makes.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
         // Old promises are settled first, so that new ones are weighed against all of them.
         self.release_abandoned(volumes);
         let mut outcomes = BTreeMap::new();
         let mut new = Vec::new();
         for (name, volume) in volumes {
-            match self.settle(volume, policy) {
+            let settled = match volume.tombstone_of() {
+                Some(of) => self.settle_tombstone(volume, &of, volumes, policy),
+                None => self.settle(volume, policy),
+            };
+            match settled {
                 Some(outcome) => drop(outcomes.insert(name.clone(), outcome)),
                 None => new.push(volume),
             }
@@ -92,6 +114,7 @@ impl Allocator {
         let pools = backends.flat_map(|(index, backend)| backend.scan(depth).into_iter().map(move |it| (index, it)));
         self.pools = pools.collect();
         self.pools.sort_by(|(_, one), (_, other)| one.status.name.cmp(&other.status.name));
+        self.progress.send_replace(Instant::now());
     }
 
     fn pool(&self, id: &PoolId) -> Option<&(usize, ScannedPool)> {
@@ -100,6 +123,7 @@ impl Allocator {
 
     fn backend(&mut self, id: &PoolId) -> Result<&mut dyn Backend> {
         let index = self.pool(id).with_context(|| format!("pool {id} is not on this node"))?.0;
+        self.progress.send_replace(Instant::now());
         Ok(&mut *self.backends[index])
     }
 
@@ -111,6 +135,9 @@ impl Allocator {
     fn step(&self, volume: &LocalVolume) -> Step {
         match self.refusals.get(&volume.metadata.uid).filter(|_| volume.spec.intent != Intent::Erase) {
             Some(refusal) => Step::Report(refusal.clone()),
+            None if self.awaits_tombstone(volume) => {
+                Step::Report(Outcome::unchanged(volume, "Erasing", "an earlier volume of this name is being erased"))
+            }
             None => step::next(volume, self.found(volume)),
         }
     }
@@ -170,7 +197,7 @@ impl Allocator {
         volumes: &Volumes,
         policy: &NodeStorageSpec,
     ) -> Vec<(VolumeName, Outcome)> {
-        let is_live = |other: &&LocalVolume| !other.is_deleting() && is_guarded(other);
+        let is_live = |other: &&LocalVolume| !other.is_deleting() && is_guarded(other) && !self.awaits_tombstone(other);
         let batch = volume.batch(|name| volumes.get(name).map(Arc::as_ref).filter(is_live));
         let Some(mut batch) = batch.or_else(|| self.reserved_bytes(volume).map(|_| vec![volume])) else {
             let message = format!("waiting for all of {:?}", volume.spec.together);
@@ -184,7 +211,7 @@ impl Allocator {
         });
         batch.retain(|member| self.step(member) == Step::Allocate);
         let outcomes = match refused.map_or_else(|| self.reserve_all(&batch, policy), Err) {
-            Ok(sizes) => batch.iter().zip(sizes).map(|(member, bytes)| self.make(member, bytes)).collect(),
+            Ok(sizes) => batch.iter().zip(sizes).map(|(member, bytes)| self.make_new(member, bytes)).collect(),
             Err(refusal) => {
                 for member in &batch {
                     self.release(&member.spec.pool_id, &member.volume_name());
@@ -233,12 +260,33 @@ impl Allocator {
         grown.map(|()| bytes).map_err(|error| ("GrowFailed", format!("{error:#}")))
     }
 
+    fn make_new(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {
+        let outcome = self.make(volume, bytes);
+        if outcome.phase == Phase::Ready {
+            return outcome;
+        }
+        let failures = self.failed_makes.entry(volume.metadata.uid.clone()).or_default();
+        *failures += 1;
+        if *failures < MAKE_ATTEMPTS {
+            return outcome;
+        }
+        // A step that reported failure may have taken effect.
+        self.scan(Depth::Quick);
+        if self.reserved_bytes(volume).is_none() {
+            return outcome;
+        }
+        let refusal = Outcome::new(Phase::Refused, LocalVolume::MAKE_FAILED, outcome.message);
+        self.release(&volume.spec.pool_id, &volume.volume_name());
+        self.refusals.insert(volume.metadata.uid.clone(), refusal.clone());
+        refusal
+    }
+
     fn make(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {
         let pool = &volume.spec.pool_id;
         let made = self.backend(pool).and_then(|backend| backend.make(pool, &volume.volume_name()));
         match made.and_then(|()| self.found(volume).context("the pool has gone")) {
             Ok(found) => Outcome::ready(found.pool, bytes),
-            Err(error) => Outcome::unchanged(volume, "MakeFailed", format!("{error:#}")),
+            Err(error) => Outcome::unchanged(volume, LocalVolume::MAKE_FAILED, format!("{error:#}")),
         }
     }
 }

@@ -81,10 +81,11 @@ impl Actions {
                 info!(volume = %name, node = %volume.spec.node, had_pv = facts.published.is_some(), "erasing");
             }
             Some(Step::Abandon(volume, claim)) => {
-                if let Some((claim, trouble)) = claim.zip(facts.presence.trouble()) {
+                if let Some(claim) = claim {
+                    let trouble = facts.presence.trouble().unwrap_or("no longer has the volume's pool");
                     self.hand_back(claim, &format!("node {} {trouble}", volume.spec.node)).await?;
                 }
-                self.abandon(volume).await?;
+                self.abandon(volume, facts.presence).await?;
             }
             Some(Step::Restore(published, origin, intent)) => {
                 let spec = LocalVolumeSpec {
@@ -107,6 +108,13 @@ impl Actions {
     pub fn warn(&self, claim: &Claim, reason: &str, note: &str) {
         warn!(claim = %claim.at, reason, note, "warned");
         self.events.warning(&subject(claim), reason, note);
+    }
+
+    pub fn warn_of_reclaim(&self, published: &Published, note: &str) {
+        warn!(volume = %published.name, note, "warned");
+        let (name, uid) = (Some(published.name.to_string()), Some(published.uid.clone()));
+        let metadata = ObjectMeta { name, uid, ..ObjectMeta::default() };
+        self.events.warning(&PersistentVolume { metadata, ..PersistentVolume::default() }, "VolumeFailedDelete", note);
     }
 
     async fn read_again(&self, name: &VolumeName, cached: Facts) -> Result<Facts> {

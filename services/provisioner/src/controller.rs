@@ -141,7 +141,7 @@ impl Controller {
         }
         let (facts, actions) = (self.cluster.facts(name), self.actions.clone());
         match facts.next_step() {
-            Some(Step::Explain(claim, note)) => return self.explain(claim, note.into(), now),
+            Some(Step::Explain(claim, note)) => return self.explain(claim, note, now),
             Some(_) => {
                 let own = name.clone();
                 self.start("advance", name, vec![name.clone()], async move { actions.advance(&own, facts).await });
@@ -151,6 +151,12 @@ impl Controller {
         }
         if let Some((claim, note)) = facts.loss() {
             return self.warn(name.clone(), claim, "VolumeLost", note, now);
+        }
+        if let Some((published, note)) = facts.stalled_reclaim() {
+            if self.is_warning_due(name.clone(), &note, now) {
+                self.actions.warn_of_reclaim(published, &note);
+            }
+            return;
         }
         if let Some(step) = resize::decide(&self.cluster, name, &facts) {
             return self.resize(name, step);
@@ -231,12 +237,19 @@ impl Controller {
     }
 
     fn warn(&mut self, name: VolumeName, claim: &Claim, reason: &str, note: String, now: Instant) {
-        if self.warned.get(&name).is_some_and(|(said, again)| *said == note && now < *again) {
-            return;
+        if self.is_warning_due(name, &note, now) {
+            self.actions.warn(claim, reason, &note);
         }
-        self.actions.warn(claim, reason, &note);
-        self.warned.insert(name.clone(), (note, now + REPEAT_WARNING));
+    }
+
+    /// If it is, it counts as given.
+    fn is_warning_due(&mut self, name: VolumeName, note: &str, now: Instant) -> bool {
+        if self.warned.get(&name).is_some_and(|(said, again)| said == note && now < *again) {
+            return false;
+        }
+        self.warned.insert(name.clone(), (note.into(), now + REPEAT_WARNING));
         self.queue.push_at(name, now + REPEAT_WARNING);
+        true
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     claim::Claim,
     class::Terms,
     nodes::Presence,
-    published::{Origin, Published},
+    published::{FINALIZER, Origin, Published},
 };
 
 /// On a LocalVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
@@ -38,7 +38,7 @@ pub enum Step<'a> {
     /// Set the intent to Keep, then create the PV.
     Publish(&'a LocalVolume, &'a Claim, &'a Terms),
     ConfirmPublished(&'a LocalVolume),
-    Explain(&'a Claim, &'static str),
+    Explain(&'a Claim, String),
     HandBack(&'a LocalVolume, &'a Claim),
     /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
     Retire(&'a Published),
@@ -83,6 +83,18 @@ impl Facts {
         Some((claim, format!("the volume on node {node} is lost: {}", volume.message())))
     }
 
+    /// Why a released PV does not go, and the way out.
+    pub fn stalled_reclaim(&self) -> Option<(&Published, String)> {
+        let published = self.published.as_ref().filter(|published| published.released && published.is_held())?;
+        let volume = self.volume.as_ref().filter(|volume| volume.erasure_lacks_pool())?;
+        let (name, node, pool) = (&published.name, &volume.spec.node, &volume.spec.pool_id);
+        let note = format!(
+            "the volume cannot be erased until pool {pool} returns to node {node}. If it never will, remove this \
+             PV's finalizer {FINALIZER}, then run: kubectl delete localvolume {name}"
+        );
+        Some((published, note))
+    }
+
     pub fn next_step(&self) -> Option<Step<'_>> {
         match (&self.published, &self.volume) {
             (Some(published), _) => self.after_publishing(published).or_else(|| self.restoration(published)),
@@ -101,7 +113,8 @@ impl Facts {
     fn abandonment<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
         let is_unwanted = volume.spec.intent == Intent::Erase || is_unpublished(volume);
         let waiting = self.claim.as_ref().filter(|claim| claim.needs_volume());
-        let is_due = self.presence == Presence::Gone || (waiting.is_some() && self.presence.trouble().is_some());
+        let is_stuck = self.presence.trouble().is_some() || volume.erasure_lacks_pool();
+        let is_due = self.presence == Presence::Gone || (waiting.is_some() && is_stuck);
         let pinned = waiting.filter(|claim| claim.node.as_ref() == Some(&volume.spec.node));
         (is_unwanted && is_due).then_some(Step::Abandon(volume, pinned))
     }
@@ -133,9 +146,17 @@ impl Facts {
             (_, None) | (Phase::Lost, _) => undo,
             // The agent waits for the whole batch. The claims that remain form a new one.
             (Phase::Pending, Some(_)) if batch.is_none() => undo,
+            (Phase::Pending, Some(claim)) if volume.reason() == LocalVolume::MAKE_FAILED => {
+                let note =
+                    format!("node {} cannot make the volume, and tries again: {}", volume.spec.node, volume.message());
+                Some(Step::Explain(claim, note))
+            }
             (Phase::Ready, Some(claim)) if !volume.is_deleting() => Some(match &self.terms {
                 Some(terms) => Step::Publish(volume, claim, terms),
-                None => Step::Explain(claim, "the volume is made, but cannot be bound until its StorageClass is back"),
+                None => Step::Explain(
+                    claim,
+                    "the volume is made, but cannot be bound until its StorageClass is back".into(),
+                ),
             }),
             _ => None,
         }

@@ -123,10 +123,16 @@ async fn a_silent_agent_strands_nothing_and_loses_nothing(cluster: &Cluster) -> 
     handed_back(cluster, "waiting", &["node c", "no longer answers"]).await?;
     cluster.gone::<LocalVolume>(&begun).await?;
 
+    let mut volumes = cluster.list::<LocalVolume>().await?.into_iter();
+    let tombstone = volumes.find(|it| it.tombstone_of().is_some_and(|of| of.as_str() == begun)).expect("a tombstone");
+    // As if the agent had begun the volume before it fell silent.
+    std::fs::create_dir(node.volume_path("disk", &begun))?;
+
     // NotReady is not gone: the PV waits until its data has really been erased.
     cluster.get::<PersistentVolume>(&released).await?;
     node.agent.restart().await?;
     cluster.gone::<PersistentVolume>(&released).await?;
+    cluster.gone::<LocalVolume>(&tombstone.name_any()).await?;
     assert_eq!(on_disk(&node, "disk")?, [""; 0]);
     Ok(())
 }

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use kube::Api;
 use tokio::{
     sync::{Notify, mpsc, watch},
-    time::{Instant, MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval},
 };
 
 use super::{Snapshot, selecting, volume_writer::VolumeWriter};
@@ -72,6 +72,6 @@ pub async fn run(
             wake.notify_one();
         }
         writer.write(&volumes, &pass.outcomes);
-        snapshot.send_replace(Some(Snapshot { pools: pass.pools, taken: Instant::now() }));
+        snapshot.send_replace(Some(Snapshot { pools: pass.pools }));
     }
 }

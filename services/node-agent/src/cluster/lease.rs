@@ -19,7 +19,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{RETRY_AFTER, Snapshot};
+use super::RETRY_AFTER;
+use crate::volumes::SharedAllocator;
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 const DURATION: Duration = Duration::from_secs(40);
@@ -27,7 +28,7 @@ const DURATION: Duration = Duration::from_secs(40);
 pub struct Pulse {
     /// Whether this process has brought the NodeStorage up to date.
     pub published: watch::Receiver<bool>,
-    pub snapshot: watch::Receiver<Option<Snapshot>>,
+    pub allocator: SharedAllocator,
     pub scan_interval: Duration,
 }
 
@@ -51,8 +52,8 @@ pub async fn renew(service: Service, node: NodeName, mut pulse: Pulse, ready: Ga
 }
 
 async fn vouch(api: &Api<Lease>, node: &NodeName, pulse: &Pulse) -> anyhow::Result<()> {
-    let age = pulse.snapshot.borrow().as_ref().map(|snapshot| snapshot.taken.elapsed());
-    anyhow::ensure!(age.is_some_and(|age| age < pulse.scan_interval + DURATION), "a disk is not answering");
+    let age = pulse.allocator.last_progress().elapsed();
+    anyhow::ensure!(age < pulse.scan_interval + DURATION, "a disk is not answering");
     let name = agent_lease_name(node.as_str());
     let labels = Some(agent_lease_labels(node.as_str()));
     let lease = Lease {

@@ -91,7 +91,9 @@ impl VolumeWriter {
 
 fn needed_write(volume: &LocalVolume, outcome: &Outcome) -> Option<Write> {
     let others = volume.finalizers().iter().filter(|finalizer| *finalizer != LocalVolume::FINALIZER).cloned();
-    let is_erasing = volume.spec.intent == Intent::Erase && outcome.phase != Phase::Erased;
+    // To delete a volume whose pool has gone is how an admin gives up on its erasure.
+    let is_over = outcome.phase == Phase::Erased || outcome.reason == LocalVolume::POOL_NOT_FOUND;
+    let is_erasing = volume.spec.intent == Intent::Erase && !is_over;
     match (volume.is_deleting(), is_guarded(volume)) {
         (true, true) if !is_erasing => Some(Write::Finalizers(others.collect())),
         (false, false) if outcome.phase != Phase::Erased => {

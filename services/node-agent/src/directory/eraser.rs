@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    fs, io,
     path::Path,
+    process::Command,
     sync::{Arc, mpsc},
     thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -13,9 +14,11 @@ use berth_model::VolumeName;
 use tokio::sync::Notify;
 
 use super::store::Store;
-use crate::{backend::Stage, mount_table::MountTable};
+use crate::{backend::Stage, mount_table::MountTable, tool::Runner};
 
 const MAX_AT_ONCE: usize = 4;
+/// The next attempt goes on from where this one stopped.
+const TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 pub struct Eraser {
     running: BTreeMap<VolumeName, mpsc::Receiver<Result<()>>>,
@@ -69,12 +72,40 @@ impl Eraser {
 }
 
 fn remove_tree(path: &Path) -> Result<()> {
-    // `remove_dir_all` follows no symbolic link, but it does descend into mounts.
+    // `rm` would descend into a bind mount of the same filesystem.
     if let Some(mount) = MountTable::read()?.iter().find(|mount| mount.point.starts_with(path)) {
         bail!("something is mounted at {}", mount.point.display());
     }
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    // `fs::remove_dir_all` recurses, so a deep tree overflows the stack.
+    let mut remove = Command::new("rm");
+    remove.args(["-rf", "--one-file-system", "--"]).arg(path);
+    Runner::default()
+        .run(&mut remove, &[0], TIMEOUT)
+        .map(drop)
+        .with_context(|| format!("cannot remove {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use rustix::fs::{Mode, OFlags, mkdirat, openat};
+
+    use super::*;
+
+    #[test]
+    fn a_very_deep_tree_is_removed_and_links_are_not_followed() {
+        let root = tempfile::tempdir().unwrap();
+        let (volume, outside) = (root.path().join("volume"), root.path().join("outside/kept"));
+        [&volume, &outside].iter().for_each(|path| fs::create_dir_all(path).unwrap());
+        std::os::unix::fs::symlink("../outside", volume.join("link")).unwrap();
+        let mut deepest = File::open(&volume).unwrap();
+        for _ in 0..20_000 {
+            mkdirat(&deepest, "d", Mode::RWXU).unwrap();
+            deepest = openat(&deepest, "d", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).unwrap().into();
+        }
+        drop(deepest);
+        remove_tree(&volume).unwrap();
+        assert!(!volume.exists() && outside.exists());
     }
 }

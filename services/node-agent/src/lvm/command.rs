@@ -1,94 +1,87 @@
 //! Runs `lvm`.
 
-use std::{
-    io,
-    process::{Command, Output, Stdio},
-    sync::mpsc::{self, Receiver, TryRecvError},
-    thread,
-    time::Duration,
-};
+use std::{path::Path, process::Command, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use anyhow::{Context, Result, bail};
 
+use super::{device::SYS_BLOCK, loops};
+use crate::tool::Runner;
+
+const REPORT_ATTEMPTS: usize = 5;
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Activating a thin pool checks all of its metadata.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// LVM makes its own device nodes, since udev and dmeventd are absent or out of a container's reach.
 /// The rest undoes settings that would change the shape of a report.
-const SETTINGS: &str = "activation { udev_sync=0 udev_rules=0 monitoring=0 } \
-    devices { obtain_device_list_from_udev=0 external_device_info_source=\"none\" } \
-    log { prefix=\"  \" command_names=0 report_command_log=0 } \
-    report { compact_output=0 list_item_separator=\",\" }";
+fn settings(filter: &str) -> String {
+    format!(
+        "activation {{ udev_sync=0 udev_rules=0 monitoring=0 }} \
+        devices {{ obtain_device_list_from_udev=0 external_device_info_source=\"none\" {filter} }} \
+        log {{ prefix=\"  \" command_names=0 report_command_log=0 }} \
+        report {{ compact_output=0 list_item_separator=\",\" }}"
+    )
+}
 
 pub struct Program {
     name: &'static str,
-    /// A command that ran out of time. No other starts until it ends, so a hung disk collects no processes.
-    overdue: Option<Receiver<io::Result<Output>>>,
+    runner: Runner,
+    /// The node's own `global_filter`, once it has been needed.
+    own_filter: Option<String>,
 }
 
 impl Program {
     pub fn new(name: &'static str) -> Self {
-        Self { name, overdue: None }
+        Self { name, runner: Runner::default(), own_filter: None }
+    }
+
+    pub fn forget_configuration(&mut self) {
+        self.own_filter = None;
     }
 
     pub fn report(&mut self, command: &str, fields: &str) -> Result<String> {
         let format = ["-qq", "--reportformat", "json", "--units", "b", "--nosuffix", "--options", fields];
-        self.run(&[&[command, "--config", SETTINGS], &format[..]].concat(), REPORT_TIMEOUT)
+        // A loop device that is set up while the command runs is not hidden from it.
+        let mut hidden = tenant_loops()?;
+        for _ in 0..REPORT_ATTEMPTS {
+            let report = self.run_hiding(&hidden, command, &format, REPORT_TIMEOUT)?;
+            let now = tenant_loops()?;
+            if now.iter().all(|name| hidden.contains(name)) {
+                return Ok(report);
+            }
+            hidden = now;
+        }
+        bail!("loop devices kept appearing while {command} ran")
     }
 
     pub fn change(&mut self, command: &str, arguments: &[&str]) -> Result<()> {
         tracing::info!(command, arguments = arguments.join(" "), "running lvm");
-        self.run(&[&[command, "--config", SETTINGS], arguments].concat(), CHANGE_TIMEOUT).map(drop)
+        self.run_hiding(&tenant_loops()?, command, arguments, CHANGE_TIMEOUT).map(drop)
     }
 
-    fn run(&mut self, arguments: &[&str], timeout: Duration) -> Result<String> {
-        let is_blocked = self.overdue.as_ref().is_some_and(|it| matches!(it.try_recv(), Err(TryRecvError::Empty)));
-        ensure!(!is_blocked, "an earlier LVM command has not ended; a disk may be hung");
-        let title = format!("{} {}", self.name, arguments[0]);
-        let child = Command::new(self.name)
-            .args(arguments)
-            .envs([("LC_ALL", "C"), ("LVM_SUPPRESS_FD_WARNINGS", "1"), ("DM_DISABLE_UDEV", "1")])
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .with_context(|| format!("cannot run {}", self.name))?;
-        let process = Pid::from_child(&child);
-        let (sender, ended) = mpsc::channel();
-        thread::spawn(move || sender.send(child.wait_with_output()));
-        let Ok(output) = ended.recv_timeout(timeout) else {
-            // LVM puts this signal off while a device is suspended, which it could not do for SIGKILL.
-            kill_process(process, Signal::TERM).ok();
-            self.overdue = Some(ended);
-            bail!("{title} did not end within {timeout:?}");
-        };
-        let Output { status, stdout, stderr } = output?;
-        let complaint = String::from_utf8_lossy(&stderr).split_whitespace().collect::<Vec<_>>().join(" ");
-        ensure!(status.success(), "{title} failed ({status}): {complaint:.1000}");
-        Ok(String::from_utf8_lossy(&stdout).into_owned())
+    fn run_hiding(
+        &mut self,
+        hidden: &[String],
+        command: &str,
+        arguments: &[&str],
+        timeout: Duration,
+    ) -> Result<String> {
+        if !hidden.is_empty() && self.own_filter.is_none() {
+            let query = ["--typeconfig", "full", "devices/global_filter"];
+            self.own_filter = Some(self.run("lvmconfig", &query, REPORT_TIMEOUT)?);
+        }
+        let own = self.own_filter.as_deref().filter(|_| !hidden.is_empty());
+        let settings = settings(&own.map(|own| loops::filter(hidden, own)).unwrap_or_default());
+        self.run(command, &[&["--config", settings.as_str()], arguments].concat(), timeout)
+    }
+
+    fn run(&mut self, command: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
+        let mut lvm = Command::new(self.name);
+        lvm.arg(command).args(arguments).envs([("LVM_SUPPRESS_FD_WARNINGS", "1"), ("DM_DISABLE_UDEV", "1")]);
+        self.runner.run(&mut lvm, &[0], timeout).with_context(|| format!("{command} failed"))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// openebs/lvm-localpv#247
-    #[test]
-    fn warnings_stay_out_of_a_report_and_explain_a_failure() {
-        let mut shell = Program::new("sh");
-        assert_eq!(shell.run(&["-c", "echo WARNING >&2; echo $LC_ALL"], REPORT_TIMEOUT).unwrap(), "C\n");
-        let error = shell.run(&["-c", "echo {}; echo '  not found' >&2; exit 5"], REPORT_TIMEOUT).unwrap_err();
-        assert_eq!(error.to_string(), "sh -c failed (exit status: 5): not found");
-    }
-
-    #[test]
-    fn a_command_that_hangs_is_ended() {
-        let mut sleep = Program::new("sleep");
-        let error = sleep.run(&["600"], Duration::from_millis(10)).unwrap_err();
-        assert_eq!(error.to_string(), "sleep 600 did not end within 10ms");
-        assert!(!sleep.overdue.as_ref().unwrap().recv_timeout(REPORT_TIMEOUT).unwrap().unwrap().status.success());
-    }
+fn tenant_loops() -> Result<Vec<String>> {
+    loops::over_block_devices(Path::new(SYS_BLOCK)).context("cannot list loop devices")
 }

@@ -1,16 +1,19 @@
 //! What the agent does to a block device without LVM.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read, Seek, SeekFrom},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
     path::Path,
 };
 
+use anyhow::{Context, Result};
 use berth_model::Bytes;
 use rustix::fs::{major, minor};
 
 use crate::in_use;
+
+pub const SYS_BLOCK: &str = "/sys/block";
 
 /// Signatures lie near the ends of a device. The farthest in is LUKS2's second header, at 4Mi.
 const WIPED_AT_EACH_END: Bytes = Bytes::mib(5);
@@ -29,12 +32,43 @@ pub fn wipe(node: &Path) -> io::Result<()> {
     device.sync_all()
 }
 
-pub fn ensure_unmounted(node: &Path) -> anyhow::Result<()> {
-    match node.metadata() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        found => {
-            let number = found?.rdev();
-            in_use::ensure_device_unmounted(major(number), minor(number))
+/// Device numbers are used again, so a node that was left behind can lead to another tenant's volume.
+pub fn leads_to(node: &Path, dm_uuid: &str) -> bool {
+    node.metadata().is_ok_and(|found| {
+        let device = format!("/sys/dev/block/{}:{}", major(found.rdev()), minor(found.rdev()));
+        found.file_type().is_block_device() && has_uuid(Path::new(&device), dm_uuid)
+    })
+}
+
+pub fn remove_if_stale(node: &Path, dm_uuid: &str) -> io::Result<()> {
+    if node.is_symlink() || node.exists() {
+        if leads_to(node, dm_uuid) {
+            return Ok(());
+        }
+        tracing::warn!(node = %node.display(), "removing a stale device node");
+        fs::remove_file(node)?;
+    }
+    Ok(())
+}
+
+pub fn ensure_unmounted(dm_uuid: &str) -> Result<()> {
+    let number = number_of(Path::new(SYS_BLOCK), dm_uuid)?;
+    number.map_or(Ok(()), |(major, minor)| in_use::ensure_device_unmounted(major, minor))
+}
+
+/// `None` for a volume that is not active.
+pub fn number_of(sys_block: &Path, dm_uuid: &str) -> Result<Option<(u32, u32)>> {
+    for device in fs::read_dir(sys_block)? {
+        let device = device?.path();
+        if has_uuid(&device, dm_uuid) {
+            let number = fs::read_to_string(device.join("dev"))?;
+            let (major, minor) = number.trim_end().split_once(':').context("a device has no number")?;
+            return Ok(Some((major.parse()?, minor.parse()?)));
         }
     }
+    Ok(None)
+}
+
+fn has_uuid(device: &Path, dm_uuid: &str) -> bool {
+    fs::read_to_string(device.join("dm/uuid")).is_ok_and(|found| found.trim_end() == dm_uuid)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 use super::{command::Program, tags};
 
 const GROUP_FIELDS: &str = "vg_name,vg_uuid,vg_attr,vg_size,vg_free,vg_extent_size,lv_count,max_lv";
-const LV_FIELDS: &str = "lv_name,lv_uuid,vg_name,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags";
+const LV_FIELDS: &str = "lv_name,lv_uuid,vg_name,vg_uuid,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Report {
@@ -46,6 +46,8 @@ pub struct Lv {
     pub uuid: String,
     #[serde(rename = "vg_name")]
     pub group: String,
+    #[serde(rename = "vg_uuid", default)]
+    pub group_uuid: String,
     #[serde(rename = "lv_attr")]
     pub attributes: String,
     #[serde(rename = "lv_size", deserialize_with = "bytes")]
@@ -130,6 +132,15 @@ impl Lv {
 
     pub fn device_node(&self) -> PathBuf {
         format!("/dev/mapper/{}-{}", self.group.replace('-', "--"), self.name.replace('-', "--")).into()
+    }
+
+    /// What the kernel knows the active volume by.
+    pub fn dm_uuid(&self) -> String {
+        format!("LVM-{}{}", self.group_uuid.replace('-', ""), self.uuid.replace('-', ""))
+    }
+
+    pub fn remove_tag(&mut self, unwanted: &str) {
+        self.tags = Vec::from_iter(self.tags.split(',').filter(|tag| *tag != unwanted)).join(",");
     }
 
     /// `None` for a logical volume that is not Berth's.

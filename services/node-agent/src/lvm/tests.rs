@@ -158,3 +158,31 @@ fn wiping_clears_both_ends_of_a_device_of_any_size() {
         assert_eq!(bytes.iter().filter(|byte| **byte == 1).count(), left << 20);
     }
 }
+
+#[test]
+fn a_device_is_known_by_its_uuids_and_a_stale_node_is_removed() {
+    let lv = Lv { group_uuid: "gg-g".into(), uuid: "ll-l".into(), ..report("thick").lvs.remove(0) };
+    let sys = tempfile::tempdir().unwrap();
+    for (minor, uuid) in ["LVM-gggother", "LVM-ggglll-real", "LVM-ggglll"].iter().enumerate() {
+        let device = sys.path().join(format!("dm-{minor}"));
+        assert_eq!(device::number_of(sys.path(), &lv.dm_uuid()).unwrap(), None);
+        fs::create_dir_all(device.join("dm")).unwrap();
+        fs::write(device.join("dm/uuid"), format!("{uuid}\n")).unwrap();
+        fs::write(device.join("dev"), format!("253:{minor}\n")).unwrap();
+    }
+    assert_eq!(device::number_of(sys.path(), &lv.dm_uuid()).unwrap(), Some((253, 2)));
+    let node = sys.path().join("node");
+    fs::write(&node, "readable, but another's").unwrap();
+    device::remove_if_stale(&node, &lv.dm_uuid()).unwrap();
+    assert!(!node.exists());
+}
+
+#[test]
+fn a_change_of_tag_needs_no_new_report() {
+    let (program, report) = (Program::new("true"), report("thick"));
+    let mut lvm = Lvm { program, report, state: State::Current, ..Lvm::new(rules().config, 64, Arc::default()) };
+    tag(&mut lvm.report, "ext", tags::BLANK);
+    let (pool, name) = (lvm.scan(Depth::Quick).remove(0).status.id.unwrap(), "pvc-ext".into());
+    lvm.mark_used(&pool, &name).unwrap();
+    assert!(!lvm.volume(&pool, &name).unwrap().has_tag(tags::BLANK));
+}

@@ -1,10 +1,16 @@
 //! The allocator as the controller and the CSI server share it.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Instant,
+};
 
 use berth_crds::{Intent, NodeStorageSpec, Phase};
 use berth_model::{Bytes, PoolId, VolumeName};
-use tokio::{sync::Mutex, task::spawn_blocking};
+use tokio::{
+    sync::{Mutex, watch},
+    task::spawn_blocking,
+};
 
 use super::{
     Allocator, Pass, Volumes,
@@ -13,7 +19,10 @@ use super::{
 use crate::backend::{Depth, Source, Stage};
 
 #[derive(Clone)]
-pub struct SharedAllocator(Arc<Mutex<Allocator>>);
+pub struct SharedAllocator {
+    allocator: Arc<Mutex<Allocator>>,
+    progress: watch::Receiver<Instant>,
+}
 
 /// A volume that is ready to mount. It is not erased while this lives, nor afterwards while it is mounted.
 #[derive(Debug)]
@@ -37,7 +46,12 @@ pub enum Unavailable {
 
 impl SharedAllocator {
     pub fn new(allocator: Allocator) -> Self {
-        Self(Arc::new(Mutex::new(allocator)))
+        Self { progress: allocator.progress.subscribe(), allocator: Arc::new(Mutex::new(allocator)) }
+    }
+
+    /// When the disks last answered. Does not wait for a pass.
+    pub fn last_progress(&self) -> Instant {
+        *self.progress.borrow()
     }
 
     pub async fn reconcile(&self, volumes: Volumes, policy: NodeStorageSpec, depth: Depth) -> anyhow::Result<Pass> {
@@ -64,7 +78,7 @@ impl SharedAllocator {
         &self,
         work: impl FnOnce(&mut Allocator) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
-        let mut allocator = self.0.clone().lock_owned().await;
+        let mut allocator = self.allocator.clone().lock_owned().await;
         Ok(spawn_blocking(move || work(&mut allocator)).await?)
     }
 }

@@ -96,7 +96,7 @@ fn keep(volume: &LocalVolume, found: Found) -> Step {
 
 pub fn pool_not_found(volume: &LocalVolume) -> Outcome {
     let message = format!("no pool on the node has the id {}; its disk is absent or was wiped", volume.spec.pool_id);
-    Outcome::new(Phase::Lost, "PoolNotFound", message)
+    Outcome::new(Phase::Lost, LocalVolume::POOL_NOT_FOUND, message)
 }
 
 impl Outcome {
@@ -119,8 +119,7 @@ impl Outcome {
     }
 
     fn as_reported(volume: &LocalVolume) -> Self {
-        let mut conditions = volume.status.iter().flat_map(|status| &status.conditions);
-        let reason = conditions.find(|it| it.type_ == LocalVolume::READY).map_or("Refused", |it| &it.reason);
+        let reason = Some(volume.reason()).filter(|reason| !reason.is_empty()).unwrap_or("Refused");
         Self::unchanged(volume, reason, volume.message())
     }
 

@@ -80,7 +80,7 @@ fn cordon_and_reserve_hold_back_new_volumes_only() {
     assert_eq!([node.create("within", "b", Bytes::gib(7)), node.phase("v")], [Phase::Ready; 2]);
 }
 
-/// Dies in place of its nth change to a disk.
+/// Dies in place of its nth change to a disk, and cannot make a volume named `unmakeable`.
 struct Mortal(Directories, usize);
 
 impl Mortal {
@@ -101,6 +101,7 @@ impl Backend for Mortal {
         self.step().release(pool, name)
     }
     fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        anyhow::ensure!(name.as_str() != "unmakeable", "the disk says no");
         self.step().make(pool, name)
     }
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
@@ -230,12 +231,12 @@ fn an_interrupted_erasure_is_finished_before_the_name_is_used_again() {
 fn an_erasure_that_fails_says_why_stalls_nothing_and_is_retried() {
     let mut node = node();
     node.create("v", "a", Bytes::gib(4));
-    let path = node.path("1/a/volumes/v");
-    fs::remove_dir(&path).and_then(|()| fs::write(&path, "")).unwrap();
+    let path = node.path("1/a/records/v.project");
+    fs::create_dir(&path).unwrap();
     node.intend("v", Intent::Erase);
-    node.pass_until(|node| node.volumes["v"].message().contains("cannot remove"));
+    node.pass_until(|node| node.volumes["v"].message().contains("Is a directory"));
     assert_eq!((node.create("w", "a", Bytes::gib(1)), node.listed("a")), (Phase::Ready, vec!["v", "w"]));
-    fs::remove_file(&path).unwrap();
+    fs::remove_dir(&path).unwrap();
     node.pass_until(|node| node.phase("v") == Phase::Erased);
 }
 
@@ -277,4 +278,54 @@ fn an_opened_volume_is_not_erased_and_a_condemned_one_is_not_opened() {
     assert!(matches!(allocator.open(&"v".into()), Err(Unavailable::Erasing)) && data(&node).is_some());
     drop(opened);
     assert_eq!(reason(&mut allocator), "Erasing");
+}
+
+#[test]
+fn a_volume_that_cannot_be_made_is_refused_in_the_end_and_frees_its_room() {
+    let mut node = node();
+    node.ask(&[("unmakeable", "a", Bytes::gib(6))]);
+    node.stop();
+    let mut allocator = Allocator::new(vec![Box::new(Mortal(node.directories(), usize::MAX))]);
+    for attempt in 1..=MAKE_ATTEMPTS + 1 {
+        let Pass { outcomes, pools, .. } = allocator.reconcile(&node.volumes, &node.policy, Depth::Full);
+        let (phase, listed) = if attempt < MAKE_ATTEMPTS { (Phase::Pending, 1) } else { (Phase::Refused, 0) };
+        let outcome = &outcomes["unmakeable"];
+        assert_eq!((outcome.phase, &*outcome.message, pools[0].volumes.len()), (phase, "the disk says no", listed));
+    }
+}
+
+/// Adds the tombstone of `v`, and returns its name.
+fn bury(node: &mut Node) -> String {
+    let tombstone = node.volumes["v"].tombstone();
+    let name = tombstone.name_any();
+    node.volumes.insert(tombstone.volume_name(), Arc::new(tombstone));
+    name
+}
+
+#[test]
+fn a_tombstone_erases_the_old_volume_and_never_its_successor() {
+    for successor in [None, Some("a"), Some("b")] {
+        let mut node = node_with_data();
+        let tombstone = bury(&mut node);
+        node.volumes.remove("v");
+        successor.into_iter().for_each(|pool| node.ask(&[("v", pool, Bytes::gib(1))]));
+        node.pass_until(|node| node.phase(&tombstone) == Phase::Erased);
+        assert!(data(&node).is_none() && node.listed("a").is_empty());
+        node.pass();
+        node.restart();
+        assert!(successor.is_none_or(|pool| node.phase("v") == Phase::Ready && node.listed(pool) == ["v"]));
+    }
+}
+
+#[test]
+fn a_tombstone_spares_data_that_may_have_a_pv() {
+    for intent in [Intent::Create, Intent::Keep] {
+        let mut node = node_with_data();
+        node.intend("v", intent);
+        let tombstone = bury(&mut node);
+        node.pass();
+        node.volumes.remove("v");
+        node.restart();
+        assert_eq!((node.phase(&tombstone), data(&node).as_deref()), (Phase::Erased, Some("precious")));
+    }
 }

@@ -3,11 +3,12 @@
 use berth_crds::{Intent, LocalVolume, NodeStorage, agent_lease_name};
 use berth_model::NodeName;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Node};
-use kube::{Api, ResourceExt, Result};
+use kube::{Api, Error, ResourceExt, Result};
 use serde_json::json;
 use tracing::{info, warn};
 
 use super::{Actions, merge, unchanged};
+use crate::nodes::Presence;
 
 impl Actions {
     pub async fn forget_node(&self, node: &NodeName, namespace: &str) -> Result<bool> {
@@ -30,13 +31,19 @@ impl Actions {
         Ok(Api::<Node>::all(self.client.clone()).get_metadata_opt(node.as_str()).await?.is_some())
     }
 
-    /// The intent goes first, so that an agent that returns meanwhile erases the volume.
-    pub(super) async fn abandon(&self, volume: &LocalVolume) -> Result<()> {
+    /// The intent goes first. It cannot be taken back, so no tombstone is left for a volume that may yet get a PV.
+    pub(super) async fn abandon(&self, volume: &LocalVolume, presence: Presence) -> Result<()> {
+        let erase =
+            json!({"metadata": {"resourceVersion": volume.resource_version()}, "spec": {"intent": Intent::Erase}});
+        let volume = &self.volumes.patch(&volume.name_any(), &Default::default(), &merge(erase)).await?;
+        if presence != Presence::Gone {
+            match self.volumes.create(&Default::default(), &volume.tombstone()).await {
+                Err(Error::Api(status)) if status.code == 409 => {}
+                created => drop(created?),
+            }
+        }
         let others: Vec<_> = volume.finalizers().iter().filter(|other| *other != LocalVolume::FINALIZER).collect();
-        let patch = merge(json!({
-            "metadata": {"resourceVersion": volume.resource_version(), "finalizers": others},
-            "spec": {"intent": Intent::Erase},
-        }));
+        let patch = merge(json!({"metadata": {"resourceVersion": volume.resource_version(), "finalizers": others}}));
         self.volumes.patch(&volume.name_any(), &Default::default(), &patch).await?;
         let (node, pool) = (&volume.spec.node, &volume.spec.pool_id);
         warn!(volume = volume.name_any(), %node, %pool, "gave up a volume that its agent has not erased");

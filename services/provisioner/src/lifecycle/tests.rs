@@ -5,7 +5,7 @@ use super::*;
 use crate::{
     class::LocalClass,
     fixtures::{claim, class, parse},
-    published::{FINALIZER, manifest},
+    published::manifest,
 };
 
 fn volume(claim: &str, phase: Phase) -> LocalVolume {
@@ -184,4 +184,42 @@ fn a_batch_is_handed_back_whole_and_undone_if_incomplete() {
     assert!(matches!(removed.next_step(), Some(Step::HandBack(..))));
     removed.volume.as_mut().unwrap().metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
     assert!(removed.next_step().is_none(), "an old refusal must not undo the scheduler's next choice");
+}
+
+fn report(facts: &mut Facts, phase: Phase, reason: &str) {
+    let status = facts.volume.as_mut().unwrap().status.as_mut().unwrap();
+    status.phase = phase;
+    berth_crds::set_condition(&mut status.conditions, LocalVolume::READY, false, reason, "the cause");
+}
+
+#[test]
+fn a_failure_to_make_is_explained_on_the_claim() {
+    let mut facts = begun(Phase::Pending, "Delete");
+    report(&mut facts, Phase::Pending, LocalVolume::MAKE_FAILED);
+    assert!(matches!(facts.next_step(), Some(Step::Explain(_, note)) if note.ends_with("the cause")));
+}
+
+#[test]
+fn an_erasure_with_no_pool_frees_a_waiting_claim_and_explains_a_released_pv() {
+    let mut waiting = begun(Phase::Ready, "Delete");
+    let mut released = bound("Delete");
+    delete_claim(&mut released);
+    write_once(&mut released);
+    for facts in [&mut waiting, &mut released] {
+        facts.volume.as_mut().unwrap().spec.intent = Intent::Erase;
+        assert!(facts.next_step().is_none() && facts.stalled_reclaim().is_none());
+        report(facts, Phase::Lost, LocalVolume::POOL_NOT_FOUND);
+    }
+    assert!(matches!(waiting.next_step(), Some(Step::Abandon(_, Some(_)))));
+    assert!(released.next_step().is_none());
+    assert!(released.stalled_reclaim().unwrap().1.ends_with("kubectl delete localvolume pvc-x"));
+}
+
+#[test]
+fn a_silent_agent_costs_only_a_volume_with_no_pv() {
+    let silent = |facts| Facts { presence: Presence::Silent, ..facts };
+    assert!(matches!(silent(begun(Phase::Ready, "Delete")).next_step(), Some(Step::Abandon(..))));
+    let mut unbound = silent(bound("Delete"));
+    unbound.claim.as_mut().unwrap().bound_to = None;
+    assert!(unbound.next_step().is_none());
 }
