@@ -6,13 +6,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, ClassName, ObjectRef, Policy, VolumeName};
-use berth_placement::{MAX_CLAIMS_PER_POD, Refusal, capacity_scores};
+use berth_model::{ClassName, ObjectRef, VolumeName};
+use berth_placement::{MAX_CLAIMS_PER_POD, Refusal};
 use fixedbitset::FixedBitSet;
 
 use crate::{
-    GANG_OFFER_LIFE, Ledger, Need, OFFER_LIFE, Pod, chores::Refused, demand::Demand, nodes::Slot, offers::Offer,
+    GANG_OFFER_LIFE, Ledger, Need, OFFER_LIFE, Pod,
+    chores::Refused,
+    demand::Demand,
+    nodes::{Nodes, Slot},
+    offers::Offer,
     question::Question,
+    scores::{best, policy_of},
 };
 
 /// How long room is kept for a pod between the answer to preempt and its nomination.
@@ -30,7 +35,7 @@ pub enum NodeVerdict {
 
 #[derive(Debug)]
 pub enum Answer {
-    /// The pod needs no new managed volume.
+    /// The pod needs no new managed volume, and its data does not confine it.
     Indifferent,
     /// Open offers stand between the pod and some node. Ask again after the next change, or at this time.
     Wait(Instant),
@@ -76,11 +81,12 @@ struct Survey {
 }
 
 impl Survey {
-    fn nodes(&self, span: usize, wanted: impl Fn(&NodeVerdict) -> bool) -> FixedBitSet {
-        let mut nodes = FixedBitSet::with_capacity(span);
+    /// These nodes, and the shared pools that they draw on.
+    fn nodes(&self, all: &Nodes, wanted: impl Fn(&NodeVerdict) -> bool) -> FixedBitSet {
+        let mut nodes = FixedBitSet::with_capacity(all.span());
         let slots = self.slots.iter().zip(&self.verdicts).filter(|(_, verdict)| wanted(verdict));
         nodes.extend(slots.filter_map(|(slot, _)| Some(slot.as_ref()?.0)));
-        nodes
+        all.with_sites(nodes)
     }
 
     fn into_answer(self) -> Answer {
@@ -98,7 +104,7 @@ impl Ledger {
         deadline: Instant,
     ) -> Result<Answer, Unanswerable> {
         let Some(mut survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
-        let doubtful = survey.nodes(self.nodes.span(), |verdict| *verdict == NodeVerdict::Doubtful);
+        let doubtful = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Doubtful);
         if !doubtful.is_clear() {
             let mut until = None;
             for (_, offer) in self
@@ -119,21 +125,22 @@ impl Ledger {
         }
         self.refused.remove(&pod.uid);
         self.avoid_repeats(pod, &mut survey);
-        if pod.in_gang {
+        if pod.in_gang && !survey.demand.open.is_empty() {
             self.keep_best_node(pod, &mut survey);
         }
-        let offered = survey.nodes(self.nodes.span(), |verdict| *verdict == NodeVerdict::Fits);
-        if !offered.is_clear() {
+        let offered = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Fits);
+        if !offered.is_clear() && survey.demand.needs().next().is_some() {
             // A selected claim goes in too: it may have been handed back unseen, and be about to be selected again.
             let needs: Vec<Need> = survey.demand.needs().cloned().collect();
-            let favourite = offered.minimum().filter(|_| pod.in_gang).map(Slot);
+            let favourite = offered.ones().map(Slot).find(|slot| pod.in_gang && !self.nodes.sites.contains(slot));
             let mut offer = Offer::new(&needs, offered, now, if pod.in_gang { GANG_OFFER_LIFE } else { OFFER_LIFE });
             (offer.existing, offer.in_gang, offer.favourite) =
                 (std::mem::take(&mut survey.existing), pod.in_gang, favourite);
             self.offers.make(&pod.uid, offer);
-        } else if doubtful.is_clear() {
-            let nodes = (!survey.slots.contains(&None)).then(|| survey.nodes(self.nodes.span(), |_| true));
-            self.refused.insert(pod.uid.clone(), Refused { nodes, changed: false });
+        } else if doubtful.is_clear() && !survey.verdicts.contains(&NodeVerdict::Fits) {
+            let nodes = (!survey.slots.contains(&None)).then(|| survey.nodes(&self.nodes, |_| true));
+            self.refused
+                .insert(pod.uid.clone(), Refused { nodes, is_tied: !survey.demand.ties.is_empty(), changed: false });
         }
         Ok(survey.into_answer())
     }
@@ -141,7 +148,7 @@ impl Ledger {
     /// Says where the pod's volumes would fit if other pods were evicted for it.
     pub fn preempt(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Answer, Unanswerable> {
         let Some(survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
-        let candidates = survey.nodes(self.nodes.span(), |verdict| *verdict == NodeVerdict::Fits);
+        let candidates = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Fits);
         if !candidates.is_clear() && !survey.demand.open.is_empty() && !self.offers.open.contains_key(&pod.uid) {
             // The scheduler writes no claim on this answer, so there is nothing to fence.
             let mut offer = Offer::new(&survey.demand.open, candidates, now, NOMINATION_GAP);
@@ -151,22 +158,9 @@ impl Ledger {
         Ok(survey.into_answer())
     }
 
-    /// A score for each node, or `None` if the pod needs no new managed volume.
-    pub fn prioritize(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Option<Vec<u8>> {
-        let needs = self.open_needs(pod);
-        let policy = policy_of(&needs)?;
-        self.settle(now);
-        let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
-        let rooms = self.rooms(pod, &needs, &slots);
-        if let Some(offer) = self.offers.open.get_mut(&pod.uid) {
-            offer.favourite = best(rooms.iter().copied().zip(slots.iter().copied()), policy).flatten();
-        }
-        Some(capacity_scores(&rooms, policy, pod.preferences).collect())
-    }
-
     fn survey(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Option<Survey>, Unanswerable> {
         let demand = self.demand(pod).inspect_err(|_| _ = self.refused.remove(&pod.uid))?;
-        if demand.needs().next().is_none() {
+        if demand.needs().next().is_none() && demand.ties.is_empty() {
             self.refused.remove(&pod.uid);
             return Ok(None);
         }
@@ -182,23 +176,6 @@ impl Ledger {
         existing.sort_unstable();
         existing.dedup();
         Ok(Some(Survey { demand, slots, verdicts, existing }))
-    }
-
-    /// The room that each node has for these classes. An open offer counts against the node that it is likely to take.
-    fn rooms(&self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> Vec<Bytes> {
-        let mut rooms = vec![Bytes::ZERO; self.nodes.span()];
-        let mut classes: Vec<_> = needs.iter().map(|need| &need.class.uid).collect();
-        classes.sort_unstable();
-        classes.dedup();
-        for class in classes {
-            rooms.iter_mut().zip(self.books.standings(class)).for_each(|(room, standing)| *room += standing.left);
-        }
-        for offer in self.offers.besides(&pod.uid) {
-            if let Some(slot) = offer.favourite {
-                rooms[slot.0] -= offer.bytes();
-            }
-        }
-        slots.iter().map(|slot| slot.map_or(Bytes::ZERO, |slot| rooms[slot.0])).collect()
     }
 
     /// A node that hands claims back while it reports room would otherwise win every time.
@@ -224,17 +201,4 @@ impl Ledger {
             }
         }
     }
-}
-
-/// Where a pod's classes differ, its largest claim decides.
-fn policy_of(needs: &[Need]) -> Option<Policy> {
-    needs.iter().max_by_key(|need| need.bytes).map(|need| need.class.policy)
-}
-
-fn best<T>(nodes: impl Iterator<Item = (Bytes, T)>, policy: Policy) -> Option<T> {
-    let found = match policy {
-        Policy::Spread => nodes.max_by_key(|(room, _)| *room),
-        Policy::Binpack => nodes.min_by_key(|(room, _)| *room),
-    };
-    found.map(|(_, node)| node)
 }

@@ -59,6 +59,8 @@ pub struct Totals {
 pub struct Refused {
     /// The nodes that the scheduler would have accepted. `None` if one of them was unknown.
     pub nodes: Option<FixedBitSet>,
+    /// The place of some data limits it to certain nodes.
+    pub is_tied: bool,
     /// Its claims, the classes or the existing PVs have changed, so any node may now do.
     pub changed: bool,
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_model::{Bytes, ClaimUid, Class, NodeName, ObjectRef};
+use berth_model::{Bytes, ClaimUid, Class, Driver, NodeName, ObjectRef, RemoteAccess};
 use berth_placement::MAX_CLAIMS_PER_POD;
 
-use crate::{Claim, ClassEntry, Ledger, Pod, Unanswerable, Unknown};
+use crate::{Claim, ClassEntry, Ledger, Pod, Unanswerable, Unknown, ties::Ties};
 
 /// A claim whose volume is yet to be made.
 #[derive(Clone, Debug)]
@@ -20,12 +20,20 @@ pub struct Need {
     pub(crate) can_be_made: bool,
 }
 
+impl Need {
+    /// The volume is made on the pod's node if there is room, and on another if not.
+    pub(crate) fn may_be_remote(&self) -> bool {
+        self.class.remote_access != RemoteAccess::Never
+    }
+}
+
 #[derive(Default)]
 pub struct Demand {
     /// Claims that have no node.
     pub open: Vec<Need>,
     /// Claims that have a node and no volume.
     pub selected: Vec<(Need, NodeName)>,
+    pub ties: Ties,
 }
 
 impl Ledger {
@@ -45,13 +53,15 @@ impl Ledger {
                 |claim: &&Claim| !claim.deleting && (!wanted.ephemeral || claim.owner.as_ref() == Some(&pod.uid));
             let claim = self.claims.get(&wanted.at).filter(usable);
             let claim = claim.ok_or_else(|| Unanswerable::NotYet(Unknown::Claim(wanted.at.clone())))?;
+            self.tie_to_data(&mut demand.ties, pod, claim);
             let Some(name) = claim.class.as_ref().filter(|_| claim.volume.is_none()) else { continue };
             match self.classes.get(name) {
                 None => return Err(Unanswerable::NotYet(Unknown::Class(name.clone()))),
                 Some(ClassEntry::Invalid(cause)) => return Err(Unanswerable::BadClass(name.clone(), cause.clone())),
                 Some(ClassEntry::Known(_) | ClassEntry::Foreign) => {}
             }
-            let Some(need) = self.need(&wanted.at, claim).filter(|need| need.class.managed) else { continue };
+            let Some(need) = self.need(&wanted.at, claim).filter(|need| self.manages(need)) else { continue };
+            self.tie_to_source(&mut demand.ties, &need, claim);
             match &claim.selected_node {
                 _ if demand.needs().any(|known| known.uid == need.uid) => {}
                 Some(node) => demand.selected.push((need, node.clone())),
@@ -62,6 +72,12 @@ impl Ledger {
             }
         }
         Ok(demand)
+    }
+
+    /// A LINSTOR claim that must be local waits for the first rankings, which say whether LINSTOR is watched at all.
+    fn manages(&self, need: &Need) -> bool {
+        let may_be_watched = !self.rankings_complete && !need.may_be_remote();
+        need.class.managed && (need.class.driver != Driver::Linstor || self.knows_linstor() || may_be_watched)
     }
 
     pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {
@@ -76,7 +92,7 @@ impl Ledger {
         Some(Need {
             at: at.clone(),
             uid: claim.uid.clone(),
-            bytes: class.driver.round(claim.request),
+            bytes: class.round(claim.request),
             block: claim.modes.block,
             can_be_made: claim.can_be_made_by(class.driver),
             class,
@@ -87,7 +103,7 @@ impl Ledger {
     pub(crate) fn open_needs(&self, pod: &Pod) -> Vec<Need> {
         let open = |at| self.claims.get(at).filter(|claim| claim.is_open()).and_then(|claim| self.need(at, claim));
         let mut needs: Vec<Need> = pod.claims.iter().filter_map(|claim| open(&claim.at)).collect();
-        needs.retain(|need| need.class.managed);
+        needs.retain(|need| self.manages(need));
         needs.sort_by(|one, other| one.at.cmp(&other.at));
         needs.dedup_by(|one, other| one.at == other.at);
         needs

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use berth_model::{
     Bytes, ClaimUid, Class, ClassName, Driver, LabelSelector, Labels, NodeName, NodeSelector, ObjectRef, Plan, PodUid,
-    PoolId, PoolName, VolumeName,
+    PoolId, PoolName, RemoteAccess, VolumeKey, VolumeName,
 };
 use berth_placement::Preferences;
 
@@ -25,8 +25,7 @@ pub struct Claim {
     pub request: Bytes,
     pub modes: AccessModes,
     pub selector: Option<Box<LabelSelector>>,
-    /// It is to be filled from a snapshot or another claim.
-    pub is_copy: bool,
+    pub source: Option<Box<Source>>,
     pub selected_node: Option<NodeName>,
     pub plan: Option<Arc<Plan>>,
     /// The PV that it is bound to, or is about to be.
@@ -38,6 +37,13 @@ pub struct Claim {
     pub owner: Option<PodUid>,
 }
 
+/// What a claim's volume is to be a copy of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Claim(ObjectRef),
+    Snapshot(ObjectRef),
+}
+
 impl Claim {
     /// Whether the scheduler may yet give it a node.
     pub(crate) fn is_open(&self) -> bool {
@@ -45,7 +51,7 @@ impl Claim {
     }
 
     pub(crate) fn can_be_made_by(&self, driver: Driver) -> bool {
-        driver != Driver::Local || (self.selector.is_none() && !self.is_copy && self.modes.is_for_one_node())
+        driver != Driver::Local || (self.selector.is_none() && self.source.is_none() && self.modes.is_for_one_node())
     }
 }
 
@@ -84,8 +90,9 @@ pub struct Volume {
     /// Its claim is gone and its driver may be deleting it.
     pub released: bool,
     pub age: Duration,
-    /// Where its bytes are, if in a pool that Berth knows.
+    /// Where its bytes are. If the PV does not say, they are taken to be on the node that its claim was given.
     pub home: Option<Home>,
+    pub replicated: Option<Box<Replicated>>,
     /// Given if a claim could bind it.
     pub available: Option<Box<Available>>,
 }
@@ -98,7 +105,6 @@ pub struct ClaimLink {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Home {
-    pub driver: Driver,
     pub node: NodeName,
     pub pool: PoolKey,
 }
@@ -106,8 +112,16 @@ pub struct Home {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PoolKey {
     Id(PoolId),
-    /// A volume group. The volume's class says whether it is in the group's thin pool.
+    /// An OpenEBS volume group. The volume's class says whether it is in the group's thin pool.
     Group(PoolName),
+    /// Whichever pool serves the volume's class.
+    Class,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Replicated {
+    pub key: VolumeKey,
+    pub access: RemoteAccess,
 }
 
 #[derive(Clone, Debug)]
@@ -126,6 +140,9 @@ pub struct Pod {
     pub preferences: Preferences,
     /// It is scheduled all at once with other pods.
     pub in_gang: bool,
+    /// It may run only where each of its replicated volumes has a current replica.
+    pub local_only: bool,
+    pub ignores_locality: bool,
     pub nominated_node: Option<NodeName>,
     /// Changes when the scheduler reports a new failure to place the pod.
     pub last_failure: Option<String>,

@@ -13,18 +13,23 @@ mod nodes;
 mod observe;
 mod offers;
 mod outside;
+mod pods;
 mod question;
+mod scores;
 #[cfg(test)]
 mod tests;
+mod ties;
 
 use std::time::{Duration, Instant};
 
 pub use answer::{Answer, NodeVerdict, Unanswerable, Unknown};
-use berth_model::{ClaimUid, ClassName, ObjectRef, PodUid, VolumeName};
+use berth_model::{ClaimUid, ClassName, ObjectRef, PodUid, VolumeKey, VolumeName, VolumeRanking};
 pub use chores::{Chores, Fence, OutsideChange, PlanWrite, Totals};
 pub use demand::Need;
-use foldhash::{HashMap, HashSet};
-pub use input::{AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, Pod, PodClaim, PoolKey, Volume};
+use foldhash::HashMap;
+pub use input::{
+    AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, Pod, PodClaim, PoolKey, Replicated, Source, Volume,
+};
 
 /// How long an undecided offer is worth waiting for, from the last sign that the scheduler is making progress.
 pub const PATIENCE: Duration = Duration::from_millis(1500);
@@ -45,10 +50,11 @@ pub struct Ledger {
     nodes: nodes::Nodes,
     claims: HashMap<ObjectRef, Claim>,
     volumes: HashMap<VolumeName, observe::KnownVolume>,
-    /// The claims that some PV refers to.
-    provisioned: HashSet<ClaimUid>,
+    /// The PV that refers to each claim.
+    provisioned: HashMap<ClaimUid, VolumeName>,
+    locality: HashMap<VolumeKey, VolumeRanking>,
     available: existing::AvailableVolumes,
-    pods: HashMap<PodUid, observe::PendingPod>,
+    pods: HashMap<PodUid, pods::PendingPod>,
     /// The pending pods that use each claim.
     users: HashMap<ObjectRef, Vec<PodUid>>,
     offers: offers::Offers,

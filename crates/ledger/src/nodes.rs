@@ -6,7 +6,10 @@ use std::{
     time::Instant,
 };
 
-use berth_model::{Bytes, ClaimUid, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, VolumeName};
+use berth_model::{
+    Bytes, ClaimUid, ClassUid, Domain, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, Satellite,
+    VolumeName,
+};
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 
@@ -15,14 +18,18 @@ use crate::{Need, account::View, outside::Outside};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub usize);
 
+/// A node, or a site: pools that several nodes share, which are accounted for as if they were one more node.
 pub struct Node {
     pub name: NodeName,
     /// Present while the Node object exists.
     pub labels: Option<Labels>,
+    pub domain: Domain,
+    /// The nodes that share it, if it is a site.
+    pub members: FixedBitSet,
     pub ranking: Option<NodeRanking>,
     /// When this version of the ranking arrived.
     pub reported_at: Option<Instant>,
-    /// Claims that name this node in `selected-node`.
+    /// Claims that name this node in `selected-node` and have no PV.
     pub claims: HashSet<ObjectRef>,
     pub volumes: HashSet<VolumeName>,
     /// Pending pods that can go nowhere else, or have been nominated for it.
@@ -56,7 +63,9 @@ pub struct Nodes {
     vacant: Vec<Slot>,
     /// Nodes whose view must be worked out again.
     pub dirty: FixedBitSet,
+    pub sites: Vec<Slot>,
     pub ranked: usize,
+    pub satellites: usize,
 }
 
 impl Node {
@@ -64,6 +73,8 @@ impl Node {
         Self {
             name,
             labels: None,
+            domain: Domain::default(),
+            members: FixedBitSet::new(),
             ranking: None,
             reported_at: None,
             claims: HashSet::default(),
@@ -76,6 +87,15 @@ impl Node {
             view: View::default(),
             review_at: None,
         }
+    }
+
+    pub fn satellite(&self) -> Option<Satellite> {
+        self.ranking.as_ref()?.facts.satellite
+    }
+
+    fn shares_with(&self, node: &Self) -> bool {
+        let selector = self.ranking.as_ref().and_then(|ranking| ranking.facts.shared_by.as_ref());
+        selector.zip(node.labels.as_ref()).is_some_and(|(selector, labels)| selector.matches(labels))
     }
 
     fn is_empty(&self) -> bool {
@@ -92,9 +112,76 @@ impl Nodes {
 
     /// The node, about to be changed.
     pub fn edit(&mut self, name: &NodeName) -> &mut Node {
+        let slot = self.touch_name(name);
+        &mut self.nodes[slot.0]
+    }
+
+    fn touch_name(&mut self, name: &NodeName) -> Slot {
         let slot = self.find(name.as_str()).unwrap_or_else(|| self.add(name));
         self.touch(slot);
-        &mut self.nodes[slot.0]
+        slot
+    }
+
+    pub fn set_labels(&mut self, name: &NodeName, labels: Option<Labels>) {
+        let slot = self.touch_name(name);
+        self[slot].domain = labels.as_ref().map(Domain::of).unwrap_or_default();
+        self[slot].labels = labels;
+        for site in self.sites.clone() {
+            let is_member = self[site].shares_with(&self[slot]);
+            if is_member != self[site].members.contains(slot.0) {
+                self[site].members.grow(slot.0 + 1);
+                self[site].members.set(slot.0, is_member);
+                self.touch(site);
+            }
+        }
+    }
+
+    pub fn set_ranking(&mut self, name: &NodeName, ranking: Option<NodeRanking>) {
+        let slot = self.touch_name(name);
+        let before = std::mem::replace(&mut self[slot].ranking, ranking);
+        let facts = |ranking: &Option<NodeRanking>| ranking.as_ref().map(|ranking| ranking.facts.clone());
+        let (before, after) = (facts(&before), facts(&self[slot].ranking));
+        self.ranked = self.ranked + usize::from(after.is_some()) - usize::from(before.is_some());
+        let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
+        self.satellites =
+            self.satellites + usize::from(after.satellite.is_some()) - usize::from(before.satellite.is_some());
+        if before.shared_by != after.shared_by {
+            self[slot].members =
+                self.iter().filter(|(_, node)| self[slot].shares_with(node)).map(|(slot, _)| slot.0).collect();
+            self.sites.retain(|site| *site != slot);
+            self.sites.extend(after.shared_by.map(|_| slot));
+        }
+    }
+
+    pub fn sites_of(&self, node: Slot) -> impl Iterator<Item = Slot> {
+        self.sites.iter().copied().filter(move |site| self[*site].members.contains(node.0))
+    }
+
+    /// Where a volume of this class is made for a pod on the node.
+    #[inline]
+    pub fn site_for(&self, node: Slot, class: &ClassUid) -> Slot {
+        let serves = |slot: &Slot| !self[*slot].view.pools(class).is_empty();
+        if self.sites.is_empty() || serves(&node) { node } else { self.sites_of(node).find(serves).unwrap_or(node) }
+    }
+
+    pub fn is_shared(&self, class: &ClassUid) -> bool {
+        let pools =
+            self.sites.iter().filter_map(|site| self[*site].ranking.as_ref()).flat_map(|ranking| &ranking.pools);
+        pools.flat_map(|pool| &pool.classes).any(|served| served.uid == *class)
+    }
+
+    pub fn with_sites(&self, mut nodes: FixedBitSet) -> FixedBitSet {
+        for site in &self.sites {
+            if !self[*site].members.is_disjoint(&nodes) {
+                nodes.grow_and_insert(site.0);
+            }
+        }
+        nodes
+    }
+
+    /// The nodes whose claims and volumes count here: the node itself, or a site's members.
+    pub fn drawing_on(&self, slot: Slot) -> impl Iterator<Item = &Node> {
+        [slot.0].into_iter().chain(self[slot].members.ones()).map(|slot| &self.nodes[slot])
     }
 
     pub fn touch(&mut self, slot: Slot) {

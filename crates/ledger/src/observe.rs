@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
-use berth_model::{Bytes, ClassName, Labels, NodeName, NodeRanking, ObjectRef, PodUid, PoolId, VolumeName};
-use foldhash::HashSet;
+use berth_model::{
+    Bytes, ClassName, Labels, NodeName, NodeRanking, ObjectRef, PoolId, VolumeKey, VolumeName, VolumeRanking,
+};
 
 use crate::{
-    Claim, ClassEntry, LINGER, Ledger, Pod, REPORT_AGE, Volume,
+    Claim, ClaimLink, ClassEntry, Home, LINGER, Ledger, PoolKey, REPORT_AGE, Volume,
     nodes::{Departed, Lingering},
 };
 
@@ -14,25 +15,6 @@ pub struct KnownVolume {
     pub volume: Volume,
     /// From when every report must include it.
     pub settles_at: Instant,
-}
-
-pub struct PendingPod {
-    pub pod: Pod,
-    /// When the scheduler last asked about it, while the watch has not shown it.
-    pub unconfirmed_since: Option<Instant>,
-    pub seat: Option<Seat>,
-    /// The node that the scheduler chose from the pod's offer.
-    pub proved_on: Option<NodeName>,
-    /// The nodes that have handed one of its claims back.
-    pub handed_back_by: HashSet<NodeName>,
-}
-
-/// Holds a pod's other claims on the node that one of them has.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Seat {
-    pub node: NodeName,
-    /// It counts whatever the figures say now. Otherwise it counts only while it fits.
-    pub firm: bool,
 }
 
 impl Ledger {
@@ -58,16 +40,25 @@ impl Ledger {
 
     pub fn put_ranking(&mut self, ranking: NodeRanking, now: Instant) {
         let node = self.nodes.edit(&ranking.node);
-        if node.ranking.as_ref().is_none_or(|known| known.version < ranking.version) {
+        let known = node.ranking.as_ref().map(|known| known.version);
+        if known < Some(ranking.version) {
             node.reported_at = Some(now);
         }
-        if node.ranking.as_ref().is_none_or(|known| known.version <= ranking.version) {
-            self.nodes.ranked += usize::from(node.ranking.replace(ranking).is_none());
+        if known <= Some(ranking.version) {
+            self.nodes.set_ranking(&ranking.node.clone(), Some(ranking));
         }
     }
 
     pub fn remove_ranking(&mut self, node: &NodeName) {
-        self.nodes.ranked -= usize::from(self.nodes.edit(node).ranking.take().is_some());
+        self.nodes.set_ranking(node, None);
+    }
+
+    pub fn set_locality(&mut self, volume: VolumeKey, ranking: Option<VolumeRanking>) {
+        match ranking {
+            Some(ranking) => self.locality.insert(volume, ranking),
+            None => self.locality.remove(&volume),
+        };
+        self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied);
     }
 
     /// Takes back an estimate that [`Ledger::chores`] gave out. Call it before the node's first ranking.
@@ -78,7 +69,7 @@ impl Ledger {
     /// `None` if the Node is deleted.
     pub fn set_node(&mut self, name: &NodeName, labels: Option<Labels>) {
         if self.nodes.find(name.as_str()).is_none_or(|slot| self.nodes[slot].labels != labels) {
-            self.nodes.edit(name).labels = labels;
+            self.nodes.set_labels(name, labels);
         }
     }
 
@@ -121,7 +112,7 @@ impl Ledger {
     }
 
     fn claim_gone(&mut self, at: &ObjectRef, claim: &Claim, now: Instant) {
-        self.offers.decide(&claim.uid, None, now);
+        self.offers.decide(&claim.uid, None, &self.nodes, now);
         self.touch_home_of(claim);
         let need = self.need(at, claim).filter(|_| claim.volume.is_none());
         let Some(node) = claim.selected_node.as_ref().map(|node| self.nodes.edit(node)) else { return };
@@ -145,7 +136,14 @@ impl Ledger {
         }
         if let Some(name) = &claim.selected_node {
             let node = self.nodes.edit(name);
-            node.claims.insert(at.clone());
+            match self.provisioned.get(&claim.uid).and_then(|volume| Some((volume, self.volumes.get_mut(volume)?))) {
+                None => _ = node.claims.insert(at.clone()),
+                Some((_, known)) if known.volume.home.is_some() => {}
+                Some((volume, known)) => {
+                    known.volume.home = Some(Home { node: name.clone(), pool: PoolKey::Class });
+                    node.volumes.insert(volume.clone());
+                }
+            }
             let is_news = claim.volume.is_none() && (moved || before.is_none_or(|before| before.plan != claim.plan));
             if let Some(plan) = claim.plan.as_ref().filter(|plan| is_news && plan.node == *name) {
                 for volume in &plan.volumes {
@@ -153,21 +151,27 @@ impl Ledger {
                 }
                 node.plans.insert(claim.uid.clone(), plan.clone());
             }
-            let chooser = moved.then(|| self.offers.decide(&claim.uid, self.nodes.find(name.as_str()), now)).flatten();
+            let chooser = moved
+                .then(|| self.offers.decide(&claim.uid, self.nodes.find(name.as_str()), &self.nodes, now))
+                .flatten();
             if let Some(pending) = chooser.and_then(|pod| self.pods.get_mut(&pod)) {
                 pending.proved_on = Some(name.clone());
             }
         }
         if let Some(volume) = &claim.volume {
-            self.offers.decide(&claim.uid, None, now);
+            self.offers.decide(&claim.uid, None, &self.nodes, now);
             self.available.remove(volume);
             self.touch_home_of(claim);
         }
     }
 
+    pub(crate) fn home_of(&self, claim: &Claim) -> Option<&Home> {
+        self.volumes.get(claim.volume.as_ref()?)?.volume.home.as_ref()
+    }
+
     fn touch_home_of(&mut self, claim: &Claim) {
-        if let Some(home) = claim.volume.as_ref().and_then(|name| self.volumes.get(name)?.volume.home.as_ref()) {
-            self.nodes.edit(&home.node);
+        if let Some(node) = self.home_of(claim).map(|home| home.node.clone()) {
+            self.nodes.edit(&node);
         }
     }
 
@@ -176,23 +180,23 @@ impl Ledger {
         self.available.remove(&name);
         if let Some(KnownVolume { volume: old, .. }) = &before {
             self.link(&name, old, false);
-            if let (None, Some(home)) = (&volume, &old.home) {
-                let ranking = self.nodes.find(home.node.as_str()).and_then(|slot| self.nodes[slot].ranking.as_ref());
-                let pool = ranking.and_then(|ranking| Some(&ranking.pools[self.pool_of(old, ranking)?].pool));
-                let until = now + REPORT_AGE;
-                let departed =
-                    pool.map(|pool| Departed { pool: pool.id.clone(), bytes: pool.allocation(old.bytes), until });
-                self.nodes.edit(&home.node).departed.extend(departed);
+            if volume.is_none() {
+                self.note_departure(old, now);
             }
         }
         let Some(mut volume) = volume else { return };
+        let stated_node = volume.home.as_ref().map(|home| home.node.clone());
+        if volume.home.is_none() {
+            let selected = volume.claim.as_ref().and_then(|link| self.linked_claim(link)?.selected_node.clone());
+            let earlier = || before.as_ref()?.volume.home.clone();
+            volume.home = selected.map(|node| Home { node, pool: PoolKey::Class }).or_else(earlier);
+        }
         self.link(&name, &volume, true);
         if let (Some(terms), Some(class)) = (volume.available.take(), volume.class.clone()) {
             for refused in self.refused.values_mut() {
                 refused.changed = true;
             }
-            let node = volume.home.as_ref().map(|home| home.node.clone());
-            self.available.insert(name.clone(), class, node, volume.bytes, *terms);
+            self.available.insert(name.clone(), class, stated_node, volume.bytes, *terms);
         }
         let settles_at = match before {
             Some(before) if before.volume.bytes == volume.bytes => before.settles_at,
@@ -202,92 +206,37 @@ impl Ledger {
         self.volumes.insert(name, KnownVolume { volume, settles_at });
     }
 
+    fn note_departure(&mut self, volume: &Volume, now: Instant) {
+        let Some(node) = volume.home.as_ref().and_then(|home| self.nodes.find(home.node.as_str())) else { return };
+        for site in [node].into_iter().chain(self.nodes.sites_of(node)).collect::<Vec<_>>() {
+            let Some(ranking) = &self.nodes[site].ranking else { continue };
+            let pools = self.pools_of(volume, ranking).iter().map(|position| &ranking.pools[position].pool);
+            let until = now + REPORT_AGE;
+            let departed: Vec<_> = pools
+                .map(|pool| Departed { pool: pool.id.clone(), bytes: pool.allocation(volume.bytes), until })
+                .collect();
+            self.nodes[site].departed.extend(departed);
+        }
+    }
+
+    pub(crate) fn linked_claim(&self, link: &ClaimLink) -> Option<&Claim> {
+        self.claims.get(&link.at).filter(|claim| claim.uid == link.uid)
+    }
+
     fn link(&mut self, name: &VolumeName, volume: &Volume, exists: bool) {
         if let Some(home) = &volume.home {
             let volumes = &mut self.nodes.edit(&home.node).volumes;
             _ = if exists { volumes.insert(name.clone()) } else { volumes.remove(name) };
         }
         let Some(link) = &volume.claim else { return };
-        _ = if exists { self.provisioned.insert(link.uid.clone()) } else { self.provisioned.remove(&link.uid) };
-        if let Some(node) = self.claims.get(&link.at).and_then(|claim| claim.selected_node.as_ref()) {
-            self.nodes.edit(node);
+        _ = if exists {
+            self.provisioned.insert(link.uid.clone(), name.clone())
+        } else {
+            self.provisioned.remove(&link.uid)
+        };
+        if let Some(node) = self.linked_claim(link).and_then(|claim| claim.selected_node.clone()) {
+            let claims = &mut self.nodes.edit(&node).claims;
+            _ = if exists { claims.remove(&link.at) } else { claims.insert(link.at.clone()) };
         }
-    }
-
-    /// The watch shows a pod that has no node.
-    pub fn put_pod(&mut self, pod: Pod) {
-        if pod.claims.is_empty() {
-            return;
-        }
-        let uid = pod.uid.clone();
-        let pending = self.meet(&pod, None);
-        let failed = pod.last_failure.is_some() && pod.last_failure != pending.pod.last_failure;
-        (pending.pod, pending.unconfirmed_since) = (pod, None);
-        if let Some(offer) = self.offers.open.get_mut(&uid).filter(|_| failed) {
-            offer.expire_soon();
-        }
-        self.reseat(&uid);
-    }
-
-    /// The pod has been bound or deleted.
-    pub fn remove_pod(&mut self, uid: &PodUid) {
-        self.refused.remove(uid);
-        if let Some(offer) = self.offers.open.get_mut(uid) {
-            offer.expire_soon();
-        }
-        let Some(PendingPod { pod, seat, .. }) = self.pods.remove(uid) else { return };
-        if let Some(seat) = seat {
-            self.nodes.edit(&seat.node).seated.remove(uid);
-        }
-        for claim in &pod.claims {
-            let users = self.users.entry(claim.at.clone()).or_default();
-            users.retain(|user| user != uid);
-            if users.is_empty() {
-                self.users.remove(&claim.at);
-            }
-        }
-    }
-
-    /// The record of a pod, made now if it is new. A pod's list of volumes never changes.
-    pub(crate) fn meet(&mut self, pod: &Pod, unconfirmed_since: Option<Instant>) -> &mut PendingPod {
-        self.pods.entry(pod.uid.clone()).or_insert_with(|| {
-            for claim in &pod.claims {
-                self.users.entry(claim.at.clone()).or_default().push(pod.uid.clone());
-            }
-            PendingPod {
-                pod: pod.clone(),
-                unconfirmed_since,
-                seat: None,
-                proved_on: None,
-                handed_back_by: HashSet::default(),
-            }
-        })
-    }
-
-    pub(crate) fn reseat(&mut self, uid: &PodUid) {
-        let Some(seat) = self.pods.get(uid).map(|pending| self.seat_of(pending)) else { return };
-        let Some(pending) = self.pods.get_mut(uid) else { return };
-        if let Some(before) = std::mem::replace(&mut pending.seat, seat.clone()) {
-            self.nodes.edit(&before.node).seated.remove(uid);
-        }
-        if let Some(seat) = seat {
-            self.nodes.edit(&seat.node).seated.insert(uid.clone());
-        }
-    }
-
-    fn seat_of(&self, pending: &PendingPod) -> Option<Seat> {
-        let claims = || pending.pod.claims.iter().filter_map(|claim| Some((&claim.at, self.claims.get(&claim.at)?)));
-        claims().find(|(_, claim)| claim.is_open())?;
-        let anchors = claims().filter(|(_, claim)| self.class_of(claim).is_some() && !claim.deleting && !claim.lost);
-        let seats = anchors.filter_map(|(at, claim)| {
-            let home = claim.volume.as_ref().and_then(|name| self.volumes.get(name)?.volume.home.as_ref());
-            let node = home.map(|home| &home.node).or(claim.selected_node.as_ref())?;
-            // A claim that several pods share was given its node for only one of them.
-            let is_own = self.users.get(at).is_some_and(|users| users.iter().all(|user| *user == pending.pod.uid));
-            Some(Seat { node: node.clone(), firm: claim.volume.is_none() && is_own })
-        });
-        let proved = pending.proved_on.clone().map(|node| Seat { node, firm: true });
-        let nominated = || pending.pod.nominated_node.clone().map(|node| Seat { node, firm: false });
-        proved.or_else(|| seats.max_by_key(|seat| seat.firm)).or_else(nominated)
     }
 }

@@ -8,7 +8,10 @@ use std::{
 use berth_model::{Bytes, ClaimUid, PodUid, VolumeName};
 use fixedbitset::FixedBitSet;
 
-use crate::{CONTENDED_OFFER_LIFE, Need, OFFER_LIFE, PATIENCE, nodes::Slot};
+use crate::{
+    CONTENDED_OFFER_LIFE, Need, OFFER_LIFE, PATIENCE,
+    nodes::{Nodes, Slot},
+};
 
 /// A pod's failure is reported late, so it may be about the attempt before this one.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
@@ -103,7 +106,7 @@ impl Offers {
     }
 
     /// Takes a claim out of every offer. Returns the pod whose cycle chose `node`, if there is only one it can be.
-    pub fn decide(&mut self, claim: &ClaimUid, node: Option<Slot>, now: Instant) -> Option<PodUid> {
+    pub fn decide(&mut self, claim: &ClaimUid, node: Option<Slot>, all: &Nodes, now: Instant) -> Option<PodUid> {
         let pods: Vec<PodUid> =
             self.open.iter().filter(|(_, offer)| offer.has(claim)).map(|(pod, _)| pod.clone()).collect();
         let (mut chooser, mut first) = (None, u64::MAX);
@@ -112,7 +115,7 @@ impl Offers {
             first = first.min(offer.number);
             offer.claims.retain(|offered| offered.need.uid != *claim);
             if let Some(Slot(node)) = node.filter(|node| pods.len() == 1 && offer.nodes.contains(node.0)) {
-                offer.nodes = [node].into_iter().collect();
+                offer.nodes = all.with_sites([node].into_iter().collect());
                 offer.favourite = None;
                 chooser = Some(pod.clone());
             }

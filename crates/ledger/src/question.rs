@@ -1,9 +1,24 @@
 //! Whether one pod fits on one node.
 
+use std::cell::RefCell;
+
 use berth_model::{Bytes, Driver, VolumeName};
 use berth_placement::{Item, Reason, Refusal, screen};
+use foldhash::HashMap;
 
 use crate::{Ledger, Need, NodeVerdict, account::Standing, demand::Demand, nodes::Slot, offers::Offer};
+
+/// Some of a pod's open needs, by position.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct NeedSet(u64);
+
+/// The needs that a node, or pools shared with it, must take: if free PVs go to this pod, and if they go to others.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Share {
+    site: Slot,
+    at_best: NeedSet,
+    at_worst: NeedSet,
+}
 
 /// One pod's demand, made ready to be set against many nodes.
 pub struct Question<'a> {
@@ -16,12 +31,15 @@ pub struct Question<'a> {
     may_bind_existing: bool,
     /// Whether a class's headroom alone can show that the pod fits.
     is_plain: bool,
+    /// Shared pools give the same answer for each of their nodes.
+    shared: RefCell<HashMap<Share, NodeVerdict>>,
 }
 
 impl<'a> Question<'a> {
     pub fn new(ledger: &'a Ledger, demand: &'a Demand, offers: Vec<&'a Offer>) -> Self {
         let needs = || demand.open.iter().chain(offers.iter().flat_map(|offer| &offer.claims).map(|claim| &claim.need));
-        let mut classes: Vec<_> = demand.open.iter().map(|need| &need.class.uid).collect();
+        let mut classes: Vec<_> =
+            demand.open.iter().filter(|need| !need.may_be_remote()).map(|need| &need.class.uid).collect();
         classes.sort_unstable();
         classes.dedup();
         let may_bind_existing = ledger.available.any_for(&demand.open);
@@ -33,6 +51,7 @@ impl<'a> Question<'a> {
             most: (needs().map(|need| need.bytes).sum(), needs().count() as u32),
             may_bind_existing,
             is_plain: !may_bind_existing && demand.selected.is_empty() && demand.open.iter().all(is_plain),
+            shared: RefCell::default(),
             offers,
         }
     }
@@ -40,56 +59,95 @@ impl<'a> Question<'a> {
     /// Adds to `existing` the PVs that the pod would bind there.
     #[inline]
     pub fn ask(&self, slot: Option<Slot>, existing: &mut Vec<VolumeName>) -> NodeVerdict {
+        let refuse = |reason| {
+            let needed = self.demand.needs().next().map_or(Bytes::ZERO, |need| need.bytes);
+            NodeVerdict::Refused(Refusal::without_figures(reason, 0, needed))
+        };
+        if let Some(reason) = self.demand.ties.broken_by(slot, &self.ledger.nodes) {
+            return refuse(reason);
+        }
         let is_roomy = |slot: Slot| {
             let covers = |standing: &Standing| standing.headroom.covers(self.most.0, self.most.1);
             self.standings.iter().all(|standings| standings.get(slot.0).is_some_and(covers))
         };
         match slot {
             Some(slot) if self.is_plain && is_roomy(slot) => NodeVerdict::Fits,
-            Some(slot) => self.look_closely(slot, existing).unwrap_or_else(NodeVerdict::Refused),
-            None => {
-                let needed = self.demand.needs().next().map_or(Bytes::ZERO, |need| need.bytes);
-                NodeVerdict::Refused(Refusal::without_figures(Reason::NoPool, 0, needed))
-            }
+            Some(slot) => self.look_closely(slot, existing),
+            None if self.demand.needs().all(Need::may_be_remote) => NodeVerdict::Fits,
+            None => refuse(Reason::NoPool),
         }
     }
 
-    fn look_closely(&self, slot: Slot, existing: &mut Vec<VolumeName>) -> Result<NodeVerdict, Refusal> {
-        let (node, Demand { open, selected }) = (&self.ledger.nodes[slot], self.demand);
-        if let Some(position) = selected.iter().position(|(_, other)| *other != node.name) {
+    fn look_closely(&self, slot: Slot, existing: &mut Vec<VolumeName>) -> NodeVerdict {
+        let (nodes, Demand { open, selected, .. }) = (&self.ledger.nodes, self.demand);
+        if let Some(position) = selected.iter().position(|(_, other)| *other != nodes[slot].name) {
             let needed = selected[position].0.bytes;
-            return Err(Refusal::without_figures(Reason::SelectedElsewhere, open.len() + position, needed));
+            return NodeVerdict::Refused(Refusal::without_figures(
+                Reason::SelectedElsewhere,
+                open.len() + position,
+                needed,
+            ));
         }
-        let view = &node.view;
-        if self.is_plain && view.pinned.is_empty() && view.floating.is_empty() {
-            // Most refusals in a large cluster end here, with nothing allocated.
-            open.iter().enumerate().try_for_each(|(position, need)| screen(&view.bins, &view.item(need), position))?;
-        }
-        let is_other = |claim: &_| open.iter().all(|need| need.uid != *claim);
-        let held: Vec<Item> =
-            view.floating.iter().filter(|(claim, _)| is_other(claim)).map(|(_, item)| *item).collect();
-        let check = |bound: &[Option<&VolumeName>], others: &[Item]| {
-            let is_new =
-                |need: &usize| bound.get(*need).is_none_or(Option::is_none) && !view.pinned.contains(&open[*need].uid);
-            let new: Vec<usize> = (0..open.len()).filter(is_new).collect();
-            if let Some(&need) = new.iter().find(|need| !open[**need].can_be_made) {
-                return Err(Refusal::without_figures(Reason::Unsupported, need, open[need].bytes));
-            }
-            let items: Vec<Item> = new.iter().map(|need| view.item(&open[*need])).collect();
-            view.fits(&items, others).map_err(|refusal| Refusal { volume: new[refusal.volume], ..refusal })
-        };
         let existing_for = |is_free: &dyn Fn(&VolumeName) -> bool| match self.may_bind_existing {
-            true => self.ledger.existing_for(open, node, is_free),
+            true => self.ledger.existing_for(open, &nodes[slot], is_free),
             false => Vec::new(),
         };
         let at_best = existing_for(&|_| true);
-        check(&at_best, &held)?;
         let at_worst = existing_for(&|volume| self.offers.iter().all(|offer| !offer.existing.contains(volume)));
-        let offered = view.offered(slot, self.offers.iter().copied(), is_other);
-        if (at_worst != at_best || !offered.is_empty()) && check(&at_worst, &[held, offered].concat()).is_err() {
-            return Ok(NodeVerdict::Doubtful);
+        let mut verdict = NodeVerdict::Fits;
+        for site in [slot].into_iter().chain(nodes.sites_of(slot)) {
+            let new = |bound: &[Option<&VolumeName>]| {
+                let is_new = |need: &usize| {
+                    bound.get(*need).is_none_or(Option::is_none) && nodes.site_for(slot, &open[*need].class.uid) == site
+                };
+                NeedSet((0..open.len()).filter(is_new).fold(0, |set, need| set | 1 << need))
+            };
+            let share = Share { site, at_best: new(&at_best), at_worst: new(&at_worst) };
+            let judge = || self.judge(share).unwrap_or_else(NodeVerdict::Refused);
+            match if site == slot { judge() } else { *self.shared.borrow_mut().entry(share).or_insert_with(judge) } {
+                NodeVerdict::Fits => {}
+                NodeVerdict::Doubtful => verdict = NodeVerdict::Doubtful,
+                refused => return refused,
+            }
         }
-        existing.extend(at_best.into_iter().chain(at_worst).flatten().cloned());
-        Ok(NodeVerdict::Fits)
+        if verdict == NodeVerdict::Fits {
+            existing.extend(at_best.into_iter().chain(at_worst).flatten().cloned());
+        }
+        verdict
+    }
+
+    fn judge(&self, Share { site, at_best, at_worst }: Share) -> Result<NodeVerdict, Refusal> {
+        let (view, open) = (&self.ledger.nodes[site].view, &self.demand.open);
+        let members = |set: NeedSet| {
+            let is_member =
+                move |(position, need): &(usize, &Need)| set.0 >> position & 1 == 1 && !view.pinned.contains(&need.uid);
+            open.iter().enumerate().filter(is_member)
+        };
+        if members(at_worst).all(|(_, need)| need.may_be_remote()) {
+            return Ok(NodeVerdict::Fits);
+        }
+        if self.is_plain && view.floating.is_empty() {
+            // Most refusals in a large cluster end here, with nothing allocated.
+            let mut local = members(at_best).filter(|(_, need)| !need.may_be_remote());
+            local.try_for_each(|(position, need)| screen(&view.bins, &view.item(need), position))?;
+        }
+        let is_other = |claim: &_| open.iter().all(|need| need.uid != *claim);
+        let mut others: Vec<Item> =
+            view.floating.iter().filter(|(claim, _)| is_other(claim)).map(|(_, item)| *item).collect();
+        let check = |set: NeedSet, others: &[Item]| {
+            if let Some((position, need)) = members(set).find(|(_, need)| !need.can_be_made) {
+                return Err(Refusal::without_figures(Reason::Unsupported, position, need.bytes));
+            }
+            // A volume that may be remote is still made here if it can be, and so competes with the rest.
+            let competes = |(_, need): &(usize, &Need)| !need.may_be_remote() || view.could_take(need);
+            let (positions, items): (Vec<usize>, Vec<Item>) =
+                members(set).filter(competes).map(|(position, need)| (position, view.item(need))).unzip();
+            view.fits(&items, others).map_err(|refusal| Refusal { volume: positions[refusal.volume], ..refusal })
+        };
+        check(at_best, &others)?;
+        let held = others.len();
+        others.extend(view.offered(site, self.offers.iter().copied(), is_other));
+        let is_certain = (at_worst == at_best && others.len() == held) || check(at_worst, &others).is_ok();
+        Ok(if is_certain { NodeVerdict::Fits } else { NodeVerdict::Doubtful })
     }
 }

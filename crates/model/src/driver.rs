@@ -2,12 +2,18 @@ use std::fmt;
 
 use crate::Bytes;
 
+const LEGACY_TOPOLVM: &str = "topolvm.cybozu.com";
+
 /// A CSI driver whose capacity Berth manages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Driver {
     /// Berth's own driver for node-local pools.
     Local,
     OpenEbsLvm,
+    TopoLvm,
+    Linstor,
+    /// Any driver that publishes CSIStorageCapacity. Each of its pools is named after the class that it serves.
+    Other,
 }
 
 impl Driver {
@@ -15,11 +21,25 @@ impl Driver {
         match self {
             Self::Local => "local.berth.storage",
             Self::OpenEbsLvm => "local.csi.openebs.io",
+            Self::TopoLvm => "topolvm.io",
+            Self::Linstor => "linstor.csi.linbit.com",
+            Self::Other => "csi-storage-capacity",
         }
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        [Self::Local, Self::OpenEbsLvm].into_iter().find(|driver| driver.name() == name)
+        let all = [Self::Local, Self::OpenEbsLvm, Self::TopoLvm, Self::Linstor, Self::Other];
+        all.into_iter().find(|driver| driver.name() == name).or((name == LEGACY_TOPOLVM).then_some(Self::TopoLvm))
+    }
+
+    /// Whether every volume is known to stay on the node where it was made.
+    pub fn is_node_local(self) -> bool {
+        matches!(self, Self::Local | Self::OpenEbsLvm | Self::TopoLvm)
+    }
+
+    /// Whether its pools have a size. Otherwise only what is free is known, and the size is given as zero.
+    pub fn reports_sizes(self) -> bool {
+        !matches!(self, Self::TopoLvm | Self::Other)
     }
 
     /// Whether the driver puts a volume in the pool that Berth planned, and lists it in its reports.
@@ -33,6 +53,9 @@ impl Driver {
         match self {
             Self::OpenEbsLvm if request > Bytes::gib(1) => request.round_up_to(Bytes::gib(1)),
             Self::OpenEbsLvm | Self::Local => request.round_up_to(Bytes::mib(1)),
+            Self::TopoLvm => request.round_up_to(Bytes::kib(4)),
+            Self::Linstor => request.round_up_to(Bytes::kib(1)),
+            Self::Other => request,
         }
     }
 }

@@ -61,6 +61,8 @@ ids! {
     ClassUid;
     /// The name of a PersistentVolume; for Berth's own drivers also the volume handle.
     VolumeName;
+    /// What a storage system calls data whose place Berth follows.
+    VolumeKey;
 }
 
 impl VolumeName {

@@ -11,7 +11,7 @@ pub const WAKE: &str = "berth.storage/wake";
 
 /// On a class: `spread` or `binpack`.
 pub const POLICY: &str = "berth.storage/policy";
-/// On a class: `"false"` keeps the scheduler extender out of it.
+/// On a class: `"false"` keeps the scheduler extender out of it, and `"true"` opts in a driver that Berth does not know.
 pub const MANAGED: &str = "berth.storage/managed";
 
 /// On a Node: the topology key of Berth's local driver.
@@ -23,3 +23,18 @@ pub const POOL_ID: &str = "berth.storage/pool-id";
 pub const OPENEBS_TOPOLOGY: &str = "openebs.io/nodename";
 /// Among the volume attributes of an OpenEBS PV: its volume group.
 pub const OPENEBS_GROUP: &str = "openebs.io/volgroup";
+
+/// On a Node: the topology keys of TopoLVM, current and legacy.
+pub const TOPOLVM_TOPOLOGY: [&str; 2] = ["topology.topolvm.io/node", "topology.topolvm.cybozu.com/node"];
+/// Among the volume attributes of a LINSTOR PV: its [`RemoteAccess`](crate::RemoteAccess).
+pub const LINSTOR_REMOTE_ACCESS: &str = "linstor.csi.linbit.com/remote-access-policy";
+
+/// On a pod: it may run only where each of its replicated volumes has a current replica.
+pub const LOCAL_ONLY: &str = "stork.libopenstorage.org/preferLocalNodeOnly";
+/// On a pod: the place of its data does not count toward its scores.
+pub const IGNORE_LOCALITY: &str = "stork.libopenstorage.org/disableHyperconvergence";
+
+/// On a Node. Of each pair, the first that is set counts.
+pub const REGION: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
+pub const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+pub const RACK: [&str; 2] = ["linstor/rack", "topology.kubernetes.io/rack"];

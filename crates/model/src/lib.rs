@@ -5,6 +5,7 @@ mod class;
 mod driver;
 mod ids;
 pub mod keys;
+mod locality;
 mod plan;
 mod pool;
 mod quantity;
@@ -15,10 +16,13 @@ mod selector;
 pub use bytes::Bytes;
 pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector};
 pub use driver::Driver;
-pub use ids::{ClaimUid, ClassName, ClassUid, NodeName, ObjectRef, PodUid, PoolId, PoolName, SpaceId, VolumeName};
+pub use ids::{
+    ClaimUid, ClassName, ClassUid, NodeName, ObjectRef, PodUid, PoolId, PoolName, SpaceId, VolumeKey, VolumeName,
+};
+pub use locality::{Domain, RemoteAccess, RemoteAccessError, Replica, VolumeRanking, VolumeReport, parse_go_bool};
 pub use plan::{Plan, PlannedVolume};
 pub use pool::{CountedVolume, Health, Pool, PoolKind, SharedSpace, VolumeLimit};
 pub use quantity::SizeError;
 pub use ratio::{Ratio, RatioError};
-pub use report::{MAX_POOLS_PER_NODE, NodeRanking, NodeReport, RankedPool, ServedClass, Version};
+pub use report::{MAX_POOLS_PER_NODE, NodeFacts, NodeRanking, NodeReport, RankedPool, Satellite, ServedClass, Version};
 pub use selector::{LabelSelector, Labels, NodeSelector};

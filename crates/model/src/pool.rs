@@ -5,6 +5,8 @@ use crate::{Bytes, Driver, PoolId, PoolName, Ratio, SpaceId, VolumeName};
 pub struct Pool {
     pub id: PoolId,
     pub name: PoolName,
+    /// What else classes may call it: [`Pool::DEFAULT`], or the LINSTOR resource groups that may use it.
+    pub aliases: Vec<PoolName>,
     pub driver: Driver,
     pub kind: PoolKind,
     pub size: Bytes,
@@ -12,6 +14,8 @@ pub struct Pool {
     pub free: Bytes,
     /// Volumes take a multiple of this: the extent size, for LVM.
     pub granularity: Bytes,
+    /// The source's own cap on one volume.
+    pub largest_volume: Option<Bytes>,
     pub health: Health,
     /// The admin has closed the pool to new volumes.
     pub cordoned: bool,
@@ -27,16 +31,21 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// The alias of TopoLVM's default device class.
+    pub const DEFAULT: &str = "00default";
+
     /// A healthy pool with no policy, limits or listed volumes.
     pub fn new(id: PoolId, name: PoolName, driver: Driver, kind: PoolKind, size: Bytes, free: Bytes) -> Self {
         Self {
             id,
             name,
+            aliases: Vec::new(),
             driver,
             kind,
             size,
             free,
             granularity: Bytes::new(1),
+            largest_volume: None,
             health: Health::Healthy,
             cordoned: false,
             reserve: Bytes::ZERO,
@@ -62,9 +71,9 @@ impl Pool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PoolKind {
     Directory,
-    /// An LVM volume group.
+    /// Volumes take their whole size at once, as in an LVM volume group.
     Thick,
-    /// An LVM thin pool.
+    /// Volumes take what is written to them, as in an LVM thin pool.
     Thin,
 }
 
@@ -80,7 +89,7 @@ impl PoolKind {
     }
 }
 
-/// Only a healthy pool takes new volumes.
+/// Only a healthy or an unmeasured pool takes new volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Health {
     Healthy,
@@ -90,6 +99,8 @@ pub enum Health {
     Stale,
     /// The source reports the pool but cannot measure or use it.
     Unavailable,
+    /// Its driver goes on using it, but has given no figures. That is not the same as full.
+    Unmeasured,
 }
 
 impl Health {
@@ -100,6 +111,7 @@ impl Health {
             Self::ReadOnly => "read-only",
             Self::Stale => "stale",
             Self::Unavailable => "unavailable",
+            Self::Unmeasured => "unmeasured",
         }
     }
 }

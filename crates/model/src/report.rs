@@ -1,4 +1,4 @@
-use crate::{ClassName, ClassUid, NodeName, Pool};
+use crate::{ClassName, ClassUid, LabelSelector, NodeName, Pool};
 
 /// Placement keeps sets of a node's pools in one machine word.
 pub const MAX_POOLS_PER_NODE: usize = 64;
@@ -15,7 +15,24 @@ pub struct Version {
 pub struct NodeReport {
     pub node: NodeName,
     pub version: Version,
+    pub facts: NodeFacts,
     pub pools: Vec<Pool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFacts {
+    /// The node's LINSTOR satellite, if it has one.
+    pub satellite: Option<Satellite>,
+    /// Given if the report is of no node, but of pools that all the nodes with these labels share. Its name then has a
+    /// slash, which no node's can.
+    pub shared_by: Option<LabelSelector>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Satellite {
+    pub online: bool,
+    /// The controller has stopped answering, so this and the node's LINSTOR pools are its last word.
+    pub stale: bool,
 }
 
 /// A report, with the classes that each pool serves.
@@ -24,6 +41,7 @@ pub struct NodeRanking {
     pub node: NodeName,
     /// That of the report.
     pub version: Version,
+    pub facts: NodeFacts,
     pub pools: Vec<RankedPool>,
 }
 

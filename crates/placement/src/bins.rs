@@ -14,6 +14,7 @@ pub struct Bin {
     pub(crate) cordoned: bool,
     pub(crate) health: Health,
     pub(crate) granularity: Bytes,
+    pub(crate) largest: Bytes,
     pub(crate) space: Option<usize>,
     /// What has been taken from `free` for volumes that are not made yet.
     pub(crate) held: Bytes,
@@ -33,6 +34,8 @@ pub enum Chooser {
     Berth(Policy),
     /// The driver takes the pool with the least free space that is enough.
     LeastFree,
+    /// The driver may take any pool that is enough.
+    Any,
 }
 
 /// A volume to be made.
@@ -49,8 +52,9 @@ impl Item {
         let chooser = match class.driver {
             Driver::Local => Chooser::Berth(class.policy),
             Driver::OpenEbsLvm => Chooser::LeastFree,
+            Driver::TopoLvm | Driver::Linstor | Driver::Other => Chooser::Any,
         };
-        Self { bytes: class.driver.round(request), pools, chooser }
+        Self { bytes: class.round(request), pools, chooser }
     }
 }
 
@@ -67,12 +71,14 @@ impl Bins {
                 all.spaces[index] = all.spaces[index].min(shared.free);
                 index
             });
+            let is_unmeasured = pool.health == Health::Unmeasured;
             all.bins.push(Bin {
-                free: pool.free,
+                free: if is_unmeasured { Bytes::MAX } else { pool.free },
                 slots: pool.volume_limit.map_or(u32::MAX, |limit| limit.max.saturating_sub(limit.used)),
                 reserve: pool.reserve,
                 cordoned: pool.cordoned,
-                health: pool.health,
+                health: if is_unmeasured { Health::Healthy } else { pool.health },
+                largest: pool.largest_volume.unwrap_or(Bytes::MAX),
                 granularity: pool.granularity,
                 space,
                 held: Bytes::ZERO,
@@ -117,8 +123,9 @@ impl Bins {
         (self.free(pool) - bin.reserve).round_down_to(bin.granularity)
     }
 
+    /// The largest single volume.
     pub fn largest_room(&self, pools: PoolSet) -> Bytes {
-        pools.iter().map(|pool| self.room(pool)).max().unwrap_or_default()
+        pools.iter().map(|pool| self.room(pool).min(self.bins[pool].largest)).max().unwrap_or_default()
     }
 
     /// The room in all of these pools, with shared space counted once.
@@ -134,7 +141,7 @@ impl Bins {
     }
 
     pub(crate) fn takes(&self, pool: usize, bytes: Bytes) -> bool {
-        self.allocation(pool, bytes) <= self.room(pool)
+        self.allocation(pool, bytes) <= self.room(pool).min(self.bins[pool].largest)
     }
 
     /// Whether a driver that picks for itself could put a volume where the admin wants none.

@@ -2,7 +2,7 @@
 
 use berth_model::{Bytes, Class, Health, Pool, PoolId};
 
-use crate::{Bins, Chooser, Item, PoolSet, Reason, Refusal, exact, least_free};
+use crate::{Bins, Chooser, Item, PoolSet, Reason, Refusal, any_order, exact};
 
 /// Refuses a volume that would not fit even if it were the only one. `volume` is its position, for the refusal.
 pub fn screen(bins: &Bins, item: &Item, volume: usize) -> Result<(), Refusal> {
@@ -41,7 +41,10 @@ pub fn plan_volumes(pools: &[Pool], volumes: &[(&Class, Bytes)]) -> Result<Vec<(
     let named = |class: &Class| (0..pools.len()).filter(|pool| class.names(&pools[*pool])).collect();
     let items: Vec<Item> = volumes.iter().map(|(class, request)| Item::new(class, *request, named(class))).collect();
     let chosen = pack(&Bins::of(pools), &items, &[])?.into_iter().map(|pool| &pools[pool]);
-    Ok(chosen.zip(volumes).map(|(pool, (_, request))| (pool.id.clone(), pool.allocation(*request))).collect())
+    Ok(chosen
+        .zip(volumes)
+        .map(|(pool, (class, request))| (pool.id.clone(), pool.allocation(class.round(*request))))
+        .collect())
 }
 
 /// Solves each group of competing volumes alone, so that trouble in pools that the new ones do not use refuses nothing.
@@ -68,8 +71,8 @@ fn solve(bins: &Bins, new: &[Item], others: &[Item], mut choose: impl FnMut(usiz
         if items.len() as u64 > pools.iter().map(|pool| u64::from(bins.bins[pool].slots)).sum() {
             return Err(refuse(Reason::VolumeLimit));
         }
-        if items.iter().any(|item| item.chooser == Chooser::LeastFree && item.pools.len() > 1) {
-            least_free::check(bins, &items)
+        if items.iter().any(|item| !matches!(item.chooser, Chooser::Berth(_)) && item.pools.len() > 1) {
+            any_order::check(bins, &items)
                 .map_err(|reason| refuse(exact::search(bins, &items).err().unwrap_or(reason)))?;
             continue;
         }

@@ -1,9 +1,10 @@
 //! Where volumes fit on one node, and how good a node is. Pure functions of their arguments.
 
+mod any_order;
 mod bins;
 mod exact;
 mod fit;
-mod least_free;
+mod locality;
 mod pool_set;
 mod rank;
 mod refusal;
@@ -13,6 +14,7 @@ mod tests;
 
 pub use bins::{Bin, Bins, Chooser, Item};
 pub use fit::{Headroom, fits, headroom, pack, plan_volumes, screen};
+pub use locality::{TOP_SCORE, locality_scores, rank_volume};
 pub use pool_set::PoolSet;
 pub use rank::{ClassCapacity, class_capacity, rank};
 pub use refusal::{Reason, Refusal};

@@ -19,7 +19,7 @@ pub fn rank<'a>(report: &NodeReport, classes: impl IntoIterator<Item = &'a Class
     for pool in &mut pools {
         pool.classes.sort_by(|one, other| one.name.cmp(&other.name));
     }
-    NodeRanking { node: report.node.clone(), version: report.version, pools }
+    NodeRanking { node: report.node.clone(), version: report.version, facts: report.facts.clone(), pools }
 }
 
 fn serving(pools: &[Pool], class: &Class) -> PoolSet {

@@ -31,6 +31,12 @@ pub enum Reason {
     SelectedElsewhere,
     /// The driver makes no such volume, and the node has no PV that would do.
     Unsupported,
+    /// The node has no LINSTOR satellite that is online.
+    Offline,
+    /// A volume may be used only on or near its replicas.
+    FarFromData,
+    /// A clone or a restored snapshot can be made only where its source is.
+    FarFromSource,
 }
 
 impl Refusal {
@@ -53,6 +59,9 @@ impl Reason {
             Self::SearchLimit => "search-limit",
             Self::SelectedElsewhere => "selected-elsewhere",
             Self::Unsupported => "unsupported",
+            Self::Offline => "offline",
+            Self::FarFromData => "far-from-data",
+            Self::FarFromSource => "far-from-source",
         }
     }
 }
@@ -71,6 +80,9 @@ impl fmt::Display for Reason {
             Self::Fragmented => "the room is split over pools that are too small",
             Self::DriverChoice => "the driver's own choice of pool could fail",
             Self::SearchLimit => "no packing was found within the search limit",
+            Self::Offline => "the node has no LINSTOR satellite that is online",
+            Self::FarFromData => "the node has no usable replica of the pod's volumes",
+            Self::FarFromSource => "the source of a clone or restore is not on the node",
             Self::SelectedElsewhere => "a claim has been given another node",
             Self::Unsupported => "the driver cannot make such a volume; see the claim's events",
         })

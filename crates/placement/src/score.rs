@@ -16,7 +16,7 @@ pub enum Preferences {
 impl Preferences {
     /// At extender weight 5 a point is worth 50, against at most 200 for an affinity. The scheduler scales affinity
     /// to the spread among nodes, so the step between two nodes can be far smaller, and no point is safely below it.
-    fn points(self) -> u8 {
+    pub fn points(self) -> u8 {
         match self {
             Self::None => 3,
             Self::Light => 1,

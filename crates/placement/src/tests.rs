@@ -90,7 +90,10 @@ fn an_openebs_thin_class_gets_the_pool_that_the_driver_would_use() {
     let thin = class(Driver::OpenEbsLvm, &[("vgpattern", "^vg"), ("thinProvision", "yes")]);
     let served = |pools: &[(&str, u64)]| {
         let pools = pools.iter().map(|(name, free)| pool(Driver::OpenEbsLvm, name, *free)).collect();
-        let ranking = rank(&NodeReport { node: "a".into(), version: Version::default(), pools }, [&thin]);
+        let ranking = rank(
+            &NodeReport { node: "a".into(), version: Version::default(), facts: NodeFacts::default(), pools },
+            [&thin],
+        );
         class_capacity(&ranking, &thin.uid).map(|capacity| capacity.total)
     };
     assert_eq!(served(&[("vg0", 0), ("vg0/vg0_thinpool", 30), ("vg1", 50)]), Some(Bytes::gib(30)));
@@ -109,6 +112,7 @@ fn any_pools() -> impl Strategy<Value = Vec<Pool>> {
                     free: Bytes::new(free),
                     granularity: Bytes::new(granularity),
                     cordoned,
+                    largest_volume: (free % 7 == 0).then_some(Bytes::new(9)),
                     health: if sick { Health::MissingDisk } else { Health::Healthy },
                     reserve: Bytes::new(if reserve { 5 } else { 0 }),
                     volume_limit: limited.then_some(VolumeLimit { max: 3, used: 1 }),
@@ -148,6 +152,7 @@ fn last_is_possible(pools: &[Pool], placed: &[(usize, Item)]) -> (bool, bool) {
     let count = placed.iter().filter(|(other, _)| *other == pool).count() as u32;
     let possible = item.pools.contains(pool)
         && pools[pool].health == Health::Healthy
+        && pools[pool].largest_volume.is_none_or(|largest| item.bytes.round_up_to(pools[pool].granularity) <= largest)
         && pools[pool].volume_limit.is_none_or(|limit| limit.used + count <= limit.max)
         && left(pools, placed, pool) >= 0;
     (possible, possible && !pools[pool].cordoned && left(pools, placed, pool) >= pools[pool].reserve.as_i64())
@@ -173,7 +178,9 @@ fn every_order(pools: &[Pool], placed: &[(usize, Item)], items: &[Item]) -> bool
         let then = |pool| [placed, &[(pool, item)]].concat();
         let possible: Vec<usize> = (0..pools.len()).filter(|pool| last_is_possible(pools, &then(*pool)).0).collect();
         let least = possible.iter().map(|pool| left(pools, placed, *pool)).min();
-        let mut picks = possible.into_iter().filter(|pool| Some(left(pools, placed, *pool)) == least);
+        let mut picks = possible
+            .into_iter()
+            .filter(|pool| item.chooser == Chooser::Any || Some(left(pools, placed, *pool)) == least);
         least.is_some()
             && picks.all(|pool| last_is_possible(pools, &then(pool)).1 && every_order(pools, &then(pool), &rest))
     })
@@ -192,12 +199,12 @@ proptest! {
     }
 
     #[test]
-    fn a_choosing_driver_agrees_with_playing_every_order((pools, items) in any_case(Chooser::LeastFree)) {
+    fn a_choosing_driver_agrees_with_playing_every_order((pools, items) in prop_oneof![any_case(Chooser::LeastFree), any_case(Chooser::Any)]) {
         prop_assert_eq!(fits(&Bins::of(&pools), &items, &[]).is_ok(), every_order(&pools, &[], &items));
     }
 
     #[test]
-    fn headroom_never_covers_what_does_not_fit((pools, items) in any_case(Chooser::LeastFree), split in 0..5usize) {
+    fn headroom_never_covers_what_does_not_fit((pools, items) in any_case(Chooser::Any), split in 0..5usize) {
         let (bins, (promised, new)) = (Bins::of(&pools), items.split_at(split.min(items.len() - 1)));
         let classes: Vec<PoolSet> = items.iter().map(|item| item.pools).collect();
         let total = new.iter().map(|item| item.bytes).sum();

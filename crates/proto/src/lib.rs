@@ -1,6 +1,7 @@
 //! The messages in `proto/`, and their conversions to and from the model.
 
 mod history;
+mod locality;
 mod pool;
 mod report;
 

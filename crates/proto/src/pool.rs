@@ -22,6 +22,8 @@ impl From<&Pool> for v1::Pool {
             shared: pool.shared.as_ref().map(shared),
             volume_limit: pool.volume_limit.map(|VolumeLimit { max, used }| v1::VolumeLimit { max, used }),
             volumes: pool.volumes.iter().map(counted).collect(),
+            aliases: pool.aliases.iter().map(ToString::to_string).collect(),
+            largest_volume_bytes: pool.largest_volume.map(Into::into),
         }
     }
 }
@@ -49,6 +51,8 @@ pub(crate) fn decode_pool(pool: v1::Pool) -> Result<Option<Pool>, ConversionErro
         shared: pool.shared.map(|space| SharedSpace { id: space.id.into(), free: space.free_bytes.into() }),
         volume_limit: pool.volume_limit.map(|v1::VolumeLimit { max, used }| VolumeLimit { max, used }),
         volumes: pool.volumes.into_iter().map(counted).collect(),
+        aliases: pool.aliases.into_iter().map(Into::into).collect(),
+        largest_volume: pool.largest_volume_bytes.map(Into::into),
     }))
 }
 
@@ -70,6 +74,7 @@ fn encode_health(health: Health) -> v1::Health {
         Health::MissingDisk => v1::Health::MissingDisk,
         Health::ReadOnly => v1::Health::ReadOnly,
         Health::Stale => v1::Health::Stale,
+        Health::Unmeasured => v1::Health::Unmeasured,
         Health::Unavailable => v1::Health::Unavailable,
     }
 }
@@ -80,6 +85,7 @@ fn decode_health(health: v1::Health) -> Health {
         v1::Health::MissingDisk => Health::MissingDisk,
         v1::Health::ReadOnly => Health::ReadOnly,
         v1::Health::Stale => Health::Stale,
+        v1::Health::Unmeasured => Health::Unmeasured,
         v1::Health::Unavailable | v1::Health::Unspecified => Health::Unavailable,
     }
 }

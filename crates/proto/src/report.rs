@@ -1,4 +1,6 @@
-use berth_model::{MAX_POOLS_PER_NODE, NodeName, NodeRanking, NodeReport, RankedPool, ServedClass, Version};
+use berth_model::{
+    MAX_POOLS_PER_NODE, NodeFacts, NodeRanking, NodeReport, RankedPool, Satellite, ServedClass, Version,
+};
 
 use crate::{pool::decode_pool, v1};
 
@@ -10,6 +12,8 @@ pub enum ConversionError {
     TooManyPools(usize),
     #[error("an overcommit of {0} thousandths is out of range")]
     Overcommit(u32),
+    #[error("the selector of shared pools is unreadable: {0}")]
+    Selector(String),
 }
 
 impl From<Version> for v1::Version {
@@ -21,7 +25,12 @@ impl From<Version> for v1::Version {
 impl From<&NodeReport> for v1::NodeReport {
     fn from(report: &NodeReport) -> Self {
         let pools = report.pools.iter().map(Into::into).collect();
-        Self { node: report.node.to_string(), version: Some(report.version.into()), pools }
+        Self {
+            node: report.node.to_string(),
+            version: Some(report.version.into()),
+            facts: Some((&report.facts).into()),
+            pools,
+        }
     }
 }
 
@@ -30,7 +39,7 @@ impl TryFrom<v1::NodeReport> for NodeReport {
 
     fn try_from(report: v1::NodeReport) -> Result<Self, ConversionError> {
         let (node, version) = identify(report.node, report.version)?;
-        Ok(Self { node, version, pools: known_pools(report.pools, decode_pool)? })
+        Ok(Self { node, version, facts: decode_facts(report.facts)?, pools: known_pools(report.pools, decode_pool)? })
     }
 }
 
@@ -42,7 +51,12 @@ impl From<&NodeRanking> for v1::NodeRanking {
             classes: ranked.classes.iter().map(served).collect(),
         };
         let pools = ranking.pools.iter().map(ranked).collect();
-        Self { node: ranking.node.to_string(), version: Some(ranking.version.into()), pools }
+        Self {
+            node: ranking.node.to_string(),
+            version: Some(ranking.version.into()),
+            facts: Some((&ranking.facts).into()),
+            pools,
+        }
     }
 }
 
@@ -51,16 +65,42 @@ impl TryFrom<v1::NodeRanking> for NodeRanking {
 
     fn try_from(ranking: v1::NodeRanking) -> Result<Self, ConversionError> {
         let (node, version) = identify(ranking.node, ranking.version)?;
-        Ok(Self { node, version, pools: known_pools(ranking.pools, decode_ranked_pool)? })
+        Ok(Self {
+            node,
+            version,
+            facts: decode_facts(ranking.facts)?,
+            pools: known_pools(ranking.pools, decode_ranked_pool)?,
+        })
     }
 }
 
-fn identify(node: String, version: Option<v1::Version>) -> Result<(NodeName, Version), ConversionError> {
-    if node.is_empty() {
-        return Err(ConversionError::Missing("node"));
+impl From<&NodeFacts> for v1::NodeFacts {
+    fn from(facts: &NodeFacts) -> Self {
+        Self {
+            satellite: facts.satellite.map(|Satellite { online, stale }| v1::Satellite { online, stale }),
+            shared_by: facts.shared_by.as_ref().map(|selector| serde_json::json!(selector).to_string()),
+        }
+    }
+}
+
+fn decode_facts(facts: Option<v1::NodeFacts>) -> Result<NodeFacts, ConversionError> {
+    let v1::NodeFacts { satellite, shared_by } = facts.unwrap_or_default();
+    let shared_by = shared_by.map(|text| serde_json::from_str(&text)).transpose();
+    Ok(NodeFacts {
+        satellite: satellite.map(|v1::Satellite { online, stale }| Satellite { online, stale }),
+        shared_by: shared_by.map_err(|error| ConversionError::Selector(error.to_string()))?,
+    })
+}
+
+pub(crate) fn identify<Name: From<String>>(
+    name: String,
+    version: Option<v1::Version>,
+) -> Result<(Name, Version), ConversionError> {
+    if name.is_empty() {
+        return Err(ConversionError::Missing("name"));
     }
     let v1::Version { epoch, sequence } = version.ok_or(ConversionError::Missing("version"))?;
-    Ok((node.into(), Version { epoch, sequence }))
+    Ok((name.into(), Version { epoch, sequence }))
 }
 
 fn known_pools<Wire, Model>(
@@ -92,6 +132,8 @@ mod tests {
             granularity: Bytes::mib(4),
             health: Health::MissingDisk,
             cordoned: true,
+            aliases: vec!["group".into()],
+            largest_volume: Some(Bytes::gib(1)),
             reserve: Bytes::gib(1),
             overcommit: Ratio::from_thousandths(2500),
             shared: Some(SharedSpace { id: "space".into(), free: Bytes::gib(2) }),
@@ -99,7 +141,11 @@ mod tests {
             volumes: vec![CountedVolume { name: "pvc-1".into(), bytes: Bytes::gib(3) }],
             ..Pool::new("b".into(), "vg/thin".into(), Driver::OpenEbsLvm, PoolKind::Thin, Bytes::gib(9), Bytes::gib(4))
         };
-        NodeReport { node: "n1".into(), version: Version { epoch: 7, sequence: 8 }, pools: vec![plain, full] }
+        let facts = NodeFacts {
+            satellite: Some(Satellite { online: true, stale: false }),
+            shared_by: Some(Default::default()),
+        };
+        NodeReport { node: "n1".into(), version: Version { epoch: 7, sequence: 8 }, facts, pools: vec![plain, full] }
     }
 
     fn altered(alter: impl FnOnce(&mut v1::NodeReport)) -> Result<NodeReport, ConversionError> {
@@ -112,10 +158,10 @@ mod tests {
     fn reports_and_rankings_survive_the_wire() {
         assert_eq!(altered(|_| ()), Ok(report()));
 
-        let NodeReport { node, version, pools } = report();
+        let NodeReport { node, version, facts, pools } = report();
         let classes = vec![ServedClass { name: "fast".into(), uid: "u".into() }];
         let pools = pools.into_iter().map(|pool| RankedPool { pool, classes: classes.clone() }).collect();
-        let ranking = NodeRanking { node, version, pools };
+        let ranking = NodeRanking { node, version, facts, pools };
         let wire = v1::NodeRanking::from(&ranking).encode_to_vec();
         assert_eq!(v1::NodeRanking::decode(wire.as_slice()).unwrap().try_into(), Ok(ranking));
     }

@@ -63,7 +63,8 @@ pub async fn grows_while_mounted(stage: &Stage) -> Result<()> {
     ensure!(stage.pool("on-xfs").await?.size_enforced && !stage.pool("on-ext4").await?.size_enforced);
     stage.refused("grower", "dd if=/dev/zero of=/grow-dir/fill bs=1M count=17", "No space left").await?;
 
-    let overfill = |claim: &str, mib: u32| format!("fallocate -l {}M /{claim}/fill", mib + 1);
+    // XFS charges the quota for the whole range first, even the part that the file has already.
+    let overfill = |claim: &str, mib: u32| format!(": >/{claim}/fill; fallocate -l {}M /{claim}/fill", mib + 1);
     for (claim, _, mib) in volumes {
         stage.refused("grower", &overfill(claim, mib), "No space left").await?;
         let request = json!({"spec": {"resources": {"requests": {"storage": format!("{}Mi", mib * 2)}}}});

@@ -113,7 +113,7 @@ impl<'a> Groups<'a> {
             NodeVerdict::Doubtful => members.into_message("doubtful"),
             NodeVerdict::PassedOver => members.into_message("passed-over"),
             NodeVerdict::Refused(refusal) => NodeGroup {
-                class: needs[refusal.volume].class.name.to_string(),
+                class: needs.get(refusal.volume).map(|need| need.class.name.to_string()).unwrap_or_default(),
                 needed_bytes: refusal.needed.get(),
                 free_bytes: refusal.free.get(),
                 held_bytes: refusal.held.get(),

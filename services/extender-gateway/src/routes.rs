@@ -6,9 +6,9 @@ use axum::{
     Router,
     body::Bytes,
     extract::{DefaultBodyLimit, FromRequest, Request, State},
-    http::{StatusCode, header},
+    http::{Method, StatusCode, header},
     response::{IntoResponse, Response},
-    routing::{MethodRouter, get, post},
+    routing::get,
 };
 use berth_proto::v1::Verb;
 use berth_runtime::Service;
@@ -25,25 +25,28 @@ pub fn router(service: Service, gateway: Gateway) -> Router {
         false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
     };
     Router::new()
-        .route("/filter", verb(Verb::Filter))
-        .route("/prioritize", verb(Verb::Prioritize))
-        .route("/preempt", verb(Verb::Preempt))
         .route("/readyz", get(ready))
-        .fallback(async || (StatusCode::NOT_FOUND, "the paths are /filter, /prioritize, /preempt and /readyz\n"))
+        .fallback(call)
         .layer(DefaultBodyLimit::max(MAX_BODY))
         .with_state(Arc::new(gateway))
 }
 
-fn verb(verb: Verb) -> MethodRouter<Arc<Gateway>> {
-    post(async move |State(gateway): State<Arc<Gateway>>, request: Request| {
-        let started = Instant::now();
-        let (outcome, response) = answer(&gateway, verb, request).await.unwrap_or_else(|(status, cause)| {
-            warn!(verb = verb.as_str(), cause, "refused a malformed request");
-            ("malformed", (status, format!("{cause}\n")).into_response())
-        });
-        gateway.metrics.count_request(verb.as_str(), outcome, started.elapsed());
-        response
-    })
+/// Like the LINSTOR extender, it takes any path that names a verb, so that its users' `urlPrefix` goes on working.
+async fn call(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let started = Instant::now();
+    let verbs = [Verb::Filter, Verb::Prioritize, Verb::Preempt];
+    let Some(verb) = verbs.into_iter().find(|verb| request.uri().path().contains(verb.as_str())) else {
+        return (StatusCode::NOT_FOUND, "the paths are /filter, /prioritize, /preempt and /readyz\n").into_response();
+    };
+    if request.method() != Method::POST {
+        return (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response();
+    }
+    let (outcome, response) = answer(&gateway, verb, request).await.unwrap_or_else(|(status, cause)| {
+        warn!(verb = verb.as_str(), cause, "refused a malformed request");
+        ("malformed", (status, format!("{cause}\n")).into_response())
+    });
+    gateway.metrics.count_request(verb.as_str(), outcome, started.elapsed());
+    response
 }
 
 async fn answer(

@@ -12,6 +12,7 @@ use berth_placement::{Reason, Refusal};
 use berth_proto::v1::{Decision, Outcome, Verb};
 use foldhash::HashMap;
 use tokio::time::timeout_at;
+use tracing::info;
 
 use crate::{
     decisions,
@@ -33,6 +34,7 @@ pub struct Gateway {
     pub state: Arc<State>,
     pub decisions: Outbox<Decision>,
     pub metrics: Metrics,
+    pub verbose: bool,
 }
 
 pub struct Reply {
@@ -166,6 +168,9 @@ impl Gateway {
 
     fn reply(&self, body: Vec<u8>, decision: Decision) -> Reply {
         let outcome = decision.outcome().as_str();
+        if self.verbose {
+            info!(?decision, "answered");
+        }
         self.decisions.send(decision);
         Reply { body, outcome }
     }
@@ -177,10 +182,10 @@ fn filtered_by(request: &Request<'_>, needs: &[Need], verdicts: &[NodeVerdict]) 
     let mut texts = HashMap::<(Reason, usize, Bytes), String>::default();
     for verdict in verdicts {
         if let NodeVerdict::Refused(refusal) = verdict {
-            let class = &needs[refusal.volume].class.name;
-            texts
-                .entry(key(refusal))
-                .or_insert_with(|| format!("berth: {} ({} of class {class})", refusal.reason, refusal.needed));
+            texts.entry(key(refusal)).or_insert_with(|| match needs.get(refusal.volume) {
+                Some(need) => format!("berth: {} ({} of class {})", refusal.reason, refusal.needed, need.class.name),
+                None => format!("berth: {}", refusal.reason),
+            });
         }
     }
     request.filtered(|node| match &verdicts[node] {

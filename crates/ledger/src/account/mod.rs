@@ -6,8 +6,8 @@ mod used;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, NodeRanking, ObjectRef, PoolKind};
-use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom};
+use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, Health, NodeRanking, ObjectRef, Pool, PoolKind};
+use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
@@ -25,6 +25,7 @@ pub struct View {
     pub by_volumes: Option<Bins>,
     pub classes: Vec<(ClassUid, PoolSet)>,
     directories: PoolSet,
+    unmeasured: PoolSet,
     /// Holds that have no pool yet.
     pub floating: Vec<(ClaimUid, Item)>,
     pub pinned: Vec<ClaimUid>,
@@ -83,7 +84,7 @@ impl Books {
             let held = floating.iter().filter(|item| item.pools.meets(*pools)).map(|item| item.bytes).sum();
             standings[slot.0] = Standing {
                 headroom: headroom(&view.bins, *pools, &sets, &floating),
-                left: view.bins.total_room(*pools) - held,
+                left: view.bins.total_room(pools.without(view.unmeasured)) - held,
             };
         }
     }
@@ -98,9 +99,12 @@ impl View {
             }
         }
         let bins = Bins::of(ranking.pools.iter().map(|ranked| &ranked.pool));
-        let directories =
-            (0..ranking.pools.len()).filter(|pool| ranking.pools[*pool].pool.kind == PoolKind::Directory).collect();
-        Self { bins, directories, classes: classes.into_iter().collect(), ..Self::default() }
+        let those = |wanted: fn(&Pool) -> bool| {
+            (0..ranking.pools.len()).filter(|pool| wanted(&ranking.pools[*pool].pool)).collect()
+        };
+        let directories = those(|pool| pool.kind == PoolKind::Directory);
+        let unmeasured = those(|pool| pool.health == Health::Unmeasured);
+        Self { bins, directories, unmeasured, classes: classes.into_iter().collect(), ..Self::default() }
     }
 
     pub fn pools(&self, class: &ClassUid) -> PoolSet {
@@ -110,6 +114,11 @@ impl View {
     pub fn item(&self, need: &Need) -> Item {
         let pools = self.pools(&need.class.uid);
         Item::new(&need.class, need.bytes, if need.block { pools.without(self.directories) } else { pools })
+    }
+
+    /// Whether the volume would fit if it were the only one without a pool.
+    pub fn could_take(&self, need: &Need) -> bool {
+        screen(&self.bins, &self.item(need), 0).is_ok()
     }
 
     pub fn floating_items(&self) -> Vec<Item> {
@@ -137,7 +146,12 @@ impl View {
             claims.map(|claim| &claim.need).filter(|need| wanted(&need.uid) && !self.holds(&need.uid)).collect();
         needs.sort_by_key(|need| &need.uid);
         needs.dedup_by_key(|need| &need.uid);
-        needs.into_iter().map(|need| self.item(need)).filter(|item| !item.pools.is_empty()).collect()
+        needs
+            .into_iter()
+            .filter(|need| !need.may_be_remote() || self.could_take(need))
+            .map(|need| self.item(need))
+            .filter(|item| !item.pools.is_empty())
+            .collect()
     }
 
     fn change_bins(&mut self, change: impl Fn(&mut Bins)) {
@@ -152,7 +166,8 @@ impl Ledger {
             return;
         }
         self.nodes.dirty.union_with(&std::mem::take(&mut self.books.postponed));
-        for slot in std::mem::take(&mut self.nodes.dirty).ones().map(Slot) {
+        let dirty = std::mem::take(&mut self.nodes.dirty);
+        for slot in self.nodes.with_sites(dirty).ones().map(Slot) {
             let node = &mut self.nodes[slot];
             node.lingering.retain(|hold| hold.until > now);
             node.departed.retain(|volume| volume.until > self.stale_since.unwrap_or(now));
@@ -161,6 +176,7 @@ impl Ledger {
             self.nodes[slot].review_at = review_at;
             self.books.post(slot, &before, &self.nodes[slot].view);
             self.books.changed.grow_and_insert(slot.0);
+            self.books.changed.union_with(&self.nodes[slot].members);
         }
     }
 
@@ -174,7 +190,7 @@ impl Ledger {
             return (View::default(), review_at);
         };
         let mut view = View::of(&ranking);
-        let holds = self.holds_on(slot, &ranking);
+        let holds = self.holds_on(slot, &ranking, &view);
         let settles_at = self.count_volumes(slot, &ranking, &holds, &mut view, now);
         self.count_holds(slot, &ranking, holds, &mut view);
         self.nodes[slot].ranking = Some(ranking);

@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use berth_model::{Bytes, Driver, NodeRanking, Pool, PoolId, PoolKind, VolumeName};
+use berth_model::{Bytes, Class, Driver, Health, NodeRanking, PoolId, PoolKind, PoolName, RankedPool, VolumeName};
+use berth_placement::{Item, PoolSet};
 use foldhash::HashMap;
 
 use super::{View, holds::Hold};
@@ -11,6 +12,8 @@ use crate::{
     nodes::Slot,
     outside::{Figures, Outside},
 };
+
+const UNKNOWN_SIZE: Bytes = Bytes::new(1 << 62);
 
 /// A pool's figures in bytes and in volumes.
 #[derive(Clone, Copy, Default)]
@@ -31,23 +34,51 @@ pub fn listed(ranking: &NodeRanking) -> HashMap<&VolumeName, Bytes> {
     ranking.pools.iter().flat_map(|ranked| &ranked.pool.volumes).map(|volume| (&volume.name, volume.bytes)).collect()
 }
 
-/// `kind` matters only for a PV that names no more than its volume group.
-fn find_pool(volume: &Volume, kind: PoolKind, ranking: &NodeRanking) -> Option<usize> {
-    let home = volume.home.as_ref()?;
-    let is_home = |pool: &Pool| match &home.pool {
-        PoolKey::Id(id) => pool.id == *id,
-        PoolKey::Group(group) => pool.group() == group.as_str() && pool.kind == kind,
-    };
-    ranking.pools.iter().position(|ranked| ranked.pool.driver == home.driver && is_home(&ranked.pool))
+fn pools_where(ranking: &NodeRanking, wanted: impl Fn(&RankedPool) -> bool) -> PoolSet {
+    (0..ranking.pools.len()).filter(|position| wanted(&ranking.pools[*position])).collect()
+}
+
+fn openebs_pool(ranking: &NodeRanking, group: &PoolName, kind: PoolKind) -> PoolSet {
+    pools_where(ranking, |RankedPool { pool, .. }| {
+        pool.driver == Driver::OpenEbsLvm && pool.group() == group.as_str() && pool.kind == kind
+    })
 }
 
 impl Ledger {
-    pub(crate) fn pool_of(&self, volume: &Volume, ranking: &NodeRanking) -> Option<usize> {
-        let kind = match volume.class.as_ref().and_then(|class| self.classes.get(class)) {
-            Some(ClassEntry::Known(class)) => class.pools.kind,
-            _ => None,
+    /// The pools that the volume may be in.
+    pub(crate) fn pools_of(&self, volume: &Volume, ranking: &NodeRanking) -> PoolSet {
+        match volume.home.as_ref().map(|home| &home.pool) {
+            None => PoolSet::default(),
+            Some(PoolKey::Id(id)) => pools_where(ranking, |ranked| ranked.pool.id == *id),
+            Some(PoolKey::Group(group)) => {
+                let kind = self.class_of_volume(volume).and_then(|class| class.pools.kind);
+                openebs_pool(ranking, group, kind.unwrap_or(PoolKind::Thick))
+            }
+            Some(PoolKey::Class) => pools_where(ranking, |ranked| {
+                ranked.classes.iter().any(|class| Some(&class.name) == volume.class.as_ref())
+            }),
+        }
+    }
+
+    fn class_of_volume(&self, volume: &Volume) -> Option<&Class> {
+        match self.classes.get(volume.class.as_ref()?)? {
+            ClassEntry::Known(class) => Some(class),
+            ClassEntry::Invalid(_) | ClassEntry::Foreign => None,
+        }
+    }
+
+    /// A new volume whose pool is not known is held until a report must show it.
+    fn hold_unplaced(&self, volume: &Volume, pools: PoolSet, ranking: &NodeRanking, view: &mut View) {
+        let pools = match volume.home.as_ref().map(|home| &home.pool) {
+            // A thin pool that is too new to be reported takes its space from the group.
+            Some(PoolKey::Group(group)) => openebs_pool(ranking, group, PoolKind::Thick),
+            _ => pools,
         };
-        find_pool(volume, kind.unwrap_or(PoolKind::Thick), ranking)
+        if let Some((class, link)) =
+            self.class_of_volume(volume).zip(volume.claim.as_ref()).filter(|_| !pools.is_empty())
+        {
+            view.floating.push((link.uid.clone(), Item::new(class, volume.bytes, pools)));
+        }
     }
 
     /// Returns when the next PV will be older than any report.
@@ -61,17 +92,19 @@ impl Ledger {
     ) -> Option<Instant> {
         let listed = listed(ranking);
         let mut tallies = vec![Tally::default(); ranking.pools.len()];
-        let (mut growing, mut unreported, mut next_settled) = (Vec::new(), Vec::new(), None::<Instant>);
-        for (name, known) in self.nodes[slot].volumes.iter().filter_map(|name| Some((name, self.volumes.get(name)?))) {
+        let (mut growing, mut next_settled) = (Vec::new(), None::<Instant>);
+        let names = self.nodes.drawing_on(slot).flat_map(|node| &node.volumes);
+        for (name, known) in names.filter_map(|name| Some((name, self.volumes.get(name)?))) {
             let volume = &known.volume;
             let is_young = known.settles_at > self.stale_since.unwrap_or(now);
             if is_young {
                 next_settled = Some(next_settled.map_or(known.settles_at, |next| next.min(known.settles_at)));
             }
-            let Some(position) = self.pool_of(volume, ranking) else {
-                // A thin pool that is too new to be reported takes its space from the group.
-                let group = find_pool(volume, PoolKind::Thick, ranking).filter(|_| is_young);
-                unreported.extend(group.map(|group| (group, volume.bytes)));
+            let pools = self.pools_of(volume, ranking);
+            let Some(position) = pools.iter().next().filter(|_| pools.len() == 1) else {
+                if is_young {
+                    self.hold_unplaced(volume, pools, ranking, view);
+                }
                 continue;
             };
             let pool = &ranking.pools[position].pool;
@@ -90,8 +123,7 @@ impl Ledger {
                 }
             }
             tallies[position].add(bytes, |figures| &mut figures.volumes);
-            let claim =
-                volume.claim.as_ref().and_then(|link| self.claims.get(&link.at).filter(|claim| claim.uid == link.uid));
+            let claim = volume.claim.as_ref().and_then(|link| self.linked_claim(link));
             let growth = claim.map_or(Bytes::ZERO, |claim| pool.allocation(claim.request) - bytes);
             if growth > Bytes::ZERO {
                 tallies[position].add(growth, |figures| &mut figures.passing);
@@ -99,9 +131,6 @@ impl Ledger {
             }
         }
         self.correct_reports(slot, ranking, holds, tallies, view);
-        for (group, bytes) in unreported {
-            view.change_bins(|bins| bins.take(group, bytes));
-        }
         // A resize that cannot be carried out must not close the pool to everything else.
         growing.sort_unstable();
         for (growth, position) in growing {
@@ -125,7 +154,7 @@ impl Ledger {
         let (mut estimates, mut by_volumes) = (HashMap::default(), view.bins.clone());
         for (position, (ranked, mut tally)) in ranking.pools.iter().zip(tallies).enumerate() {
             let pool = &ranked.pool;
-            if pool.driver != Driver::OpenEbsLvm {
+            if pool.driver.follows_plans() || pool.health == Health::Unmeasured {
                 continue;
             }
             if pool.kind == PoolKind::Thin {
@@ -141,8 +170,9 @@ impl Ledger {
                 tally.add(bytes, |figures| &mut figures.passing);
             }
             let last = node.outside.get(&pool.id).copied().unwrap_or_default();
-            let figures =
-                Figures { size: pool.size.get().into(), used: (pool.size - pool.free).get().into(), ..tally.bytes };
+            // The estimate works as well from any size that is large enough: it then takes in the difference.
+            let size = if pool.driver.reports_sizes() { pool.size } else { UNKNOWN_SIZE };
+            let figures = Figures { size: size.get().into(), used: (size - pool.free).get().into(), ..tally.bytes };
             let bytes = figures.estimate(last.bytes);
             by_volumes.bin_mut(position).free = Bytes::new(figures.left(bytes));
             view.bins.bin_mut(position).free = Bytes::new(figures.left(bytes)).min(pool.free);

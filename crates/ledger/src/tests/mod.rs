@@ -1,3 +1,5 @@
+mod bench;
+mod locality;
 mod rules;
 mod simulation;
 mod world;
@@ -9,19 +11,22 @@ use berth_model::*;
 use crate::*;
 
 fn class_name(driver: Driver) -> &'static str {
-    if driver == Driver::Local { "local" } else { "lvm" }
+    match driver {
+        Driver::Local => "local",
+        Driver::OpenEbsLvm => "lvm",
+        _ => "p0",
+    }
 }
 
 fn class(driver: Driver) -> Class {
-    let (name, none) = (class_name(driver), &BTreeMap::new());
-    let source = ClassSource { name, uid: name, provisioner: driver.name(), parameters: none, annotations: none };
-    Class::parse(source).unwrap().unwrap()
+    class_with(driver, &[])
 }
 
-fn add_classes(ledger: &mut Ledger) {
-    for driver in [Driver::Local, Driver::OpenEbsLvm] {
-        ledger.set_class(class_name(driver).into(), Some(ClassEntry::Known(Arc::new(class(driver)))));
-    }
+fn class_with(driver: Driver, parameters: &[(&str, &str)]) -> Class {
+    let map = |pairs: &[(&str, &str)]| pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+    let (name, parameters, annotations) = (class_name(driver), &map(parameters), &map(&[(keys::MANAGED, "true")]));
+    let source = ClassSource { name, uid: name, provisioner: driver.name(), parameters, annotations };
+    Class::parse(source).unwrap().unwrap()
 }
 
 fn pool(driver: Driver, name: &str, size: u64, free: u64) -> Pool {
@@ -40,7 +45,7 @@ fn claim(name: &str, driver: Driver, size: u64) -> Claim {
         request: Bytes::gib(size),
         modes: AccessModes::default(),
         selector: None,
-        is_copy: false,
+        source: None,
         selected_node: None,
         plan: None,
         volume: None,
@@ -51,14 +56,19 @@ fn claim(name: &str, driver: Driver, size: u64) -> Claim {
 }
 
 fn volume(claim: &str, driver: Driver, node: &str, pool: &str, size: u64) -> Volume {
-    let pool = if driver == Driver::Local { PoolKey::Id(pool.into()) } else { PoolKey::Group(pool.into()) };
+    let pool = match driver {
+        Driver::Local => Some(PoolKey::Id(pool.into())),
+        Driver::OpenEbsLvm => Some(PoolKey::Group(pool.into())),
+        _ => None,
+    };
     Volume {
         bytes: Bytes::gib(size),
         class: Some(class_name(driver).into()),
         claim: Some(ClaimLink { at: at(claim), uid: claim.into() }),
         released: false,
         age: Duration::ZERO,
-        home: Some(Home { driver, node: node.into(), pool }),
+        home: pool.map(|pool| Home { node: node.into(), pool }),
+        replicated: None,
         available: None,
     }
 }
@@ -74,6 +84,8 @@ fn pod(name: &str, claims: impl IntoIterator<Item = String>) -> Pod {
         claims: claims.into_iter().map(|claim| PodClaim { at: at(&claim), ephemeral: false }).collect(),
         preferences: Default::default(),
         in_gang: false,
+        local_only: false,
+        ignores_locality: false,
         nominated_node: None,
         last_failure: None,
     }

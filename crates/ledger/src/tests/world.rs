@@ -144,7 +144,12 @@ impl World {
         };
         self.revision += 1;
         let pools = self.disks.iter().filter(|disk| disk.node == node).map(describe).collect();
-        let report = NodeReport { node: node.into(), version: Version { epoch: 1, sequence: self.revision }, pools };
+        let report = NodeReport {
+            node: node.into(),
+            version: Version { epoch: 1, sequence: self.revision },
+            facts: NodeFacts::default(),
+            pools,
+        };
         self.watches[RANKINGS].push_back((self.now, Event::Ranking(rank(&report, &self.classes))));
     }
 

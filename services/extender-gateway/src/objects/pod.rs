@@ -1,5 +1,5 @@
 use berth_ledger::{Pod, PodClaim};
-use berth_model::ObjectRef;
+use berth_model::{ObjectRef, keys, parse_go_bool};
 use berth_placement::Preferences;
 use k8s_openapi::api::core::v1;
 use kube::{Resource, api::ObjectMeta};
@@ -93,7 +93,10 @@ impl PodObject {
         };
         let mut conditions = status.conditions.into_iter().flatten();
         let failure = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
+        let is_set = |key| meta.annotations.as_ref().and_then(|all| parse_go_bool(all.get(key)?)).unwrap_or_default();
         Pod {
+            local_only: is_set(keys::LOCAL_ONLY),
+            ignores_locality: is_set(keys::IGNORE_LOCALITY),
             uid: meta.uid.unwrap_or_else(|| at.to_string()).into(),
             claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
             preferences: preferences(spec),

@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use berth_ledger::{AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, PoolKey, Volume};
-use berth_model::{Bytes, Driver, NodeSelector, ObjectRef, keys};
+use berth_ledger::{AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, PoolKey, Replicated, Source, Volume};
+use berth_model::{Bytes, Driver, NodeSelector, ObjectRef, RemoteAccess, VolumeKey, keys};
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
@@ -32,7 +32,15 @@ pub fn claim(object: PersistentVolumeClaim) -> Claim {
         text.parse().inspect_err(|error| warn!(claim = %at, %error, "set aside an unreadable plan")).ok()
     });
     let mut owners = meta.owner_references.into_iter().flatten();
-    let volume = given(spec.volume_name);
+    // The API server mirrors `dataSource` here. Any other kind is for a populator, which makes the volume where it likes.
+    let source = spec.data_source_ref.filter(|source| source.namespace.is_none()).and_then(|source| {
+        let address = ObjectRef::new(&at.namespace, &source.name);
+        match source.kind.as_str() {
+            "PersistentVolumeClaim" => Some(Source::Claim(address)),
+            "VolumeSnapshot" => Some(Source::Snapshot(address)),
+            _ => None,
+        }
+    });
     Claim {
         uid: meta.uid.unwrap_or_default().into(),
         resource_version: meta.resource_version.unwrap_or_default().into(),
@@ -40,12 +48,10 @@ pub fn claim(object: PersistentVolumeClaim) -> Claim {
         request: storage(spec.resources.and_then(|resources| resources.requests), &at),
         modes: AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref()),
         selector: spec.selector.as_ref().and_then(reshape).map(Box::new),
-        is_copy: spec
-            .data_source
-            .is_some_and(|source| matches!(source.kind.as_str(), "VolumeSnapshot" | "PersistentVolumeClaim")),
+        source: source.map(Box::new),
         selected_node: given(annotations.remove(keys::SELECTED_NODE)),
         plan: plan.map(Arc::new),
-        volume,
+        volume: given(spec.volume_name),
         lost: object.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
         deleting: meta.deletion_timestamp.is_some(),
         owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.into()),
@@ -58,6 +64,7 @@ pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
     let phase = object.status.and_then(|status| status.phase).unwrap_or_default();
     let affinity: Option<NodeSelector> =
         spec.node_affinity.and_then(|affinity| affinity.required).as_ref().and_then(reshape);
+    let replicated = spec.csi.as_ref().and_then(replicated).map(Box::new);
     let home = spec.csi.and_then(|csi| home(csi, affinity.as_ref()));
     let is_available = phase == "Available" && spec.claim_ref.is_none() && meta.deletion_timestamp.is_none();
     let modes = AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref());
@@ -72,6 +79,7 @@ pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
             && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
         age: age.unwrap_or_default(),
         home,
+        replicated,
         available: is_available
             .then(|| Box::new(Available { labels: meta.labels.unwrap_or_default(), modes, affinity })),
     }
@@ -79,7 +87,7 @@ pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
 
 fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Option<Home> {
     let driver = Driver::named(&csi.driver)?;
-    let mut attributes = csi.volume_attributes?;
+    let mut attributes = csi.volume_attributes.unwrap_or_default();
     let required = |label| Some(affinity?.required_value(label)?.to_owned());
     let (node, pool) = match driver {
         // The label's value is shortened for a long node name; the attribute's is not.
@@ -91,8 +99,19 @@ fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Opti
             required(keys::OPENEBS_TOPOLOGY).or_else(|| required("kubernetes.io/hostname"))?,
             PoolKey::Group(attributes.remove(keys::OPENEBS_GROUP)?.into()),
         ),
+        Driver::TopoLvm => (keys::TOPOLVM_TOPOLOGY.into_iter().find_map(required)?, PoolKey::Class),
+        Driver::Linstor | Driver::Other => return None,
     };
-    Some(Home { driver, node: node.into(), pool })
+    Some(Home { node: node.into(), pool })
+}
+
+/// A volume from before LINSTOR recorded its policy is left to its node affinity.
+fn replicated(csi: &CSIPersistentVolumeSource) -> Option<Replicated> {
+    (csi.driver == Driver::Linstor.name()).then(|| {
+        let policy = csi.volume_attributes.as_ref().and_then(|attributes| attributes.get(keys::LINSTOR_REMOTE_ACCESS));
+        let access = policy.and_then(|text| text.parse().ok()).unwrap_or(RemoteAccess::Anywhere);
+        Replicated { key: VolumeKey::for_linstor(&csi.volume_handle), access }
+    })
 }
 
 fn given<T: From<String>>(text: Option<String>) -> Option<T> {

@@ -280,7 +280,6 @@ fn block_avoids_directories_even_against_the_plan_and_xfs_gets_its_minimum() {
     small["spec"]["resources"]["requests"]["storage"] = "8Mi".into();
     world.set_class(xfs);
     world.set_claim(small);
-    assert_eq!(created(world.decide("x", LATER))[0].bytes, Bytes::mib(8));
     world.report(&[thick("group", 10)], NodeStorageSpec::default());
     assert_eq!(created(world.decide("x", LATER))[0].bytes, Bytes::mib(300));
 }

@@ -1,14 +1,14 @@
 //! StorageClasses, as far as they decide where a volume may go.
 
+mod drivers;
+
 use std::collections::BTreeMap;
 
 use regex::{Regex, RegexBuilder};
 
-use crate::{ClassName, ClassUid, Driver, Pool, PoolKind, keys};
+use crate::{Bytes, ClassName, ClassUid, Driver, Pool, PoolKind, RemoteAccess, RemoteAccessError, keys};
 
 const LOCAL_PARAMETERS: [&str; 3] = ["pools", "poolPattern", "poolKind"];
-/// Kubernetes keeps parameters under this prefix for itself.
-const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
 const MAX_COMPILED_PATTERN: usize = 1 << 20;
 
 /// The fields of a StorageClass that [`Class::parse`] reads.
@@ -30,6 +30,9 @@ pub struct Class {
     pub managed: bool,
     pub policy: Policy,
     pub pools: PoolSelector,
+    /// Unless it is `Never`, a pod can use a volume on another node, and so needs no room on its own.
+    pub remote_access: RemoteAccess,
+    smallest_volume: Bytes,
     /// Annotations that could not be read and took their default, for the caller to report.
     pub warnings: Vec<ClassError>,
 }
@@ -61,65 +64,57 @@ pub enum ClassError {
     BadPattern { key: &'static str, value: String, cause: String },
     #[error("{key} {value:?} is not one of {valid}")]
     BadChoice { key: &'static str, value: String, valid: String },
+    #[error("allowRemoteVolumeAccess {0}")]
+    BadRemoteAccess(#[from] RemoteAccessError),
 }
 
 impl Class {
-    /// `None` if the class is no concern of Berth's: an unknown driver, or an unreadable class that opted out.
+    /// `None` if the class is no concern of Berth's: one of an unknown driver that has not opted in, or an
+    /// unreadable one of another driver that has opted out.
     pub fn parse(source: ClassSource<'_>) -> Result<Option<Self>, ClassError> {
-        let Some(driver) = Driver::named(source.provisioner) else { return Ok(None) };
+        let driver = Driver::named(source.provisioner).unwrap_or(Driver::Other);
         let mut warnings = Vec::new();
         let yes_or_no = [("true", true), ("false", false), ("yes", true), ("no", false)];
-        let managed = annotation(&source, keys::MANAGED, &yes_or_no, &mut warnings).unwrap_or(true);
+        let managed = annotation(&source, keys::MANAGED, &yes_or_no, &mut warnings).unwrap_or(driver != Driver::Other);
+        if driver == Driver::Other && !managed {
+            return Ok(None);
+        }
         let policies = [("spread", Policy::Spread), ("binpack", Policy::Binpack)];
         let policy = annotation(&source, keys::POLICY, &policies, &mut warnings).unwrap_or_default();
-        let pools = match driver {
-            Driver::Local => local_selector(source.parameters)?,
-            Driver::OpenEbsLvm if managed => openebs_selector(source.parameters)?,
-            Driver::OpenEbsLvm => match openebs_selector(source.parameters) {
-                Ok(pools) => pools,
-                Err(_) => return Ok(None),
-            },
+        let read = || {
+            Ok::<_, ClassError>((
+                drivers::selector(driver, &source)?,
+                drivers::remote_access(driver, source.parameters)?,
+            ))
         };
-        Ok(Some(Self { name: source.name.into(), uid: source.uid.into(), driver, managed, policy, pools, warnings }))
+        let (pools, remote_access) = match read() {
+            Err(_) if !managed && driver != Driver::Local => return Ok(None),
+            read => read?,
+        };
+        let (name, uid) = (source.name.into(), source.uid.into());
+        let smallest_volume = drivers::smallest_volume(driver, source.parameters);
+        Ok(Some(Self { name, uid, driver, managed, policy, pools, remote_access, smallest_volume, warnings }))
+    }
+
+    /// What the driver asks of a pool for a claim of this class.
+    pub fn round(&self, request: Bytes) -> Bytes {
+        self.driver.round(request.max(self.smallest_volume))
     }
 
     /// Whether the class names this pool. OpenEBS classes name volume groups, whichever kind they then make.
     pub fn names(&self, pool: &Pool) -> bool {
         let PoolSelector { names, pattern, kind } = &self.pools;
         let name = if self.driver == Driver::OpenEbsLvm { pool.group() } else { pool.name.as_str() };
+        let is_same = |one: &str, other: &str| {
+            one == other || (self.driver == Driver::Linstor && one.eq_ignore_ascii_case(other))
+        };
+        let is_called =
+            |wanted: &String| is_same(wanted, name) || pool.aliases.iter().any(|alias| is_same(wanted, alias.as_str()));
         pool.driver == self.driver
             && kind.is_none_or(|kind| kind == pool.kind)
-            && (names.is_empty() || names.iter().any(|wanted| wanted == name))
+            && (names.is_empty() || names.iter().any(is_called))
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(name))
     }
-}
-
-fn local_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector, ClassError> {
-    let is_valid = |key: &str| {
-        key.starts_with(RESERVED_PREFIX) || LOCAL_PARAMETERS.iter().any(|valid| valid.eq_ignore_ascii_case(key.trim()))
-    };
-    if let Some(unknown) = parameters.keys().find(|key| !is_valid(key)) {
-        return Err(ClassError::UnknownParameter(unknown.clone()));
-    }
-    let given = |key| Ok(parameter(parameters, key)?.map(str::trim).filter(|value| !value.is_empty()));
-    let names = given("pools")?.unwrap_or_default().split(|letter: char| letter == ',' || letter.is_whitespace());
-    let kinds = PoolKind::ALL.map(|kind| (kind.as_str(), kind));
-    Ok(PoolSelector {
-        names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
-        pattern: given("poolPattern")?.map(|value| pattern("poolPattern", value, "^(?:", ")$")).transpose()?,
-        kind: given("poolKind")?.map(|value| choice("poolKind", value, &kinds)).transpose()?,
-    })
-}
-
-/// Reads values exactly as OpenEBS does, since it is the one that acts on them.
-fn openebs_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector, ClassError> {
-    let groups = match parameter(parameters, "volgroup")? {
-        Some(group) => pattern("volgroup", group, "^", "$")?,
-        None => pattern("vgpattern", parameter(parameters, "vgpattern")?.unwrap_or_default(), "", "")?,
-    };
-    let thin = parameter(parameters, "thinProvision")? == Some("yes");
-    let kind = if thin { PoolKind::Thin } else { PoolKind::Thick };
-    Ok(PoolSelector { names: Vec::new(), pattern: Some(groups), kind: Some(kind) })
 }
 
 fn parameter<'a>(parameters: &'a BTreeMap<String, String>, key: &str) -> Result<Option<&'a str>, ClassError> {
@@ -158,7 +153,6 @@ fn annotation<T: Copy>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Bytes;
 
     type Pairs<'a> = &'a [(&'a str, &'a str)];
 
@@ -172,7 +166,8 @@ mod tests {
         let class = parse(driver, parameters, &[]).unwrap().unwrap();
         let pool = |name: &str| {
             let kind = if name.contains('/') { PoolKind::Thin } else { PoolKind::Thick };
-            Pool::new(name.into(), name.into(), driver, kind, Bytes::ZERO, Bytes::ZERO)
+            let aliases = if name == "os-ssd" { vec![Pool::DEFAULT.into(), "rg".into()] } else { Vec::new() };
+            Pool { aliases, ..Pool::new(name.into(), name.into(), driver, kind, Bytes::ZERO, Bytes::ZERO) }
         };
         ["ssd", "ssd2", "os-ssd", "ssd/thin"].into_iter().filter(|name| class.names(&pool(name))).collect()
     }
@@ -191,6 +186,27 @@ mod tests {
         assert_eq!(named(Driver::Local, &[("Pools", " ssd,\r\n ssd/thin, ")]), ["ssd", "ssd/thin"]);
         assert_eq!(named(Driver::Local, &[("poolPattern", "ssd.?")]), ["ssd", "ssd2"]);
         assert_eq!(named(Driver::Local, &[("poolkind", "Thin"), ("csi.storage.k8s.io/fstype", "xfs")]), ["ssd/thin"]);
+    }
+
+    #[test]
+    fn other_drivers_classes_name_pools_their_own_way() {
+        assert_eq!(named(Driver::TopoLvm, &[("topolvm.io/device-class", "ssd2")]), ["ssd2"]);
+        assert_eq!(named(Driver::TopoLvm, &[]), ["os-ssd"]);
+        assert_eq!(
+            named(Driver::Linstor, &[("linstor.csi.linbit.com/STORAGEPOOL", "SSD  ssd2"), ("resourceGroup", "rg")]),
+            ["ssd", "ssd2"]
+        );
+        assert_eq!(named(Driver::Linstor, &[("resourceGroup", "rg")]), ["os-ssd"]);
+        assert!(parse(Driver::Other, &[], &[]).unwrap().is_none());
+        assert_eq!(parse(Driver::Other, &[], &[(keys::MANAGED, "true")]).unwrap().unwrap().pools.names, ["c"]);
+    }
+
+    #[test]
+    fn linstor_volumes_are_remote_unless_the_class_says_otherwise() {
+        let access = |parameters| parse(Driver::Linstor, parameters, &[]).unwrap().unwrap().remote_access;
+        assert_eq!(access(&[]), RemoteAccess::Anywhere);
+        assert_eq!(access(&[("layerList", "storage")]), RemoteAccess::Never);
+        assert_eq!(access(&[("layerList", "DRBD storage"), ("allowRemoteVolumeAccess", "false")]), RemoteAccess::Never);
     }
 
     #[test]

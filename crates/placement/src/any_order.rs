@@ -1,9 +1,9 @@
-//! Plays a driver that picks the fullest pool that fits, in every order in which it could get the claims.
+//! Plays a driver that picks its own pools, in every order in which it could get the claims.
 
 use berth_model::{Bytes, Health};
 use foldhash::HashSet;
 
-use crate::{Bins, Item, PoolSet, Reason, SEARCH_STEPS};
+use crate::{Bins, Chooser, Item, PoolSet, Reason, SEARCH_STEPS};
 
 pub fn check(bins: &Bins, items: &[Item]) -> Result<(), Reason> {
     let (mut kinds, mut counts) = (Vec::<Item>::new(), Vec::<u32>::new());
@@ -47,17 +47,25 @@ pub fn check(bins: &Bins, items: &[Item]) -> Result<(), Reason> {
 fn choices(bins: &Bins, item: &Item) -> PoolSet {
     let accepts = |pool: &usize| {
         let bin = &bins.bins[*pool];
-        bin.health == Health::Healthy && bin.slots > 0 && bins.allocation(*pool, item.bytes) <= bins.free(*pool)
+        bin.health == Health::Healthy
+            && bin.slots > 0
+            && bins.allocation(*pool, item.bytes) <= bins.free(*pool).min(bin.largest)
     };
     let least = item.pools.iter().filter(accepts).map(|pool| bins.free(pool)).min();
-    item.pools.iter().filter(accepts).filter(|pool| Some(bins.free(*pool)) == least).collect()
+    item.pools
+        .iter()
+        .filter(accepts)
+        .filter(|pool| item.chooser == Chooser::Any || Some(bins.free(*pool)) == least)
+        .collect()
 }
 
 /// An item is left out only once the others have brought each of its pools below its size. They may be too small to.
 fn cannot_fail(bins: &Bins, pools: PoolSet, kinds: &[Item], counts: &[u32]) -> bool {
     let left = || kinds.iter().zip(counts).filter(|(_, count)| **count > 0);
     let volumes: u32 = counts.iter().sum();
-    let plain = |pool: usize| bins.bins[pool].slots >= volumes && bins.bins[pool].space.is_none();
+    let plain = |pool: usize| {
+        bins.bins[pool].slots >= volumes && bins.bins[pool].space.is_none() && bins.bins[pool].largest == Bytes::MAX
+    };
     if bins.restricted(pools) || !pools.iter().all(plain) {
         return volumes == 0;
     }
@@ -69,14 +77,22 @@ fn cannot_fail(bins: &Bins, pools: PoolSet, kinds: &[Item], counts: &[u32]) -> b
     })
 }
 
-type Shape = Vec<(Bytes, u32, Bytes, bool, Bytes, Option<usize>, Vec<bool>)>;
+type Shape = Vec<(Bytes, u32, [Bytes; 2], bool, Bytes, Option<usize>, Vec<bool>)>;
 
 /// The same for states that differ only by an exchange of like pools.
 fn shape(bins: &Bins, pools: PoolSet, kinds: &[Item], volumes: usize) -> Shape {
     let describe = |pool: usize| {
         let bin = &bins.bins[pool];
         let serves = kinds.iter().map(|kind| kind.pools.contains(pool) && bin.health == Health::Healthy).collect();
-        (bin.free, bin.slots.min(volumes as u32), bin.reserve, bin.cordoned, bin.granularity, bin.space, serves)
+        (
+            bin.free,
+            bin.slots.min(volumes as u32),
+            [bin.reserve, bin.largest],
+            bin.cordoned,
+            bin.granularity,
+            bin.space,
+            serves,
+        )
     };
     let mut shape: Shape = pools.iter().map(describe).collect();
     shape.sort_unstable();

@@ -1,0 +1,85 @@
+//! Each driver's class parameters.
+
+use std::collections::BTreeMap;
+
+use super::{ClassError, ClassSource, LOCAL_PARAMETERS, PoolSelector, choice, parameter, pattern};
+use crate::{Bytes, Driver, Pool, PoolKind, RemoteAccess};
+
+/// Kubernetes keeps parameters under this prefix for itself.
+const RESERVED_PREFIX: &str = "csi.storage.k8s.io/";
+
+pub fn selector(driver: Driver, source: &ClassSource<'_>) -> Result<PoolSelector, ClassError> {
+    let named =
+        |names: Vec<&str>| PoolSelector { names: names.into_iter().map(str::to_owned).collect(), ..Default::default() };
+    match driver {
+        Driver::Local => local_selector(source.parameters),
+        Driver::OpenEbsLvm => openebs_selector(source.parameters),
+        Driver::TopoLvm => {
+            let device_class = source.parameters.get(&format!("{}/device-class", source.provisioner));
+            Ok(named(vec![device_class.map(String::as_str).filter(|name| !name.is_empty()).unwrap_or(Pool::DEFAULT)]))
+        }
+        Driver::Linstor => {
+            // A class's own list of pools overwrites that of its resource group.
+            let names = linstor(source.parameters, "storagePool")?.or(linstor(source.parameters, "resourceGroup")?);
+            Ok(named(names.unwrap_or_default().split_whitespace().collect()))
+        }
+        Driver::Other => Ok(named(vec![source.name])),
+    }
+}
+
+/// Filesystems have a smallest size, to which drivers raise a request.
+pub fn smallest_volume(driver: Driver, parameters: &BTreeMap<String, String>) -> Bytes {
+    let filesystem = parameters.get("csi.storage.k8s.io/fstype").map(|name| name.trim().to_ascii_lowercase());
+    Bytes::mib(match (driver, filesystem.as_deref()) {
+        (Driver::Local | Driver::TopoLvm | Driver::Linstor, Some("xfs")) => 300,
+        (Driver::TopoLvm, Some("btrfs")) => 200,
+        (Driver::TopoLvm, _) => 32,
+        (Driver::Linstor, _) => 2,
+        _ => 0,
+    })
+}
+
+pub fn remote_access(driver: Driver, parameters: &BTreeMap<String, String>) -> Result<RemoteAccess, ClassError> {
+    if driver != Driver::Linstor {
+        return Ok(RemoteAccess::Never);
+    }
+    let is_networked = |layer: &str| ["drbd", "nvme"].iter().any(|name| name.eq_ignore_ascii_case(layer));
+    match (linstor(parameters, "allowRemoteVolumeAccess")?, linstor(parameters, "layerList")?) {
+        (Some(policy), _) => Ok(policy.parse()?),
+        (None, Some(layers)) if !layers.split_whitespace().any(is_networked) => Ok(RemoteAccess::Never),
+        (None, _) => Ok(RemoteAccess::Anywhere),
+    }
+}
+
+fn linstor<'a>(parameters: &'a BTreeMap<String, String>, key: &str) -> Result<Option<&'a str>, ClassError> {
+    let prefixed = parameter(parameters, &format!("{}/{key}", Driver::Linstor))?;
+    Ok(prefixed.or(parameter(parameters, key)?).filter(|value| !value.trim().is_empty()))
+}
+
+fn local_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector, ClassError> {
+    let is_valid = |key: &str| {
+        key.starts_with(RESERVED_PREFIX) || LOCAL_PARAMETERS.iter().any(|valid| valid.eq_ignore_ascii_case(key.trim()))
+    };
+    if let Some(unknown) = parameters.keys().find(|key| !is_valid(key)) {
+        return Err(ClassError::UnknownParameter(unknown.clone()));
+    }
+    let given = |key| Ok::<_, ClassError>(parameter(parameters, key)?.map(str::trim).filter(|value| !value.is_empty()));
+    let names = given("pools")?.unwrap_or_default().split(|letter: char| letter == ',' || letter.is_whitespace());
+    let kinds = PoolKind::ALL.map(|kind| (kind.as_str(), kind));
+    Ok(PoolSelector {
+        names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
+        pattern: given("poolPattern")?.map(|value| pattern("poolPattern", value, "^(?:", ")$")).transpose()?,
+        kind: given("poolKind")?.map(|value| choice("poolKind", value, &kinds)).transpose()?,
+    })
+}
+
+/// Reads values exactly as OpenEBS does, since it is the one that acts on them.
+fn openebs_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector, ClassError> {
+    let groups = match parameter(parameters, "volgroup")? {
+        Some(group) => pattern("volgroup", group, "^", "$")?,
+        None => pattern("vgpattern", parameter(parameters, "vgpattern")?.unwrap_or_default(), "", "")?,
+    };
+    let thin = parameter(parameters, "thinProvision")? == Some("yes");
+    let kind = if thin { PoolKind::Thin } else { PoolKind::Thick };
+    Ok(PoolSelector { names: Vec::new(), pattern: Some(groups), kind: Some(kind) })
+}
