@@ -21,6 +21,7 @@ pub enum Program {
     Provisioner,
     Agent,
     Gateway,
+    Webhook,
 }
 
 impl Program {
@@ -32,6 +33,7 @@ impl Program {
             Self::Provisioner => "provisioner",
             Self::Agent => "node-agent",
             Self::Gateway => "extender-gateway",
+            Self::Webhook => "admission-webhook",
         }
     }
 

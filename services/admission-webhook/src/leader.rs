@@ -1,0 +1,65 @@
+//! Whether the scheduler has a leader, judged by when this process saw the Lease renewed.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
+
+#[derive(Default)]
+pub struct Leader {
+    /// The renewal time that was last read. The holder's clock wrote it, so only a change in it is trusted.
+    renewed: Option<Timestamp>,
+    live_until: Option<Instant>,
+}
+
+impl Leader {
+    pub fn is_live(&self, now: Instant) -> bool {
+        self.live_until.is_some_and(|until| now < until)
+    }
+
+    pub fn observe(&mut self, lease: LeaseSpec, now: Instant, wall_clock: Timestamp) {
+        let is_held = lease.holder_identity.is_some_and(|holder| !holder.is_empty());
+        let Some(renewed) = lease.renew_time.filter(|_| is_held).map(|time| time.0) else {
+            return *self = Self::default();
+        };
+        let age = match self.renewed.replace(renewed) {
+            Some(before) if before == renewed => return,
+            Some(_) => Duration::ZERO,
+            // A Lease seen for the first time may be long dead. If the clocks disagree, its next renewal settles it.
+            None => wall_clock.duration_since(renewed).unsigned_abs(),
+        };
+        let term = lease.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or_default();
+        self.live_until = Some(now + Duration::from_secs(term).saturating_sub(age));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+
+    use super::*;
+
+    #[test]
+    fn only_a_renewal_keeps_a_leader_alive_however_wrong_its_clock() {
+        let (start, mut leader) = (Instant::now(), Leader::default());
+        let time = |second| Timestamp::from_second(second).unwrap();
+        let mut see = |holder: &str, renewed, second| {
+            let lease = LeaseSpec {
+                holder_identity: Some(holder.into()),
+                renew_time: Some(MicroTime(time(renewed))),
+                lease_duration_seconds: Some(15),
+                ..LeaseSpec::default()
+            };
+            let now = start + Duration::from_secs(second);
+            leader.observe(lease, now, time(1000 + second as i64));
+            leader.is_live(now)
+        };
+        assert!(!see("a", 5, 0));
+        assert!(see("a", 7, 2));
+        assert!(see("a", 7, 16));
+        assert!(!see("a", 7, 17));
+        assert!(see("b", 9000, 18));
+        assert!(!see("", 9001, 19));
+        assert!(see("a", 1019, 20));
+    }
+}

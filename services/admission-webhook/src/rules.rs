@@ -1,0 +1,95 @@
+//! Which pods go to Berth's scheduler.
+
+use std::time::Instant;
+
+use berth_model::{Driver, ObjectRef, parse_go_bool};
+use kube::api::ObjectMeta;
+
+use crate::{
+    leader::Leader,
+    review::{Pod, Volume},
+    storage::Storage,
+};
+
+/// On a pod, as a label or an annotation: `disabled` opts it out. The API server reads it on namespaces.
+const SCHEDULING: &str = "berth.storage/scheduling";
+const STORK_OPT_OUT: &str = "stork.libopenstorage.org/disable-admission-controller";
+
+/// What the watches know of the cluster.
+#[derive(Default)]
+pub struct View {
+    pub storage: Storage,
+    /// `None` if the scheduler holds no election.
+    pub leader: Option<Leader>,
+    pub unsynced_watches: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Assigned,
+    Unreadable,
+    NotANewPod,
+    ProtectedNamespace,
+    AlreadyChosen,
+    OptedOut,
+    NotSynced,
+    Unmanaged,
+    NoLeader,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Assigned => "assigned",
+            Self::Unreadable => "unreadable",
+            Self::NotANewPod => "not_a_new_pod",
+            Self::ProtectedNamespace => "protected_namespace",
+            Self::AlreadyChosen => "already_chosen",
+            Self::OptedOut => "opted_out",
+            Self::NotSynced => "not_synced",
+            Self::Unmanaged => "unmanaged",
+            Self::NoLeader => "no_leader",
+        }
+    }
+}
+
+pub fn decide(pod: &Pod, own_namespace: &str, view: &View, now: Instant) -> Outcome {
+    let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
+    // The API server has filled in the default by now, so a pod that asks for it cannot be told apart.
+    let has_scheduler = !matches!(pod.spec.scheduler_name.as_deref(), None | Some("" | "default-scheduler"));
+    if [own_namespace, "kube-system"].contains(&namespace) {
+        Outcome::ProtectedNamespace
+    } else if has_scheduler || pod.spec.node_name.as_ref().is_some_and(|node| !node.is_empty()) {
+        Outcome::AlreadyChosen
+    } else if opts_out(&pod.metadata) {
+        Outcome::OptedOut
+    } else if view.unsynced_watches > 0 {
+        Outcome::NotSynced
+    } else if !pod.spec.volumes.iter().flatten().any(|volume| may_be_managed(volume, namespace, &view.storage)) {
+        Outcome::Unmanaged
+    } else if view.leader.as_ref().is_some_and(|leader| !leader.is_live(now)) {
+        Outcome::NoLeader
+    } else {
+        Outcome::Assigned
+    }
+}
+
+fn opts_out(pod: &ObjectMeta) -> bool {
+    let is_off = |value: &str| ["disabled", "false", "no", "off"].iter().any(|off| off.eq_ignore_ascii_case(value));
+    [&pod.labels, &pod.annotations].into_iter().flatten().any(|marks| {
+        marks.get(SCHEDULING).is_some_and(|value| is_off(value.trim()))
+            || marks.get(STORK_OPT_OUT).is_some_and(|value| parse_go_bool(value) == Some(true))
+    })
+}
+
+fn may_be_managed(volume: &Volume, namespace: &str, storage: &Storage) -> bool {
+    if let Some(source) = &volume.persistent_volume_claim {
+        // The scheduler cannot be changed later, when the claim turns out to be managed.
+        let claim = storage.claims.get(&ObjectRef::new(namespace, &source.claim_name));
+        claim.is_none_or(|claim| storage.may_manage(claim))
+    } else if let Some(source) = &volume.ephemeral {
+        storage.may_manage(&source.volume_claim_template.claim())
+    } else {
+        volume.csi.as_ref().is_some_and(|csi| csi.driver == Driver::Linstor.name())
+    }
+}
