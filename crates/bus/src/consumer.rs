@@ -46,7 +46,7 @@ async fn session<E: Event, Written: Future<Output = ()>>(
     Err(BusError::Interrupted)
 }
 
-fn decode<E: Event>(link: &Link, payload: &[u8]) -> Option<E> {
+pub(crate) fn decode<E: Event>(link: &Link, payload: &[u8]) -> Option<E> {
     let set_aside = |error: &prost::DecodeError| {
         warn!(stream = E::STREAM, %error, "set aside an event that cannot be read");
         link.count_set_aside(E::STREAM, "undecodable");

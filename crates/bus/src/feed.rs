@@ -18,6 +18,8 @@ use crate::connection::{BusError, Link, failed};
 
 /// Present once a bucket's writer has written all that it knows. No encoded name has an underscore.
 pub(crate) const COMPLETE_KEY: &str = "_complete";
+/// Rewritten whenever the writer declares that what it has written is current.
+pub(crate) const BEAT_KEY: &str = "_beat";
 pub(crate) const OPERATION_HEADER: &str = "KV-Operation";
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The server's count of pending messages can drift while keys are overwritten, so silence also means caught up.
@@ -42,7 +44,7 @@ impl Bucket {
         let readable = |(key, value): (String, Option<Bytes>)| {
             read(&key, value?).map_err(|error| self.set_aside_unreadable(link, &key, error)).ok()
         };
-        entries.into_iter().filter(|(key, _)| key != COMPLETE_KEY).filter_map(readable).collect()
+        entries.into_iter().filter(|(key, _)| key != COMPLETE_KEY && key != BEAT_KEY).filter_map(readable).collect()
     }
 
     pub fn set_aside_unreadable(self, link: &Link, key: &str, error: async_nats::Error) {
@@ -102,7 +104,11 @@ enum Position {
 
 impl Feed {
     pub async fn open(link: &Link, bucket: Bucket) -> Result<Self, BusError> {
-        let stream = bucket.open(link).await?;
+        Self::over(link, bucket.open(link).await?, bucket.subject("")).await
+    }
+
+    /// A message's key is its subject less `prefix`.
+    pub async fn over(link: &Link, stream: stream::Stream, prefix: String) -> Result<Self, BusError> {
         let state = &stream.cached_info().state;
         let backlog_end = (state.messages > 0).then_some(state.last_sequence);
         let config = push::Config {
@@ -117,7 +123,7 @@ impl Feed {
         let consumer = stream.create_consumer(config).await.map_err(failed("watch the bucket"))?;
         let messages = consumer.messages().await.map_err(failed("watch the bucket"))?;
         let position = if backlog_end.is_some() { Position::Behind } else { Position::AtEnd };
-        Ok(Self { stream, messages, prefix: bucket.subject(""), delivered: 0, backlog_end, position })
+        Ok(Self { stream, messages, prefix, delivered: 0, backlog_end, position })
     }
 
     /// Safe to cancel.

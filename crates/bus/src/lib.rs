@@ -12,10 +12,12 @@ mod mirror;
 mod outbox;
 mod outside;
 mod reader;
+mod replay;
 mod table;
 
 pub use connection::{Bus, BusArgs, BusError};
 pub use events::Event;
 pub use outbox::Outbox;
-pub use reader::Update;
-pub use table::{NodeValue, Writer};
+pub use reader::{Heard, Update};
+pub use replay::Replayed;
+pub use table::{Row, Writer};

@@ -19,7 +19,7 @@ use tracing::warn;
 
 use crate::{
     connection::{BusError, Link, failed},
-    feed::{Bucket, COMPLETE_KEY, Feed, Item, OPERATION_HEADER},
+    feed::{BEAT_KEY, Bucket, COMPLETE_KEY, Feed, Item, OPERATION_HEADER},
 };
 
 const AUDIT_PERIOD: Duration = Duration::from_secs(2);
@@ -47,6 +47,7 @@ struct State {
     dirty: HashSet<String>,
     /// `wanted` is the whole truth, so any other key is a leftover.
     complete: bool,
+    beat_due: bool,
     highest_epoch: u64,
 }
 
@@ -68,6 +69,9 @@ impl State {
     }
 
     fn observe(&mut self, key: String, value: Option<Value>) {
+        if key == BEAT_KEY {
+            return;
+        }
         let epoch = value.as_ref().and_then(|value| value.version).map_or(0, |version| version.epoch);
         self.highest_epoch = self.highest_epoch.max(epoch);
         match value {
@@ -87,12 +91,18 @@ impl State {
     }
 
     /// The next writes. They stay dirty until [`Self::confirm`]. The mark of completeness goes last and alone.
+    /// A beat goes at the end of a batch that leaves nothing waiting.
     fn plan(&mut self) -> Vec<Write> {
         let (wanted, stored) = (&self.wanted, &self.stored);
         self.dirty
             .retain(|key| wanted.get(key).zip(stored.get(key)).is_none_or(|(new, old)| new.version >= old.version));
         let keys = self.dirty.iter().filter(|key| *key != COMPLETE_KEY || self.dirty.len() == 1);
-        keys.take(WRITES_IN_FLIGHT).map(|key| (key.clone(), wanted.get(key).map(|value| value.bytes.clone()))).collect()
+        let write = |key: &String| (key.clone(), wanted.get(key).map(|value| value.bytes.clone()));
+        let mut writes: Vec<Write> = keys.take(WRITES_IN_FLIGHT).map(write).collect();
+        if writes.len() == self.dirty.len() && std::mem::take(&mut self.beat_due) {
+            writes.push((BEAT_KEY.into(), Some(Bytes::new())));
+        }
+        writes
     }
 
     fn confirm(&mut self, writes: &[Write]) {
@@ -141,6 +151,11 @@ impl Mirror {
         }
     }
 
+    pub fn beat(&self) {
+        self.shared.state().beat_due = true;
+        self.shared.changed.notify_one();
+    }
+
     pub fn highest_epoch(&self) -> u64 {
         self.shared.state().highest_epoch
     }
@@ -170,6 +185,8 @@ impl Shared {
         while let Item::Entry { key, value } = feed.next().await? {
             self.observe(key, value);
         }
+        // A beat that waited out an interruption is no longer true.
+        self.state().beat_due = false;
         self.state().audit();
         self.changed.notify_one();
         let mut audits = interval_at(Instant::now() + AUDIT_PERIOD, AUDIT_PERIOD);
@@ -257,6 +274,18 @@ mod tests {
         state.confirm(&[write("a", Some(2))]);
         state.set("a".into(), value(2));
         assert_eq!(state.plan(), []);
+    }
+
+    #[test]
+    fn a_beat_is_written_once_and_behind_every_waiting_value() {
+        let mut state = State { beat_due: true, ..State::default() };
+        (0..=WRITES_IN_FLIGHT).for_each(|key| state.set(key.to_string(), value(1)));
+        let beats = [(); 3].map(|()| {
+            let writes = state.plan();
+            state.confirm(&writes);
+            writes.iter().position(|(key, _)| key == BEAT_KEY)
+        });
+        assert_eq!(beats, [None, Some(1), None]);
     }
 
     #[test]

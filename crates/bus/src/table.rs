@@ -1,53 +1,54 @@
-//! The two buckets that hold one value per node.
+//! The buckets that hold one value per node or per volume.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::{borrow::Borrow, fmt::Debug, hash::Hash, marker::PhantomData, sync::Arc};
 
-use berth_model::{NodeName, NodeRanking, NodeReport, Version};
+use berth_model::{NodeName, NodeRanking, NodeReport, Version, VolumeKey, VolumeRanking, VolumeReport};
 use berth_proto::{ConversionError, Message, v1};
 use bytes::Bytes;
 
 use crate::{
-    Bus,
+    Bus, Update,
     feed::Bucket,
     key,
     mirror::{Mirror, Value},
 };
 
-pub trait NodeValue: TryFrom<Self::Wire, Error = ConversionError> + Send + 'static {
+/// A value that has a bucket of its own, where it is stored under its key.
+pub trait Row: TryFrom<Self::Wire, Error = ConversionError> + Send + 'static {
     const BUCKET: &'static str;
+    type Key: Borrow<str> + From<String> + Clone + Debug + Eq + Hash + Send + Sync;
     type Wire: Message + Default + for<'a> From<&'a Self>;
 
-    fn node(&self) -> &NodeName;
+    fn key(&self) -> &Self::Key;
     fn version(&self) -> Version;
 }
 
-impl NodeValue for NodeReport {
-    const BUCKET: &'static str = "berth-reports";
-    type Wire = v1::NodeReport;
+macro_rules! rows {
+    ($($row:ident: $bucket:literal, $field:ident: $key:ty;)*) => {$(
+        impl Row for $row {
+            const BUCKET: &'static str = $bucket;
+            type Key = $key;
+            type Wire = v1::$row;
 
-    fn node(&self) -> &NodeName {
-        &self.node
-    }
+            fn key(&self) -> &$key {
+                &self.$field
+            }
 
-    fn version(&self) -> Version {
-        self.version
-    }
+            fn version(&self) -> Version {
+                self.version
+            }
+        }
+    )*};
 }
 
-impl NodeValue for NodeRanking {
-    const BUCKET: &'static str = "berth-rankings";
-    type Wire = v1::NodeRanking;
-
-    fn node(&self) -> &NodeName {
-        &self.node
-    }
-
-    fn version(&self) -> Version {
-        self.version
-    }
+rows! {
+    NodeReport: "berth-reports", node: NodeName;
+    NodeRanking: "berth-rankings", node: NodeName;
+    VolumeReport: "berth-volume-reports", volume: VolumeKey;
+    VolumeRanking: "berth-volume-rankings", volume: VolumeKey;
 }
 
-pub(crate) fn decode<T: NodeValue>(bytes: Bytes) -> Result<T, async_nats::Error> {
+pub(crate) fn decode<T: Row>(bytes: Bytes) -> Result<T, async_nats::Error> {
     Ok(T::try_from(T::Wire::decode(bytes)?)?)
 }
 
@@ -58,23 +59,36 @@ pub struct Writer<T> {
     value: PhantomData<fn(T)>,
 }
 
-impl<T: NodeValue> Writer<T> {
+impl<T: Row> Writer<T> {
     fn start(bus: &Bus) -> Self {
         let version_of = |bytes| decode::<T>(bytes).ok().map(|value| value.version());
         Self { mirror: Arc::new(Mirror::start(bus.link.clone(), Bucket(T::BUCKET), version_of)), value: PhantomData }
     }
 
-    /// A repeat of the node's last value costs no write.
+    /// A repeat of the key's last value costs no write.
     pub fn put(&self, value: &T) {
         let bytes = T::Wire::from(value).encode_to_vec().into();
-        self.mirror.set(key::encode(value.node().as_str()), Some(Value { bytes, version: Some(value.version()) }));
+        self.mirror.set(key::encode(value.key().borrow()), Some(Value { bytes, version: Some(value.version()) }));
     }
 
-    pub fn remove(&self, node: &NodeName) {
-        self.mirror.set(key::encode(node.as_str()), None);
+    pub fn remove(&self, key: &T::Key) {
+        self.mirror.set(key::encode(key.borrow()), None);
     }
 
-    /// Declares that every node has been put. Leftovers of an earlier writer are removed, and readers are told.
+    pub fn apply(&self, update: &Update<T>) {
+        match update {
+            Update::Put(value) => self.put(value),
+            Update::Removed(key) => self.remove(key),
+            Update::Complete => self.complete(),
+        }
+    }
+
+    /// Declares that what has been put is true as of now. Readers hear it behind those values, or not at all.
+    pub fn beat(&self) {
+        self.mirror.beat();
+    }
+
+    /// Declares that every value has been put. Leftovers of an earlier writer are removed, and readers are told.
     pub fn complete(&self) {
         self.mirror.complete();
     }
@@ -91,6 +105,14 @@ impl Bus {
     }
 
     pub fn ranking_writer(&self) -> Writer<NodeRanking> {
+        Writer::start(self)
+    }
+
+    pub fn volume_report_writer(&self) -> Writer<VolumeReport> {
+        Writer::start(self)
+    }
+
+    pub fn volume_ranking_writer(&self) -> Writer<VolumeRanking> {
         Writer::start(self)
     }
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod class;
+mod contact;
 mod events;
 mod health;
 mod run;

@@ -4,6 +4,7 @@ mod decisions;
 mod leadership;
 mod metrics;
 mod objects;
+mod rankings;
 mod routes;
 mod state;
 mod verbs;
@@ -17,7 +18,7 @@ use anyhow::Context;
 use axum::serve::ListenerExt;
 use berth_bus::{Bus, BusArgs};
 use berth_runtime::CommonArgs;
-use clap::Parser;
+use clap::{ArgAction, Parser, builder::BoolishValueParser};
 use tokio::net::TcpListener;
 use tracing::info;
 
@@ -31,6 +32,10 @@ struct Args {
     /// Where kube-scheduler calls the gateway.
     #[arg(long, env = "BERTH_LISTEN", default_value = "127.0.0.1:8099")]
     listen: SocketAddr,
+    /// Log every decision.
+    #[arg(long, env = "BERTH_VERBOSE", num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    verbose: bool,
     #[command(flatten)]
     leadership: LeadershipArgs,
     #[command(flatten)]
@@ -53,7 +58,10 @@ fn main() -> ExitCode {
         writes::start(&service, &state, &bus, &metrics);
 
         let decisions = bus.outbox();
-        let router = routes::router(service.clone(), Gateway { state, decisions: decisions.clone(), metrics });
+        let router = routes::router(
+            service.clone(),
+            Gateway { state, decisions: decisions.clone(), metrics, verbose: args.verbose },
+        );
         let shutdown = service.shutdown();
         service.spawn_draining("extender", async move {
             // Without this a reply's last segment can wait 40 ms for an acknowledgement.

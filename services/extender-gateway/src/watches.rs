@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-use berth_bus::{Bus, Update};
+use berth_bus::Bus;
 use berth_ledger::Ledger;
 use berth_model::{ObjectRef, PodUid};
 use berth_runtime::{Change, Gate, Service, watch};
@@ -23,11 +23,12 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     objects::{self, PodObject},
+    rankings,
     state::State,
 };
 
 /// Changes that are already waiting are applied under one lock, which a request may be waiting for.
-const MAX_BATCH: usize = 64;
+pub const MAX_BATCH: usize = 64;
 const WATCHES: usize = 5;
 
 pub fn start(service: &Service, state: &Arc<State>, bus: &Bus) {
@@ -60,7 +61,8 @@ pub fn start(service: &Service, state: &Arc<State>, bus: &Bus) {
         before.inspect(|uid| ledger.remove_pod(uid));
         pod.into_iter().for_each(|pod| ledger.put_pod(pod));
     });
-    service.spawn("rankings", follow_rankings(state.clone(), bus.clone()));
+    service.spawn("rankings", rankings::follow_nodes(state.clone(), bus.clone()));
+    service.spawn("volume rankings", rankings::follow_volumes(state.clone(), bus.clone()));
 }
 
 #[derive(Clone)]
@@ -105,25 +107,4 @@ impl Caches {
             Ok(())
         });
     }
-}
-
-async fn follow_rankings(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {
-    state.lock().ledger.rankings_cut_off(Instant::now());
-    let saved = bus.load_outside().await;
-    state.update(|inner| {
-        saved.into_iter().for_each(|((node, pool), bytes)| inner.ledger.restore_outside(&node, pool, bytes))
-    });
-    let mut batches = bus.watch_rankings().ready_chunks(MAX_BATCH);
-    while let Some(batch) = batches.next().await {
-        state.update(|inner| {
-            for update in batch {
-                match update {
-                    Update::Put(ranking) => inner.ledger.put_ranking(ranking, Instant::now()),
-                    Update::Removed(node) => inner.ledger.remove_ranking(&node),
-                    Update::Complete => inner.ledger.rankings_complete(),
-                }
-            }
-        });
-    }
-    Ok(())
 }

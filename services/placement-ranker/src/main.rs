@@ -2,10 +2,14 @@
 
 mod classes;
 mod ranker;
+mod volumes;
 
-use std::process::ExitCode;
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
-use berth_bus::{Bus, BusArgs, Update};
+use berth_bus::{Bus, BusArgs, Heard, Update};
 use berth_history::{History, HistoryArgs};
 use berth_model::NodeReport;
 use berth_proto::v1::Decision;
@@ -19,6 +23,8 @@ use crate::{classes::ClassChange, ranker::Ranker};
 const NAME: &str = "placement-ranker";
 /// Inputs that are already waiting are ranked together. Nothing waits for a batch to fill.
 const MAX_BATCH: usize = 1024;
+/// Beats are passed on only this soon after the API server has answered, since classes may change unseen.
+const MAX_API_SILENCE: Duration = Duration::from_secs(5);
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -33,7 +39,8 @@ struct Args {
 
 enum Input {
     Class(ClassChange),
-    Report(Update<NodeReport>),
+    Collector(Heard<NodeReport>),
+    ApiContact,
 }
 
 fn main() -> ExitCode {
@@ -42,6 +49,7 @@ fn main() -> ExitCode {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
         service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), service.gate("storage classes")));
+        service.spawn("volume rankings", volumes::keep_rankings(service.clone(), bus.clone()));
         service.spawn("decisions", history.record::<Decision>(bus));
         Ok(())
     })
@@ -53,27 +61,31 @@ async fn keep_rankings(service: Service, bus: Bus, classes_listed: Gate) -> anyh
     let written = meter.u64_counter("berth.ranker.updates").with_description("Rankings changed or removed").build();
     let writer = bus.ranking_writer();
     let mut ranker = Ranker::default();
-    let inputs = stream::select(classes::watch(&service).map(Input::Class), bus.watch_reports().map(Input::Report));
-    let mut batches = inputs.ready_chunks(MAX_BATCH);
+    let inputs = stream::select(classes::watch(&service).map(Input::Class), bus.listen().map(Input::Collector));
+    let mut last_contact = Instant::now();
+    let mut batches =
+        stream::select(inputs, service.api_contacts().map(|()| Input::ApiContact)).ready_chunks(MAX_BATCH);
     while let Some(batch) = batches.next().await {
+        let mut heard_beat = false;
         for input in batch {
             match input {
                 Input::Class(change) => ranker.on_class(change),
-                Input::Report(update) => ranker.on_report(update),
+                Input::Collector(Heard::Update(update)) => ranker.on_report(update),
+                Input::Collector(Heard::Beat) => heard_beat = true,
+                Input::ApiContact => last_contact = Instant::now(),
             }
         }
         for update in ranker.take_updates() {
             debug!(?update, "ranked");
-            match &update {
-                Update::Put(ranking) => writer.put(ranking),
-                Update::Removed(node) => writer.remove(node),
-                Update::Complete => writer.complete(),
-            }
+            writer.apply(&update);
             written.add(u64::from(update != Update::Complete), &[]);
         }
         nodes.record(ranker.node_count() as u64, &[]);
         if ranker.knows_all_classes() {
             classes_listed.open();
+            if heard_beat && last_contact.elapsed() < MAX_API_SILENCE {
+                writer.beat();
+            }
         }
     }
     Ok(())

@@ -96,7 +96,12 @@ mod tests {
     fn report(node: &str, pool: &str, sequence: u64) -> Update<NodeReport> {
         let size = Bytes::gib(8);
         let pools = vec![Pool::new(pool.into(), pool.into(), Driver::Local, PoolKind::Directory, size, size)];
-        Update::Put(NodeReport { node: node.into(), version: Version { epoch: 1, sequence }, pools })
+        Update::Put(NodeReport {
+            node: node.into(),
+            version: Version { epoch: 1, sequence },
+            facts: Default::default(),
+            pools,
+        })
     }
 
     fn updates(ranker: &mut Ranker) -> Vec<String> {

@@ -1,0 +1,173 @@
+//! What is known of the cluster, and where that puts a snapshot. No I/O.
+
+use std::collections::HashMap;
+
+use berth_model::{Driver, Labels, NodeName, NodeSelector, ObjectRef, VolumeKey, VolumeName, keys};
+
+use super::multimap::MultiMap;
+
+/// Something that a ranking can depend on.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Node(NodeName),
+    AnyNode,
+    /// The PVs of a replicated volume, and their attachments.
+    Replicated(VolumeKey),
+    /// The PV or the driver's own object that has this handle.
+    Handle(Handle),
+    /// The PV that is bound to this claim.
+    Claim(ObjectRef),
+    Content(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Handle {
+    pub driver: String,
+    pub id: String,
+}
+
+#[derive(PartialEq)]
+pub struct Volume {
+    pub handle: Handle,
+    pub claim: Option<ObjectRef>,
+    pub affinity: NodeSelector,
+}
+
+pub struct Snapshot {
+    pub claim: Option<ObjectRef>,
+    pub content: Option<String>,
+}
+
+pub struct Content {
+    pub volume: Option<Handle>,
+    pub snapshot: Option<Handle>,
+}
+
+/// A driver's own record of where something is.
+pub struct Record {
+    pub handle: Handle,
+    pub node: NodeName,
+}
+
+pub enum Whereabouts {
+    NotKnownYet,
+    Untied,
+    On(NodeName),
+}
+
+#[derive(Default)]
+pub struct Facts {
+    pub nodes: HashMap<NodeName, Labels>,
+    pub contents: HashMap<String, Content>,
+    /// With the time, since events can come in any order.
+    pub attached: HashMap<VolumeName, (i64, NodeName)>,
+    volumes: HashMap<VolumeName, Volume>,
+    volumes_by_topic: MultiMap<Topic, VolumeName>,
+    records: HashMap<(&'static str, ObjectRef), Record>,
+    recorded_nodes: MultiMap<Handle, NodeName>,
+}
+
+impl Volume {
+    fn topics(&self) -> Vec<Topic> {
+        let is_linstor = self.handle.driver == Driver::Linstor.name();
+        let replicated = is_linstor.then(|| Topic::Replicated(VolumeKey::for_linstor(&self.handle.id)));
+        let topics = [Some(Topic::Handle(self.handle.clone())), self.claim.clone().map(Topic::Claim), replicated];
+        topics.into_iter().flatten().collect()
+    }
+}
+
+impl Facts {
+    /// Returns what has changed.
+    pub fn set_volume(&mut self, name: VolumeName, volume: Option<Volume>) -> Vec<Topic> {
+        if self.volumes.get(&name) == volume.as_ref() {
+            return Vec::new();
+        }
+        let mut topics = self.volumes.remove(&name).map(|before| before.topics()).unwrap_or_default();
+        topics.iter().for_each(|topic| self.volumes_by_topic.remove(topic, &name));
+        let Some(volume) = volume else {
+            self.attached.remove(&name);
+            return topics;
+        };
+        for topic in volume.topics() {
+            self.volumes_by_topic.insert(topic.clone(), name.clone());
+            topics.push(topic);
+        }
+        self.volumes.insert(name, volume);
+        topics
+    }
+
+    /// Returns what has changed.
+    pub fn set_record(&mut self, kind: &'static str, at: ObjectRef, record: Option<Record>) -> Vec<Topic> {
+        let (key, mut topics) = ((kind, at), Vec::new());
+        if let Some(Record { handle, node }) = self.records.remove(&key) {
+            self.recorded_nodes.remove(&handle, &node);
+            topics.push(Topic::Handle(handle));
+        }
+        if let Some(record) = record {
+            self.recorded_nodes.insert(record.handle.clone(), record.node.clone());
+            topics.push(Topic::Handle(record.handle.clone()));
+            self.records.insert(key, record);
+        }
+        topics
+    }
+
+    /// Returns what has changed.
+    pub fn see_attached(&mut self, volume: VolumeName, time: i64, node: NodeName) -> Vec<Topic> {
+        if self.attached.get(&volume).is_some_and(|(latest, _)| *latest > time) {
+            return Vec::new();
+        }
+        let topics = self.volumes.get(&volume).map(Volume::topics).unwrap_or_default();
+        self.attached.insert(volume, (time, node));
+        topics
+    }
+
+    pub fn forget_attachments_of_gone_volumes(&mut self) {
+        self.attached.retain(|volume, _| self.volumes.contains_key(volume));
+    }
+
+    pub fn last_attached(&self, volume: &VolumeKey) -> Option<NodeName> {
+        let names = self.volumes_by_topic.get(&Topic::Replicated(volume.clone()));
+        names.filter_map(|name| self.attached.get(name)).max().map(|(_, node)| node.clone())
+    }
+
+    /// Adds to `read` all that the answer depends on.
+    pub fn locate(&self, snapshot: &Snapshot, read: &mut Vec<Topic>) -> Whereabouts {
+        read.extend(snapshot.content.clone().map(Topic::Content));
+        let content = snapshot.content.as_ref().and_then(|name| self.contents.get(name));
+        if let Some(handle) = content.and_then(|content| content.snapshot.as_ref()) {
+            read.push(Topic::Handle(handle.clone()));
+            if let Some(node) = self.recorded_nodes.get(handle).next() {
+                return Whereabouts::On(node.clone());
+            }
+        }
+        // Once the snapshot is taken, the claim's name may pass to another volume.
+        let source = match &snapshot.content {
+            Some(_) => content.and_then(|content| content.volume.clone()).map(Topic::Handle),
+            None => snapshot.claim.clone().map(Topic::Claim),
+        };
+        let volume = source.as_ref().and_then(|topic| self.volumes.get(self.volumes_by_topic.get(topic).next()?));
+        read.extend(source);
+        match volume {
+            Some(volume) => self.home_of(volume, read).map_or(Whereabouts::Untied, Whereabouts::On),
+            None if content.is_some() => Whereabouts::Untied,
+            None => Whereabouts::NotKnownYet,
+        }
+    }
+
+    fn home_of(&self, volume: &Volume, read: &mut Vec<Topic>) -> Option<NodeName> {
+        let naming_labels: &[&str] = match Driver::named(&volume.handle.driver) {
+            Some(Driver::Linstor) => return None,
+            Some(Driver::OpenEbsLvm) => &[keys::OPENEBS_TOPOLOGY],
+            Some(Driver::TopoLvm) => &keys::TOPOLVM_TOPOLOGY,
+            _ if volume.affinity == NodeSelector::default() => return None,
+            _ => &[],
+        };
+        if let Some(node) = naming_labels.iter().find_map(|label| volume.affinity.required_value(label)) {
+            return Some(node.into());
+        }
+        let selected = self.nodes.iter().filter(|(_, labels)| volume.affinity.matches(labels));
+        let mut selected: Vec<_> = selected.map(|(node, _)| node.clone()).take(2).collect();
+        read.extend(selected.iter().cloned().map(Topic::Node).chain(selected.is_empty().then_some(Topic::AnyNode)));
+        selected.pop().filter(|_| selected.is_empty())
+    }
+}

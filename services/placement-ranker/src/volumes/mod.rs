@@ -1,0 +1,39 @@
+//! Keeps the rankings of replicated volumes and of snapshots current.
+
+mod facts;
+mod multimap;
+mod objects;
+mod ranker;
+#[cfg(test)]
+mod tests;
+
+use berth_bus::{Bus, Update};
+use berth_runtime::Service;
+use futures::{StreamExt, stream};
+use tracing::debug;
+
+use self::ranker::{Input, VolumeRanker};
+use crate::MAX_BATCH;
+
+pub async fn keep_rankings(service: Service, bus: Bus) -> anyhow::Result<()> {
+    let meter = service.meter();
+    let ranked = meter.u64_gauge("berth.ranker.volumes").with_description("Volumes and snapshots ranked").build();
+    let written = meter.u64_counter("berth.ranker.volume_updates");
+    let written = written.with_description("Rankings of volumes and snapshots changed or removed").build();
+    let mut ranker = VolumeRanker::resume(bus.load_volume_rankings().await);
+    let writer = bus.volume_ranking_writer();
+    let mut inputs = objects::watch_all(&service.kube());
+    inputs.push(bus.watch_volume_reports().map(Input::Report).boxed());
+    inputs.push(bus.replay().map(Input::Attachment).boxed());
+    let mut batches = stream::select_all(inputs).ready_chunks(MAX_BATCH);
+    while let Some(batch) = batches.next().await {
+        batch.into_iter().for_each(|input| ranker.apply(input));
+        for update in ranker.take_updates() {
+            debug!(?update, "ranked");
+            writer.apply(&update);
+            written.add(u64::from(update != Update::Complete), &[]);
+        }
+        ranked.record(ranker.ranked() as u64, &[]);
+    }
+    Ok(())
+}

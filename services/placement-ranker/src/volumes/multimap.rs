@@ -1,0 +1,29 @@
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
+};
+
+/// Sets by key. A key goes with its last value.
+pub struct MultiMap<K, V>(HashMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for MultiMap<K, V> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Eq + Hash, V: Ord> MultiMap<K, V> {
+    pub fn insert(&mut self, key: K, value: V) {
+        self.0.entry(key).or_default().insert(value);
+    }
+
+    pub fn remove(&mut self, key: &K, value: &V) {
+        if self.0.get_mut(key).is_some_and(|values| values.remove(value) && values.is_empty()) {
+            self.0.remove(key);
+        }
+    }
+
+    pub fn get(&self, key: &K) -> impl Iterator<Item = &V> + use<'_, K, V> {
+        self.0.get(key).into_iter().flatten()
+    }
+}
