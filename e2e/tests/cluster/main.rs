@@ -3,11 +3,15 @@
 mod agent;
 mod attachments;
 mod controller;
+mod copies;
 mod directories;
+mod drivers;
 mod harness;
 mod history;
+mod linstor;
 mod pipeline;
 mod ranker;
 mod runtime;
 mod scheduling;
 mod stack;
+mod webhook;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use berth_bus::{Bus, Outbox, Update, Writer};
-use berth_model::{NodeName, NodeReport};
+use berth_model::{Driver, NodeFacts, NodeName, NodeReport, Satellite};
 use berth_proto::{unix_micros, v1::CapacitySample};
 use berth_runtime::{Gate, Service};
 use futures::{StreamExt, stream};
@@ -19,11 +19,14 @@ use tracing::{info, warn};
 use uuid::Uuid;
 
 use crate::{
+    audit::Audit,
+    cluster::Cluster,
     inventory::{Inventory, Merged},
     reports::Reports,
     samples,
-    sources::{Observation, Source},
+    sources::{Finding, Observation, Source},
     storage_capacity,
+    volumes::Volumes,
 };
 
 /// Without the earlier reports history gets one repeat per pool, which is not worth a longer wait for NATS.
@@ -31,36 +34,41 @@ const RESUME_PATIENCE: Duration = Duration::from_secs(2);
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 
 pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source]) {
-    let mut unsynced: HashMap<_, Gate> =
+    let unsynced: HashMap<_, Gate> =
         sources.iter().map(|source| (source.name(), service.gate(source.name()))).collect();
+    let mut cluster = Cluster::default();
     let mut observations = stream::select_all(sources.iter().map(|source| {
         let name = source.name();
-        source.observe(service).map(move |observation| (name, observation))
+        source.observe(service, &mut cluster).map(move |observation| (name, observation))
     }));
-    let (outputs, shutdown) = (Outputs::new(service, &bus), service.shutdown());
+    let (outputs, shutdown) = (Outputs::new(service, &bus, &mut cluster), service.shutdown());
+    let audit = Audit::new(service, &mut cluster);
+    cluster.start(service);
+    let mut contacts = service.api_contacts();
     service.spawn_draining("collector", async move {
-        let earlier = timeout(RESUME_PATIENCE, bus.load_reports()).await.unwrap_or_default();
-        let reports = Reports::resume(earlier, unix_micros(SystemTime::now()).unsigned_abs());
-        let mut collector = Collector { inventory: Inventory::default(), reports, faults: HashMap::new(), outputs };
+        let (reports, volumes) = tokio::join!(
+            timeout(RESUME_PATIENCE, bus.load_reports()),
+            timeout(RESUME_PATIENCE, bus.load_volume_reports()),
+        );
+        let clock = unix_micros(SystemTime::now()).unsigned_abs();
+        let mut collector = Collector {
+            inventory: Inventory::default(),
+            reports: Reports::resume(reports.unwrap_or_default(), clock),
+            volumes: Volumes::resume(volumes.unwrap_or_default(), clock, bus.volume_report_writer()),
+            unsynced,
+            inherited: HashMap::new(),
+            faults: HashMap::new(),
+            audit,
+            outputs,
+        };
         let mut housekeeping = interval(HOUSEKEEPING_PERIOD);
         loop {
             tokio::select! {
                 () = shutdown.cancelled() => break,
-                _ = housekeeping.tick(), if unsynced.is_empty() => collector.keep_house(),
-                Some((source, observation)) = observations.next() => match observation {
-                    Observation::Node(node, finding) => {
-                        collector.inventory.record(source, &node, finding);
-                        if unsynced.is_empty() && collector.refresh(&node) {
-                            collector.publish(&node);
-                        }
-                    }
-                    Observation::Synced => if let Some(gate) = unsynced.remove(source) {
-                        if unsynced.is_empty() {
-                            collector.begin();
-                        }
-                        gate.open();
-                    },
-                },
+                _ = housekeeping.tick(), if collector.unsynced.is_empty() => collector.keep_house(),
+                Some(()) = contacts.next(), if collector.unsynced.is_empty() => collector.outputs.reports.beat(),
+                () = collector.audit.follow() => {}
+                Some((source, observation)) = observations.next() => collector.observe(source, observation),
             }
         }
         collector.outputs.samples.flush().await;
@@ -78,13 +86,13 @@ struct Outputs {
 }
 
 impl Outputs {
-    fn new(service: &Service, bus: &Bus) -> Self {
+    fn new(service: &Service, bus: &Bus, cluster: &mut Cluster) -> Self {
         let meter = service.meter();
         let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
         Self {
             reports: bus.report_writer(),
             samples: bus.outbox(),
-            storage_capacity: storage_capacity::start(service),
+            storage_capacity: storage_capacity::start(service, cluster.classes()),
             change_count: meter.u64_counter("berth.collector.changes").with_description("Changes to reports").build(),
             node_count: gauge("berth.collector.nodes", "Nodes that have a report"),
             fault_count: gauge("berth.collector.faults", "Objects, pools and settings that are set aside now"),
@@ -92,11 +100,7 @@ impl Outputs {
     }
 
     fn send(&self, update: Update<NodeReport>) {
-        match &update {
-            Update::Put(report) => self.reports.put(report),
-            Update::Removed(node) => self.reports.remove(node),
-            Update::Complete => self.reports.complete(),
-        }
+        self.reports.apply(&update);
         // The receiver goes only when the service stops.
         let _ = self.storage_capacity.send(update);
     }
@@ -105,12 +109,66 @@ impl Outputs {
 struct Collector {
     inventory: Inventory,
     reports: Reports,
+    volumes: Volumes,
+    unsynced: HashMap<&'static str, Gate>,
+    /// By unreachable source: the nodes for which an earlier collector's word stands in.
+    inherited: HashMap<&'static str, HashSet<NodeName>>,
+    audit: Audit,
     /// What has been warned of and still holds.
     faults: HashMap<NodeName, Vec<String>>,
     outputs: Outputs,
 }
 
 impl Collector {
+    fn observe(&mut self, source: &'static str, observation: Observation) {
+        match observation {
+            Observation::Node(node, finding) => {
+                if let Some(nodes) = self.inherited.get_mut(source) {
+                    nodes.remove(&node);
+                }
+                self.record(source, &node, finding);
+            }
+            Observation::Volume(volume, replicas) => self.volumes.set(volume, replicas),
+            Observation::Unreachable(driver) if self.unsynced.contains_key(source) => {
+                let earlier = self.reports.all().map(|report| (report.node.clone(), last_word(report, driver)));
+                for (node, finding) in earlier.collect::<Vec<_>>() {
+                    self.record(source, &node, finding);
+                    self.inherited.entry(source).or_default().insert(node);
+                }
+                self.inherited.entry(source).or_default();
+                self.stop_waiting_for(source);
+            }
+            Observation::Unreachable(_) => {}
+            Observation::Synced => {
+                for node in self.inherited.remove(source).unwrap_or_default() {
+                    self.record(source, &node, Finding::default());
+                }
+                self.stop_waiting_for(source);
+            }
+        }
+    }
+
+    fn record(&mut self, source: &'static str, node: &NodeName, finding: Finding) {
+        self.inventory.record(source, node, finding);
+        self.audit.touch(node);
+        if self.unsynced.is_empty() && self.refresh(node) {
+            self.publish(node);
+        }
+    }
+
+    fn stop_waiting_for(&mut self, source: &str) {
+        let gate = self.unsynced.remove(source);
+        if self.unsynced.is_empty() && self.inherited.is_empty() {
+            self.volumes.drop_unconfirmed();
+        }
+        if let Some(gate) = gate {
+            if self.unsynced.is_empty() {
+                self.begin();
+            }
+            gate.open();
+        }
+    }
+
     /// Until every source has synced, a report could lack pools that exist.
     fn begin(&mut self) {
         let earlier = self.reports.all().map(|report| report.node.clone());
@@ -119,14 +177,15 @@ impl Collector {
             self.publish(&node);
         }
         self.outputs.send(Update::Complete);
+        self.volumes.complete();
         info!(nodes = self.reports.all().len(), "every source has synced");
     }
 
     /// Returns whether the node's report has changed.
     fn refresh(&mut self, node: &NodeName) -> bool {
-        let Merged { pools, faults } = self.inventory.merge(node);
+        let Merged { pools, facts, faults } = self.inventory.merge(node);
         self.warn_of_new(node, faults);
-        let Some(before) = self.reports.set(node, pools) else { return false };
+        let Some(before) = self.reports.set(node, facts, pools) else { return false };
         let after = self.reports.get(node).map_or(&[][..], |report| &report.pools);
         let time_unix_micros = unix_micros(SystemTime::now());
         for sample in samples::changes(node, &before, after) {
@@ -155,7 +214,20 @@ impl Collector {
             warn!("another collector has published since this one started; run only one");
             self.reports.all().for_each(|report| self.outputs.reports.put(report));
         }
+        self.volumes.overtake();
+        self.audit.run(&self.inventory);
         self.outputs.node_count.record(self.reports.all().len() as u64, &[]);
         self.outputs.fault_count.record(self.faults.values().map(|faults| faults.len() as u64).sum(), &[]);
     }
+}
+
+/// One driver's part of an earlier collector's report.
+fn last_word(report: &NodeReport, driver: Driver) -> Finding {
+    let pools: Vec<_> = report.pools.iter().filter(|pool| pool.driver == driver).cloned().collect();
+    let satellite = report.facts.satellite.filter(|_| driver == Driver::Linstor);
+    let facts = NodeFacts {
+        satellite: satellite.map(|satellite| Satellite { stale: true, ..satellite }),
+        shared_by: report.facts.shared_by.clone().filter(|_| !pools.is_empty()),
+    };
+    Finding { pools, facts, ..Finding::default() }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use berth_model::{Health, MAX_POOLS_PER_NODE, NodeName, Pool};
+use berth_model::{Health, MAX_POOLS_PER_NODE, NodeFacts, NodeName, Pool};
 
 use crate::sources::Finding;
 
@@ -13,6 +13,7 @@ pub struct Inventory(HashMap<NodeName, BTreeMap<&'static str, Finding>>);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Merged {
     pub pools: Vec<Pool>,
+    pub facts: NodeFacts,
     pub faults: Vec<String>,
 }
 
@@ -30,9 +31,13 @@ impl Inventory {
         self.0.keys().cloned().collect()
     }
 
+    pub fn findings(&self, node: &NodeName) -> impl Iterator<Item = &Finding> {
+        self.0.get(node).into_iter().flat_map(BTreeMap::values)
+    }
+
     /// The result does not depend on the order in which a source lists pools or volumes.
     pub fn merge(&self, node: &NodeName) -> Merged {
-        let findings = || self.0.get(node).into_iter().flat_map(BTreeMap::values);
+        let findings = || self.findings(node);
         let mut pools: Vec<Pool> = findings().flat_map(|finding| finding.pools.clone()).collect();
         let mut faults: Vec<String> = findings().flat_map(|finding| finding.faults.clone()).collect();
         for policy in findings().filter_map(|finding| finding.policy.as_ref()) {
@@ -46,7 +51,11 @@ impl Inventory {
         sort(&mut pools);
         drop_repeats(&mut pools, &mut faults);
         keep_to_limit(&mut pools, &mut faults);
-        Merged { pools, faults }
+        let facts = NodeFacts {
+            satellite: findings().find_map(|finding| finding.facts.satellite),
+            shared_by: findings().find_map(|finding| finding.facts.shared_by.clone()),
+        };
+        Merged { pools, facts, faults }
     }
 }
 
@@ -100,7 +109,7 @@ pub mod tests {
     fn policy_reaches_another_sources_pools_and_its_slips_are_named() {
         let spec = json!({"pools": {"vg": {"cordon": true, "reserve": "2Gi", "overcommit": "x"}, "gv": {}}});
         let policy = Finding { policy: serde_json::from_value(spec).ok(), ..found([pool("own", Driver::Local, 1)]) };
-        let Merged { pools, faults } = merged([policy, found([pool("vg", Driver::OpenEbsLvm, 9)])]);
+        let Merged { pools, faults, .. } = merged([policy, found([pool("vg", Driver::OpenEbsLvm, 9)])]);
         let policies: Vec<_> = pools.iter().map(|pool| (pool.cordoned, pool.reserve)).collect();
         assert_eq!(policies, [(false, Bytes::ZERO), (true, Bytes::gib(2))]);
         assert!(faults[0].contains("overcommit") && faults[1].contains(r#""gv" is unused"#), "{faults:?}");
@@ -110,14 +119,14 @@ pub mod tests {
     fn order_does_not_matter_and_one_id_counts_once() {
         let [a, b] = ["a", "b"].map(|name| pool(name, Driver::Local, 1));
         let copy = Pool { name: "c".into(), ..a.clone() };
-        let Merged { pools, faults } = merged([found([copy, b.clone(), a.clone()])]);
+        let Merged { pools, faults, .. } = merged([found([copy, b.clone(), a.clone()])]);
         assert_eq!((pools, faults.len()), (vec![a, b], 1));
     }
 
     #[test]
     fn past_the_limit_closed_pools_go_first() {
         let pools = (0..66).map(|at| Pool { cordoned: at == 0, ..pool(&format!("vg{at:02}"), Driver::OpenEbsLvm, 1) });
-        let Merged { pools, faults } = merged([found(pools)]);
+        let Merged { pools, faults, .. } = merged([found(pools)]);
         assert_eq!((pools.len(), pools[0].name.as_str()), (MAX_POOLS_PER_NODE, "vg01"));
         assert_eq!(faults, [r#"2 pools, from "vg65" on, are set aside: the limit is 64 a node"#]);
     }

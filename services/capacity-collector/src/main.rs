@@ -1,11 +1,14 @@
 //! Turns every capacity source into one report per node.
 
+mod audit;
+mod cluster;
 mod collector;
 mod inventory;
 mod reports;
 mod samples;
 mod sources;
 mod storage_capacity;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -15,7 +18,7 @@ use berth_proto::v1::CapacitySample;
 use berth_runtime::{CommonArgs, Service};
 use clap::Parser;
 
-use crate::sources::{NodeStorages, OpenEbs, OpenEbsArgs};
+use crate::sources::{CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source, TopoLvm};
 
 const NAME: &str = "capacity-collector";
 
@@ -31,14 +34,21 @@ struct Args {
     history: HistoryArgs,
     #[command(flatten)]
     openebs: OpenEbsArgs,
+    #[command(flatten)]
+    topolvm: TopoLvm,
+    #[command(flatten)]
+    linstor: LinstorArgs,
 }
 
 fn main() -> ExitCode {
-    let Args { common, bus, history, openebs } = Args::parse();
+    let Args { common, bus, history, openebs, topolvm, linstor } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
+        let (openebs, linstor) = (OpenEbs(openebs), Linstor::new(linstor)?);
         let bus = Bus::connect(&bus, NAME).await?;
         service.spawn("history", History::new(&history)?.record::<CapacitySample>(bus.clone()));
-        collector::start(&service, bus, &[&NodeStorages, &OpenEbs(openebs)]);
+        let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities];
+        sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
+        collector::start(&service, bus, &sources);
         Ok(())
     })
 }

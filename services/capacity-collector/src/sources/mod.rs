@@ -1,19 +1,27 @@
 //! Where capacity comes from. Each source is one module that turns its own format into pools.
 
+mod csi;
 mod leases;
+mod linstor;
 mod node_storage;
 mod openebs;
+mod topolvm;
 
-use std::{fmt::Debug, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use berth_crds::NodeStorageSpec;
-use berth_model::{NodeName, Pool};
+use berth_model::{Driver, NodeFacts, NodeName, Pool, PoolId, Replica, VolumeKey};
 use berth_runtime::{Change, Service, watch};
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use kube::{Api, Resource, api::ListParams, runtime::watcher};
+pub use csi::CsiCapacities;
+pub use topolvm::TopoLvm;
+pub use linstor::{Linstor, LinstorArgs};
 pub use node_storage::NodeStorages;
 pub use openebs::{OpenEbs, OpenEbsArgs};
 use serde::de::DeserializeOwned;
+
+use crate::cluster::Cluster;
 
 const PROBE_RETRY: Duration = Duration::from_millis(500);
 
@@ -22,14 +30,20 @@ pub trait Source {
     fn name(&self) -> &'static str;
 
     /// Never ends, and may repeat itself.
-    fn observe(&self, service: &Service) -> BoxStream<'static, Observation>;
+    fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation>;
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Observation {
-    /// All that the source has on one node.
+    /// All that the source has on one node. A name with a slash is no node's: it stands for shared pools, or only
+    /// carries faults.
     Node(NodeName, Finding),
-    /// Every node that the source knows has been observed.
+    /// Where a volume's replicas are, or `None` if the volume is gone.
+    Volume(VolumeKey, Option<Vec<Replica>>),
+    /// The source cannot sync yet, and must not hold up the others. Until it has, an earlier collector's word on this
+    /// driver stands.
+    Unreachable(Driver),
+    /// Every node and volume that the source knows has been observed.
     Synced,
 }
 
@@ -37,6 +51,9 @@ pub enum Observation {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Finding {
     pub pools: Vec<Pool>,
+    pub facts: NodeFacts,
+    /// The LVM volume group behind each pool, where it is known.
+    pub volume_groups: BTreeMap<PoolId, String>,
     /// Applies to the pools of every source.
     pub policy: Option<NodeStorageSpec>,
     /// What was set aside, and why.

@@ -6,13 +6,14 @@ use std::{
 };
 
 use berth_crds::{AGENT_LEASE_SELECTOR, NodeStorage, agent_lease_name};
-use berth_model::{Health, NodeName};
+use berth_model::{Health, NodeName, PoolKind};
 use berth_runtime::{Change, Service, watch};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, runtime::watcher};
 
 use super::{Finding, Observation, Source, leases::Leases, watch_optional};
+use crate::cluster::Cluster;
 
 const LAPSE_CHECK: Duration = Duration::from_millis(500);
 
@@ -23,7 +24,7 @@ impl Source for NodeStorages {
         "node-storage"
     }
 
-    fn observe(&self, service: &Service) -> BoxStream<'static, Observation> {
+    fn observe(&self, service: &Service, _: &mut Cluster) -> BoxStream<'static, Observation> {
         let storages = watch_optional(Api::all(service.kube())).map(|change| Input::Storage(Box::new(change)));
         let agents = watcher::Config::default().labels(AGENT_LEASE_SELECTOR);
         let leases = watch(Api::namespaced(service.kube(), service.namespace()), agents);
@@ -126,7 +127,14 @@ fn read(storage: NodeStorage) -> Finding {
     let mut finding = Finding { policy: Some(storage.spec), ..Finding::default() };
     for status in storage.status.iter().flat_map(|status| &status.pools) {
         match status.to_pool() {
-            Ok(pool) => finding.pools.extend(pool),
+            Ok(None) => {}
+            Ok(Some(pool)) => {
+                if pool.kind != PoolKind::Directory {
+                    let group = status.location.split('/').next().unwrap_or_default();
+                    finding.volume_groups.insert(pool.id.clone(), group.into());
+                }
+                finding.pools.push(pool);
+            }
             Err(error) => finding.faults.push(error.to_string()),
         }
     }
@@ -159,7 +167,7 @@ mod tests {
     fn health(observations: Vec<Observation>) -> Option<Health> {
         observations.into_iter().find_map(|observation| match observation {
             Observation::Node(_, finding) => Some(finding.pools[0].health),
-            Observation::Synced => None,
+            _ => None,
         })
     }
 

@@ -9,10 +9,10 @@ mod plan;
 use std::time::Duration;
 
 use berth_bus::Update;
-use berth_model::NodeReport;
-use berth_runtime::{Change, Service, parse_class, watch};
+use berth_model::{Class, NodeReport};
+use berth_runtime::{Change, Service, watch};
 use futures::{StreamExt, stream::FuturesUnordered};
-use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
+use k8s_openapi::api::storage::v1::CSIStorageCapacity;
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
@@ -22,16 +22,16 @@ use tokio::sync::mpsc;
 use tracing::warn;
 
 use self::{object::Capacity, plan::Plan};
+use crate::cluster::Feed;
 
 const WRITES_IN_FLIGHT: usize = 8;
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Starts the publisher. It writes nothing until it has been sent `Complete`.
-pub fn start(service: &Service) -> mpsc::UnboundedSender<Update<NodeReport>> {
+pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSender<Update<NodeReport>> {
     let (sender, mut reports) = mpsc::unbounded_channel::<Update<NodeReport>>();
     let api = Api::<CSIStorageCapacity>::namespaced(service.kube(), service.namespace());
     let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
-    let mut classes = watch(Api::<StorageClass>::all(service.kube()), watcher::Config::default());
     service.spawn("storage-capacity", async move {
         let mut plan = Plan::default();
         let mut writes = FuturesUnordered::new();
@@ -44,11 +44,7 @@ pub fn start(service: &Service) -> mpsc::UnboundedSender<Update<NodeReport>> {
                     Update::Complete => has_reports = true,
                 },
                 Some(change) = classes.next() => match change {
-                    Change::Applied(class) => {
-                        let name = class.name_any();
-                        let parsed = parse_class(&class).inspect_err(|error| warn!(class = name, %error, "set aside a class"));
-                        plan.set_class(name.into(), parsed.ok().flatten());
-                    }
+                    Change::Applied(class) => plan.set_class(class.name.clone(), Some(Class::clone(&class))),
                     Change::Deleted(class) => plan.set_class((*class.name).into(), None),
                     Change::Synced => has_classes = true,
                 },

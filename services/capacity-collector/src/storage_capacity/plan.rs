@@ -101,20 +101,23 @@ fn capacities(report: &NodeReport, classes: &BTreeMap<ClassName, Class>) -> Vec<
 
 #[cfg(test)]
 mod tests {
-    use berth_model::{Bytes, Policy, PoolSelector, Version};
+    use berth_model::{Bytes, ClassSource, Version};
 
     use super::*;
     use crate::inventory::tests::pool;
 
     fn class(driver: Driver) -> Option<Class> {
-        let (policy, pools, warnings) = (Policy::Spread, PoolSelector::default(), Vec::new());
-        Some(Class { name: "fast".into(), uid: driver.name().into(), driver, managed: true, policy, pools, warnings })
+        let (uid, none) = (driver.name(), &Default::default());
+        Class::parse(ClassSource { name: "fast", uid, provisioner: uid, parameters: none, annotations: none }).unwrap()
     }
 
     fn report(plan: &mut Plan, free_gib: u64) {
         let pools =
             vec![pool("x", Driver::Local, free_gib), pool("y", Driver::Local, 6), pool("z", Driver::OpenEbsLvm, 30)];
-        plan.set_report("a".into(), Some(NodeReport { node: "a".into(), version: Version::default(), pools }));
+        plan.set_report(
+            "a".into(),
+            Some(NodeReport { node: "a".into(), version: Version::default(), facts: Default::default(), pools }),
+        );
     }
 
     /// Carries out every write, and returns what was written.

@@ -46,6 +46,7 @@ pub fn read(groups: &Value, overcommit: Option<Ratio>) -> Finding {
         finding.pools.push(thick);
         finding.pools.extend(thin);
     }
+    finding.volume_groups = finding.pools.iter().map(|pool| (pool.id.clone(), pool.group().into())).collect();
     finding
 }
 

@@ -17,6 +17,7 @@ use kube::{
 };
 
 use super::{Finding, Observation, Source, watch_optional};
+use crate::cluster::Cluster;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct OpenEbsArgs {
@@ -32,7 +33,7 @@ impl Source for OpenEbs {
         "openebs"
     }
 
-    fn observe(&self, service: &Service) -> BoxStream<'static, Observation> {
+    fn observe(&self, service: &Service, _: &mut Cluster) -> BoxStream<'static, Observation> {
         let kind = GroupVersionKind::gvk("local.openebs.io", "v1alpha1", "LVMNode");
         let api = Api::all_with(service.kube(), &ApiResource::from_gvk_with_plural(&kind, "lvmnodes"));
         let mut state = State { overcommit: self.0.openebs_thin_overcommit, nodes: HashMap::new() };
@@ -103,7 +104,7 @@ mod tests {
         let mut state = State { overcommit: None, nodes: HashMap::new() };
         let mut groups_after = |change| match state.step(change) {
             Observation::Node(_, finding) => finding.pools.iter().map(|pool| pool.name.to_string()).collect::<Vec<_>>(),
-            Observation::Synced => unreachable!(),
+            _ => unreachable!(),
         };
         assert_eq!(groups_after(applied("new", 2025)), ["new"]);
         assert_eq!(groups_after(applied("old", 2020)), ["new"]);

@@ -1,58 +1,62 @@
 //! What the stand-in does about claims and PVs.
-//!
-//! It shares no sizing or matching code with Berth, so that a mistake there shows here as a refusal.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{marker::PhantomData, time::Duration};
 
 use anyhow::{Context, Result};
-use berth_model::{Bytes, Driver, keys};
+use berth_model::{Bytes, keys};
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
 };
 use kube::ResourceExt;
-use regex::Regex;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{VolumeGroup, lvm_node};
+use super::{Site, flavors::Flavor};
 use crate::Objects;
 
-const NAME: &str = Driver::OpenEbsLvm.name();
-
-pub(super) struct StandIn {
+pub(super) struct Driver<F> {
     pub objects: Objects,
-    pub nodes: BTreeMap<String, Vec<VolumeGroup>>,
+    pub sites: Vec<Site>,
+    pub flavor: PhantomData<F>,
     pub refusals: usize,
     pub report_delay: Duration,
-    /// LVMNodes, each with the time to write it.
+    /// Objects, each with the time to write it.
     pub reports: mpsc::UnboundedSender<(Instant, Value)>,
 }
 
-impl StandIn {
+impl<F: Flavor> Driver<F> {
     pub async fn provision(&mut self, claim: &PersistentVolumeClaim) -> Result<()> {
         let (Some(node), Some(spec)) = (claim.annotations().get(keys::SELECTED_NODE), &claim.spec) else {
             return Ok(());
         };
         let volume = format!("pvc-{}", claim.uid().unwrap_or_default());
-        if spec.volume_name.is_some() || self.nodes.values().flatten().any(|group| group.holds(&volume)) {
+        if spec.volume_name.is_some() || self.site_of(&volume).is_some() {
             return Ok(());
         }
         let class: StorageClass = self.objects.get(spec.storage_class_name.as_deref().context("no class")?).await?;
-        if class.provisioner != NAME {
+        if class.provisioner != F::NAME {
             return Ok(());
         }
         let request = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
         let request = Bytes::from_quantity(&request.context("no size")?.0)?;
-        let size = request.round_up_to(if request > Bytes::gib(1) { Bytes::gib(1) } else { Bytes::mib(1) });
+        let size = F::round(request);
 
-        let pattern = group_pattern(&class)?;
-        let groups = self.nodes.get_mut(node).into_iter().flatten();
-        let fitting = groups.filter(|group| pattern.is_match(group.name()) && group.free() >= size);
-        let Some(group) = fitting.min_by_key(|group| group.free()) else { return self.refuse(claim).await };
-        self.objects.create(persistent_volume(&volume, claim, &class, node, group.name(), size)).await?;
-        group.add(&volume, size);
-        self.report(node)
+        let mut fitting = Vec::new();
+        for (at, site) in self.sites.iter().enumerate().filter(|(_, site)| site.nodes.contains(node)) {
+            for (position, group) in site.groups.iter().enumerate() {
+                if F::serves(&class, position, group.name())? && group.free() >= size {
+                    fitting.push((group.free(), at, position));
+                }
+            }
+        }
+        let Some((_, at, position)) = fitting.into_iter().min() else { return self.refuse(claim).await };
+        let site = &self.sites[at];
+        self.objects
+            .create(persistent_volume::<F>(&volume, claim, &class, site, site.groups[position].name(), size))
+            .await?;
+        self.sites[at].groups[position].add(&volume, size);
+        self.report(at)
     }
 
     pub async fn reclaim(&mut self, volume: &PersistentVolume) -> Result<()> {
@@ -62,20 +66,20 @@ impl StandIn {
             return Ok(());
         }
         let name = volume.name_any();
-        let mut nodes = self.nodes.iter_mut();
-        let Some((node, groups)) = nodes.find(|(_, groups)| groups.iter().any(|group| group.holds(&name))) else {
-            return Ok(());
-        };
-        groups.iter_mut().for_each(|group| group.remove(&name));
-        let node = node.clone();
+        let Some(at) = self.site_of(&name) else { return Ok(()) };
+        self.sites[at].groups.iter_mut().for_each(|group| group.remove(&name));
         self.objects.delete::<PersistentVolume>(&name).await?;
-        self.report(&node)
+        self.report(at)
     }
 
-    /// Measures the node now, and writes the figures after the delay.
-    pub fn report(&self, node: &str) -> Result<()> {
-        let groups = self.nodes.get(node).context("no such node")?;
-        Ok(self.reports.send((Instant::now() + self.report_delay, lvm_node(node, groups)))?)
+    /// Measures the site now, and writes the figures after the delay.
+    pub fn report(&self, at: usize) -> Result<()> {
+        let due = Instant::now() + self.report_delay;
+        Ok(F::reports(&self.sites[at]).into_iter().try_for_each(|report| self.reports.send((due, report)))?)
+    }
+
+    fn site_of(&self, volume: &str) -> Option<usize> {
+        self.sites.iter().position(|site| site.groups.iter().any(|group| group.holds(volume)))
     }
 
     /// If the claim has changed meanwhile the patch conflicts, and the change brings the claim here again.
@@ -87,25 +91,19 @@ impl StandIn {
     }
 }
 
-fn group_pattern(class: &StorageClass) -> Result<Regex> {
-    let parameter = |wanted| class.parameters.iter().flatten().find(|(key, _)| key.eq_ignore_ascii_case(wanted));
-    let exact = parameter("volgroup").map(|(_, group)| format!("^{group}$"));
-    Ok(Regex::new(&exact.or(parameter("vgpattern").map(|(_, pattern)| pattern.clone())).unwrap_or_default())?)
-}
-
-fn persistent_volume(
+fn persistent_volume<F: Flavor>(
     name: &str,
     claim: &PersistentVolumeClaim,
     class: &StorageClass,
-    node: &str,
+    site: &Site,
     group: &str,
     size: Bytes,
 ) -> Value {
-    let on_node = json!({"matchExpressions": [{"key": keys::OPENEBS_TOPOLOGY, "operator": "In", "values": [node]}]});
+    let on_node = json!({"matchExpressions": [{"key": site.label, "operator": "In", "values": [site.name]}]});
     json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",
-        "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": NAME}},
+        "metadata": {"name": name, "annotations": {"pv.kubernetes.io/provisioned-by": F::NAME}},
         "spec": {
             "storageClassName": class.name_any(),
             "persistentVolumeReclaimPolicy": class.reclaim_policy,
@@ -113,7 +111,7 @@ fn persistent_volume(
             "accessModes": claim.spec.as_ref().map(|spec| &spec.access_modes),
             "volumeMode": claim.spec.as_ref().map(|spec| &spec.volume_mode),
             "capacity": {"storage": size.to_quantity()},
-            "csi": {"driver": NAME, "volumeHandle": name, "volumeAttributes": {keys::OPENEBS_GROUP: group}},
+            "csi": {"driver": F::NAME, "volumeHandle": name, "volumeAttributes": F::volume_attributes(group)},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [on_node]}},
         },
     })

@@ -1,0 +1,142 @@
+//! Mistakes in a cluster's setup that no one source can see: a volume group that two drivers use, and storage on a
+//! node that Kubernetes does not know by that name.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use berth_model::{Class, ClassName, Driver, NodeName};
+use berth_runtime::{Change, Events, Service};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::core::ObjectMeta;
+use opentelemetry::metrics::Gauge;
+use tracing::warn;
+
+use crate::{
+    cluster::{Cluster, ClusterNode, Feed},
+    inventory::Inventory,
+};
+
+pub struct Audit {
+    node_feed: Feed<ClusterNode>,
+    class_feed: Feed<Class>,
+    nodes: HashMap<NodeName, Arc<ClusterNode>>,
+    nodes_synced: bool,
+    classes: HashMap<ClassName, Arc<Class>>,
+    due: HashSet<NodeName>,
+    /// What has been reported and still holds.
+    overlaps: HashMap<NodeName, Vec<String>>,
+    strangers: HashSet<NodeName>,
+    events: Events,
+    overlap_count: Gauge<u64>,
+    stranger_count: Gauge<u64>,
+}
+
+impl Audit {
+    pub fn new(service: &Service, cluster: &mut Cluster) -> Self {
+        let gauge = |name, description| service.meter().u64_gauge(name).with_description(description).build();
+        Self {
+            node_feed: cluster.nodes(),
+            class_feed: cluster.classes(),
+            nodes: HashMap::new(),
+            nodes_synced: false,
+            classes: HashMap::new(),
+            due: HashSet::new(),
+            overlaps: HashMap::new(),
+            strangers: HashSet::new(),
+            events: service.events(),
+            overlap_count: gauge("berth.collector.overlaps", "Volume groups that several drivers use"),
+            stranger_count: gauge("berth.collector.unmatched_nodes", "Names with pools that match no Node"),
+        }
+    }
+
+    pub fn touch(&mut self, node: &NodeName) {
+        self.due.insert(node.clone());
+    }
+
+    /// Takes in one change of a Node or a class. Dropping the future loses nothing.
+    pub async fn follow(&mut self) {
+        tokio::select! {
+            Some(change) = self.node_feed.next() => match change {
+                Change::Applied(node) => {
+                    self.touch(&node.name);
+                    self.nodes.insert(node.name.clone(), node);
+                }
+                Change::Deleted(node) => {
+                    self.nodes.remove(&*node.name);
+                    self.touch(&(*node.name).into());
+                }
+                Change::Synced => self.nodes_synced = true,
+            },
+            Some(change) = self.class_feed.next() => {
+                match change {
+                    Change::Applied(class) => drop(self.classes.insert(class.name.clone(), class)),
+                    Change::Deleted(class) => drop(self.classes.remove(&*class.name)),
+                    Change::Synced => {}
+                }
+                self.due.extend(self.nodes.keys().cloned());
+            },
+            else => std::future::pending().await,
+        }
+    }
+
+    pub fn run(&mut self, inventory: &Inventory) {
+        if !self.nodes_synced {
+            return;
+        }
+        for name in std::mem::take(&mut self.due) {
+            self.check_name(&name, inventory);
+            self.check_groups(name, inventory);
+        }
+        self.overlap_count.record(self.overlaps.values().map(|groups| groups.len() as u64).sum(), &[]);
+        self.stranger_count.record(self.strangers.len() as u64, &[]);
+    }
+
+    fn check_name(&mut self, name: &NodeName, inventory: &Inventory) {
+        let has_pools = inventory.findings(name).any(|finding| !finding.pools.is_empty());
+        if !has_pools || name.as_str().contains('/') || self.nodes.contains_key(name) {
+            self.strangers.remove(name);
+        } else if self.strangers.insert(name.clone()) {
+            let similar = self.nodes.keys().filter(|node| host(node).eq_ignore_ascii_case(host(name))).min();
+            let similar = similar.map(NodeName::as_str);
+            warn!(%name, similar, "pools are reported under a name that no Node has, so no pod can use them");
+        }
+    }
+
+    fn check_groups(&mut self, name: NodeName, inventory: &Inventory) {
+        let known = self.overlaps.remove(&name).unwrap_or_default();
+        let Some(node) = self.nodes.get(&name) else { return };
+        let overlaps = overlaps(inventory, &name, &self.classes);
+        for overlap in overlaps.iter().filter(|overlap| !known.contains(overlap)) {
+            warn!(node = %name, overlap, "several drivers use one volume group");
+            let metadata = ObjectMeta { name: Some(name.to_string()), uid: node.uid.clone(), ..Default::default() };
+            self.events.warning(&Node { metadata, ..Default::default() }, "VolumeGroupOverlap", overlap);
+        }
+        if !overlaps.is_empty() {
+            self.overlaps.insert(name, overlaps);
+        }
+    }
+}
+
+fn host(node: &NodeName) -> &str {
+    node.as_str().split('.').next().unwrap_or_default()
+}
+
+/// Only pools that a class names count: OpenEBS lists every group of a node, whoever uses it.
+fn overlaps(inventory: &Inventory, node: &NodeName, classes: &HashMap<ClassName, Arc<Class>>) -> Vec<String> {
+    let mut users = BTreeMap::<&str, BTreeSet<Driver>>::new();
+    for finding in inventory.findings(node) {
+        for pool in finding.pools.iter().filter(|pool| classes.values().any(|class| class.names(pool))) {
+            if let Some(group) = finding.volume_groups.get(&pool.id) {
+                users.entry(group).or_default().insert(pool.driver);
+            }
+        }
+    }
+    let describe = |(group, drivers): (&str, BTreeSet<Driver>)| {
+        let drivers = drivers.into_iter().map(Driver::name).collect::<Vec<_>>().join(" and ");
+        format!("volume group {group:?} is used by {drivers}; Berth cannot hold its space for both")
+    };
+    users.into_iter().filter(|(_, drivers)| drivers.len() > 1).map(describe).collect()
+}
