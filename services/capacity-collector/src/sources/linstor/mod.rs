@@ -1,0 +1,156 @@
+//! LINSTOR, through its controller's REST API.
+
+mod api;
+mod client;
+mod hosts;
+mod pools;
+mod settings;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use berth_model::Driver;
+use berth_runtime::{Change, Service};
+use futures::{
+    StreamExt,
+    channel::mpsc::{UnboundedSender, unbounded},
+    stream::{self, BoxStream},
+};
+pub use settings::LinstorArgs;
+use tokio::time::{sleep, timeout};
+
+use self::{
+    api::View,
+    client::Client,
+    hosts::{Host, Hosts},
+    survey::Survey,
+};
+use super::{Observation, Source};
+use crate::cluster::{Cluster, ClusterNode};
+
+/// How long the other sources wait for the first reading.
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a later reading may take before the view counts as stale. The reading goes on.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Linstor {
+    client: Client,
+    pause: Duration,
+}
+
+impl Linstor {
+    /// `None` if no controller is named.
+    pub fn new(args: LinstorArgs) -> Result<Option<Self>> {
+        let pause = args.linstor_refresh;
+        args.is_on().then(|| Ok(Self { client: Client::new(args)?, pause })).transpose()
+    }
+}
+
+impl Source for Linstor {
+    fn name(&self) -> &'static str {
+        "linstor"
+    }
+
+    fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
+        let (sender, readings) = unbounded();
+        let gauge = |name, description| service.meter().u64_gauge(name).with_description(description).build();
+        let stale = gauge("berth.collector.linstor.stale", "1 while LINSTOR's controller does not answer");
+        let unmatched = gauge("berth.collector.linstor.unmatched_satellites", "Satellites that match no node");
+        service.spawn("linstor", poll(self.client.clone(), self.pause, sender));
+        let mut state = State::default();
+        let step = move |input| {
+            let observations = state.step(input);
+            stale.record(u64::from(state.failure.is_some() || state.view.is_none()), &[]);
+            unmatched.record(state.told.as_ref().map_or(0, |told| told.unmatched as u64), &[]);
+            stream::iter(observations)
+        };
+        stream::select(cluster.nodes().map(Input::Node), readings).flat_map(step).boxed()
+    }
+}
+
+async fn poll(mut client: Client, pause: Duration, inputs: UnboundedSender<Input>) -> Result<()> {
+    // The receiver goes only when the service stops.
+    let send = |input| drop(inputs.unbounded_send(input));
+    let mut patience = FIRST_PATIENCE;
+    loop {
+        let mut reading = pin!(client.read());
+        let outcome = match timeout(patience, &mut reading).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                send(Input::Failure(format!("no answer in {patience:?}")));
+                reading.await
+            }
+        };
+        send(outcome.map_or_else(|failure| Input::Failure(format!("{failure:#}")), Input::View));
+        patience = PATIENCE;
+        sleep(pause).await;
+    }
+}
+
+enum Input {
+    Node(Change<Arc<ClusterNode>>),
+    View(View),
+    Failure(String),
+}
+
+#[derive(Default)]
+struct State {
+    hosts: Hosts,
+    has_all_hosts: bool,
+    view: Option<View>,
+    failure: Option<String>,
+    /// What the collector has been told.
+    told: Option<Survey>,
+}
+
+impl State {
+    fn step(&mut self, input: Input) -> Vec<Observation> {
+        let mut observations = Vec::new();
+        match input {
+            Input::Node(Change::Applied(node)) => {
+                let host = Host::of(&node);
+                if self.hosts.get(&node.name) == Some(&host) {
+                    return observations;
+                }
+                self.hosts.insert(node.name.clone(), host);
+            }
+            Input::Node(Change::Deleted(node)) => drop(self.hosts.remove(&*node.name)),
+            Input::Node(Change::Synced) => self.has_all_hosts = true,
+            Input::View(view) => {
+                self.view = Some(view.following(&self.view.take().unwrap_or_default()));
+                if self.failure.take().is_some() {
+                    observations.push(survey::controller_fault(None));
+                }
+            }
+            Input::Failure(cause) => {
+                observations.push(survey::controller_fault(Some(&cause)));
+                if self.failure.replace(cause).is_none() && self.view.is_none() {
+                    observations.push(Observation::Unreachable(Driver::Linstor));
+                }
+            }
+        }
+        if let Some(view) = self.view.as_ref().filter(|_| self.has_all_hosts) {
+            let now = Survey::of(view, &self.hosts, self.failure.is_some());
+            let synced = self.told.is_none().then_some(Observation::Synced);
+            let told = self.told.take().unwrap_or_default();
+            let nodes = changes(&told.findings, &now.findings);
+            observations.extend(nodes.map(|(node, finding)| Observation::Node(node, finding.unwrap_or_default())));
+            let volumes = changes(&told.volumes, &now.volumes);
+            observations.extend(volumes.map(|(key, replicas)| Observation::Volume(key, replicas)).chain(synced));
+            self.told = Some(now);
+        }
+        observations
+    }
+}
+
+fn changes<K: Ord + Clone, V: PartialEq + Clone>(
+    before: &BTreeMap<K, V>,
+    after: &BTreeMap<K, V>,
+) -> impl Iterator<Item = (K, Option<V>)> {
+    let gone = before.keys().filter(|key| !after.contains_key(key)).map(|key| (key.clone(), None));
+    let changed = after.iter().filter(|(key, value)| before.get(key) != Some(value));
+    gone.chain(changed.map(|(key, value)| (key.clone(), Some(value.clone()))))
+}
