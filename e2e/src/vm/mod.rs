@@ -7,4 +7,4 @@ mod shell;
 
 pub use guest::Guest;
 pub use node::{IMAGE, VmNode};
-pub use shell::Shell;
+pub use shell::{Shell, eventually};

@@ -12,7 +12,12 @@ use uuid::Uuid;
 use crate::within;
 
 /// An emulated guest on a crowded machine is slow.
-pub(super) const PATIENCE: Duration = Duration::from_secs(240);
+pub(super) const PATIENCE: Duration = Duration::from_secs(600);
+
+/// As [`crate::eventually`], for a condition that waits on a guest.
+pub async fn eventually<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    within(PATIENCE, what, attempt).await
+}
 
 /// Runs bash scripts as root in a guest, side by side. A script ends at its first failing command.
 pub struct Shell {

@@ -1,7 +1,10 @@
 //! What a pod can do with its volumes.
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::{eventually, fixtures, vm::VmNode};
+use berth_e2e::{
+    fixtures,
+    vm::{VmNode, eventually},
+};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;
 

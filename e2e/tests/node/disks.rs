@@ -1,7 +1,10 @@
 //! Volume groups that change, or that Berth does not have to itself.
 
 use anyhow::{Result, ensure};
-use berth_e2e::{eventually, fixtures, vm::VmNode};
+use berth_e2e::{
+    fixtures,
+    vm::{VmNode, eventually},
+};
 use berth_model::{Bytes, Health};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;

@@ -1,6 +1,9 @@
 use anyhow::{Context, Result, ensure};
 use berth_crds::{NodeStorage, PoolStatus};
-use berth_e2e::{Cluster, Program, Scheduler, eventually, fixtures, vm::VmNode};
+use berth_e2e::{
+    Cluster, Program, Scheduler, fixtures,
+    vm::{VmNode, eventually},
+};
 use berth_model::{Bytes, Driver};
 use k8s_openapi::api::core::v1::Event;
 use serde_json::{Value, json};

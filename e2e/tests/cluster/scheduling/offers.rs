@@ -27,7 +27,11 @@ async fn an_abandoned_offer_is_fenced_and_its_room_comes_back() -> Result<()> {
     let mut doomed = fixtures::pod("doomed", &["doomed"]);
     doomed["spec"]["containers"][0]["resources"]["limits"] = json!({"example.com/doom": "1"});
     cluster.create(doomed).await?;
-    eventually("an offer", async || Ok(ensure!(stage.calls("filter", "offered").await? > 0.0))).await?;
+    eventually("an offer", async || {
+        ensure!(stage.calls("filter", "offered").await? > 0.0);
+        Ok(())
+    })
+    .await?;
 
     cluster.create_all(fixtures::pod_with_claims("rival", "lvm", &["20Gi"])).await?;
     assert_eq!(cluster.scheduled("rival").await?, "n0");
@@ -67,8 +71,11 @@ async fn no_pod_is_evicted_for_one_whose_volumes_do_not_fit_there() -> Result<()
     urgent["spec"]["priorityClassName"] = json!("high");
     cluster.create(&urgent).await?;
     cluster.unschedulable("urgent").await?;
-    eventually("preemption to be refused", async || Ok(ensure!(stage.calls("preempt", "refused").await? > 0.0)))
-        .await?;
+    eventually("preemption to be refused", async || {
+        ensure!(stage.calls("preempt", "refused").await? > 0.0);
+        Ok(())
+    })
+    .await?;
     assert_eq!([pods_on("n0").await?, pods_on("n1").await?], before);
 
     openebs.set_group("n1", VolumeGroup::new("vg0", Bytes::gib(30))).await?;
