@@ -13,7 +13,7 @@ use uuid::Uuid;
 fn report(node: &str, pool: &str, sequence: u64) -> NodeReport {
     let size = Bytes::gib(8);
     let pools = vec![Pool::new(pool.into(), pool.into(), Driver::Local, PoolKind::Directory, size, size)];
-    NodeReport { node: node.into(), version: Version { epoch: 1, sequence }, pools }
+    NodeReport { node: node.into(), version: Version { epoch: 1, sequence }, facts: Default::default(), pools }
 }
 
 /// Asserts what comes next, in any order.

@@ -21,7 +21,7 @@ fn server() -> Result<Nats> {
 fn ranking(node: &str, sequence: u64, pool: &str) -> NodeRanking {
     let pool = Pool::new("id".into(), pool.into(), Driver::Local, PoolKind::Thick, Bytes::gib(9), Bytes::gib(9));
     let pools = vec![RankedPool { pool, classes: Vec::new() }];
-    NodeRanking { node: node.into(), version: Version { epoch: 1, sequence }, pools }
+    NodeRanking { node: node.into(), version: Version { epoch: 1, sequence }, facts: Default::default(), pools }
 }
 
 #[tokio::test]
