@@ -159,6 +159,7 @@ impl Ledger {
     }
 
     fn survey(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Option<Survey>, Unanswerable> {
+        self.settle(now);
         let demand = self.demand(pod).inspect_err(|_| _ = self.refused.remove(&pod.uid))?;
         if demand.needs().next().is_none() && demand.ties.is_empty() {
             self.refused.remove(&pod.uid);
@@ -168,7 +169,6 @@ impl Ledger {
         if is_blind && !demand.open.is_empty() && !self.available.any_for(&demand.open) {
             return Err(Unanswerable::NotYet(Unknown::Rankings));
         }
-        self.settle(now);
         let question = Question::new(self, &demand, self.offers.besides(&pod.uid).collect());
         let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
         let mut existing = Vec::new();

@@ -85,6 +85,8 @@ impl Ledger {
 
     /// Lets time take effect. Its cost grows with the cluster, so call it about once a second.
     pub fn review(&mut self, now: Instant) {
+        self.reviewed_at = Some(now);
+        self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied);
         let due = self.nodes.iter().filter(|(_, node)| node.review_at.is_some_and(|at| at <= now));
         for slot in due.map(|(slot, _)| slot).collect::<Vec<_>>() {
             self.nodes.touch(slot);

@@ -74,10 +74,13 @@ impl Ledger {
         Ok(demand)
     }
 
-    /// A LINSTOR claim that must be local waits for the first rankings, which say whether LINSTOR is watched at all.
+    /// A LINSTOR claim that must be local waits for the first rankings, which say whether LINSTOR is watched at all. One
+    /// whose class matches no pool anywhere is left to its driver, which makes resource groups on first use.
     fn manages(&self, need: &Need) -> bool {
         let may_be_watched = !self.rankings_complete && !need.may_be_remote();
-        need.class.managed && (need.class.driver != Driver::Linstor || self.knows_linstor() || may_be_watched)
+        let is_served = || self.books.standings(&need.class.uid).iter().any(|standing| standing.is_served);
+        need.class.managed
+            && (need.class.driver != Driver::Linstor || (self.knows_linstor() && is_served()) || may_be_watched)
     }
 
     pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {

@@ -63,6 +63,8 @@ pub struct Ledger {
     /// Until every cache has been listed, figures from one would be set against gaps in another.
     synced: bool,
     rankings_complete: bool,
+    locality_complete: bool,
+    reviewed_at: Option<Instant>,
     /// While rankings cannot arrive, the passing of time says nothing about what they include.
     stale_since: Option<Instant>,
 }

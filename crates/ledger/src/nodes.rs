@@ -26,6 +26,8 @@ pub struct Node {
     pub domain: Domain,
     /// The nodes that share it, if it is a site.
     pub members: FixedBitSet,
+    /// Those and its former members, whose volumes are still in its pools.
+    users: FixedBitSet,
     pub ranking: Option<NodeRanking>,
     /// When this version of the ranking arrived.
     pub reported_at: Option<Instant>,
@@ -75,6 +77,7 @@ impl Node {
             labels: None,
             domain: Domain::default(),
             members: FixedBitSet::new(),
+            users: FixedBitSet::new(),
             ranking: None,
             reported_at: None,
             claims: HashSet::default(),
@@ -131,6 +134,7 @@ impl Nodes {
             if is_member != self[site].members.contains(slot.0) {
                 self[site].members.grow(slot.0 + 1);
                 self[site].members.set(slot.0, is_member);
+                self[site].users.grow_and_insert(slot.0);
                 self.touch(site);
             }
         }
@@ -148,6 +152,8 @@ impl Nodes {
         if before.shared_by != after.shared_by {
             self[slot].members =
                 self.iter().filter(|(_, node)| self[slot].shares_with(node)).map(|(slot, _)| slot.0).collect();
+            let Node { members, users, .. } = &mut self[slot];
+            users.union_with(members);
             self.sites.retain(|site| *site != slot);
             self.sites.extend(after.shared_by.map(|_| slot));
         }
@@ -172,16 +178,16 @@ impl Nodes {
 
     pub fn with_sites(&self, mut nodes: FixedBitSet) -> FixedBitSet {
         for site in &self.sites {
-            if !self[*site].members.is_disjoint(&nodes) {
+            if !self[*site].users.is_disjoint(&nodes) {
                 nodes.grow_and_insert(site.0);
             }
         }
         nodes
     }
 
-    /// The nodes whose claims and volumes count here: the node itself, or a site's members.
+    /// The nodes whose claims and volumes count here: the node itself, or a site's users.
     pub fn drawing_on(&self, slot: Slot) -> impl Iterator<Item = &Node> {
-        [slot.0].into_iter().chain(self[slot].members.ones()).map(|slot| &self.nodes[slot])
+        [slot.0].into_iter().chain(self[slot].users.ones()).map(|slot| &self.nodes[slot])
     }
 
     pub fn touch(&mut self, slot: Slot) {
@@ -213,6 +219,10 @@ impl Nodes {
             self.slots.remove(&node.name);
             self.nodes[slot.0] = Node::new(node.name.clone());
             self.vacant.push(slot);
+            for site in &self.sites {
+                let users = &mut self.nodes[site.0].users;
+                users.set_range(slot.0.min(users.len())..(slot.0 + 1).min(users.len()), false);
+            }
         }
     }
 

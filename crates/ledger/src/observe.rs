@@ -53,6 +53,11 @@ impl Ledger {
         self.nodes.set_ranking(node, None);
     }
 
+    /// Every current ranking of a volume has been set.
+    pub fn locality_complete(&mut self) {
+        self.locality_complete = true;
+    }
+
     pub fn set_locality(&mut self, volume: VolumeKey, ranking: Option<VolumeRanking>) {
         match ranking {
             Some(ranking) => self.locality.insert(volume, ranking),

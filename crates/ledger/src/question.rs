@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use berth_model::{Bytes, Driver, VolumeName};
-use berth_placement::{Item, Reason, Refusal, screen};
+use berth_placement::{Item, PoolSet, Reason, Refusal, screen};
 use foldhash::HashMap;
 
 use crate::{Ledger, Need, NodeVerdict, account::Standing, demand::Demand, nodes::Slot, offers::Offer};
@@ -138,8 +138,12 @@ impl<'a> Question<'a> {
             if let Some((position, need)) = members(set).find(|(_, need)| !need.can_be_made) {
                 return Err(Refusal::without_figures(Reason::Unsupported, position, need.bytes));
             }
-            // A volume that may be remote is still made here if it can be, and so competes with the rest.
-            let competes = |(_, need): &(usize, &Need)| !need.may_be_remote() || view.could_take(need);
+            // A volume that may be remote is still made here if it can be, and so competes for the same pools.
+            let local = members(set).filter(|(_, need)| !need.may_be_remote());
+            let wanted = local.fold(PoolSet::default(), |pools, (_, need)| pools | view.item(need).pools);
+            let competes = |(_, need): &(usize, &Need)| {
+                !need.may_be_remote() || (view.item(need).pools.meets(wanted) && view.could_take(need))
+            };
             let (positions, items): (Vec<usize>, Vec<Item>) =
                 members(set).filter(competes).map(|(position, need)| (position, view.item(need))).unzip();
             view.fits(&items, others).map_err(|refusal| Refusal { volume: positions[refusal.volume], ..refusal })

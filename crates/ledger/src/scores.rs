@@ -13,11 +13,11 @@ const LOCALITY_SHARE: u8 = 7;
 impl Ledger {
     /// A score for each node, or `None` if the pod has neither replicated volumes nor a need for new ones.
     pub fn prioritize(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Option<Vec<u8>> {
+        self.settle(now);
         let needs = self.open_needs(pod);
         if needs.is_empty() && self.data_of(pod).is_empty() {
             return None;
         }
-        self.settle(now);
         let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
         let by_room = policy_of(&needs).map(|policy| self.room_scores(pod, &needs, policy, &slots));
         let (data, nowhere) = (self.data_of(pod), Domain::default());

@@ -1,10 +1,10 @@
 //! What confines a pod besides room: where its data is, and which nodes can reach it.
 
-use berth_model::{Driver, NodeName, ObjectRef, RemoteAccess, VolumeKey, VolumeRanking};
+use berth_model::{Driver, NodeName, RemoteAccess, VolumeKey, VolumeRanking};
 use berth_placement::Reason;
 
 use crate::{
-    Claim, ClassEntry, Ledger, Need, Pod, Replicated, Source,
+    Claim, ClassEntry, Ledger, Need, Pod, Replicated, Source, Volume,
     nodes::{Nodes, Slot},
 };
 
@@ -52,16 +52,34 @@ impl Ledger {
     pub(crate) fn tie_to_data(&self, ties: &mut Ties, pod: &Pod, claim: &Claim) {
         let Some(Replicated { key, access }) = self.replicated(claim).filter(|_| self.knows_linstor()) else { return };
         ties.needs_satellite = true;
-        let Some(ranking) = self.locality.get(key).filter(|ranking| !ranking.replicas.is_empty()) else { return };
-        if pod.local_only || *access != RemoteAccess::Anywhere {
-            let usable = ranking.replicas.iter().filter(|replica| replica.current || !pod.local_only);
-            let access = if pod.local_only { RemoteAccess::Never } else { access.clone() };
-            ties.places.push(Place {
-                nodes: self.slots(usable.map(|replica| &replica.node)),
-                access,
-                reason: Reason::FarFromData,
-            });
+        if !pod.local_only && *access == RemoteAccess::Anywhere {
+            return;
         }
+        let nodes = match self.locality.get(key).filter(|ranking| !ranking.replicas.is_empty()) {
+            Some(ranking) => {
+                let usable = ranking.replicas.iter().filter(|replica| replica.current || !pod.local_only);
+                self.slots(usable.map(|replica| &replica.node))
+            }
+            None if self.ranking_is_due(claim) => Vec::new(),
+            None => return,
+        };
+        let access = if pod.local_only { RemoteAccess::Never } else { access.clone() };
+        ties.places.push(Place { nodes, access, reason: Reason::FarFromData });
+    }
+
+    /// A pod is bound for good, so it is worth waiting for replicas that are about to be reported.
+    fn ranking_is_due(&self, claim: &Claim) -> bool {
+        let known = claim.volume.as_ref().and_then(|name| self.volumes.get(name));
+        let is_new = known.is_some_and(|known| self.reviewed_at.is_none_or(|now| known.settles_at > now));
+        self.stale_since.is_none() && (is_new || !self.locality_complete)
+    }
+
+    /// Whether LINSTOR is known to have put the volume on other nodes than the one that its claim was given.
+    pub(crate) fn is_elsewhere(&self, volume: &Volume) -> bool {
+        let ranking = volume.replicated.as_ref().and_then(|replicated| self.locality.get(&replicated.key));
+        ranking.zip(volume.home.as_ref()).is_some_and(|(ranking, home)| {
+            !ranking.replicas.is_empty() && ranking.replicas.iter().all(|replica| replica.node != home.node)
+        })
     }
 
     /// A source that is not known yet allows no node, since a wrong guess would leave the claim there for good.
@@ -73,7 +91,10 @@ impl Ledger {
         };
         let nodes = match claim.source.as_deref().filter(|_| is_local && need.can_be_made) {
             None => return,
-            Some(Source::Claim(source)) => self.slots(self.node_of_claim(source)),
+            Some(Source::Claim(source)) => match self.claims.get(source) {
+                Some(source) if source.volume.is_some() && self.node_of(source).is_none() => return,
+                source => self.slots(source.and_then(|source| self.node_of(source))),
+            },
             Some(Source::Snapshot(snapshot)) => match self.locality.get(&VolumeKey::for_snapshot(snapshot)) {
                 Some(ranking) if ranking.replicas.is_empty() => return,
                 ranking => {
@@ -96,8 +117,7 @@ impl Ledger {
         volume.replicated.as_deref().filter(|_| !matches!(class, Some(ClassEntry::Known(class)) if !class.managed))
     }
 
-    fn node_of_claim(&self, at: &ObjectRef) -> Option<&NodeName> {
-        let claim = self.claims.get(at)?;
+    fn node_of<'a>(&'a self, claim: &'a Claim) -> Option<&'a NodeName> {
         self.home_of(claim).map(|home| &home.node).or(claim.selected_node.as_ref())
     }
 

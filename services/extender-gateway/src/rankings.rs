@@ -67,7 +67,7 @@ pub async fn follow_volumes(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {
                 match update {
                     Update::Put(ranking) => inner.ledger.set_locality(ranking.volume.clone(), Some(ranking)),
                     Update::Removed(volume) => inner.ledger.set_locality(volume, None),
-                    Update::Complete => {}
+                    Update::Complete => inner.ledger.locality_complete(),
                 }
             }
         });

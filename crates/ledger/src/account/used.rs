@@ -100,6 +100,9 @@ impl Ledger {
             if is_young {
                 next_settled = Some(next_settled.map_or(known.settles_at, |next| next.min(known.settles_at)));
             }
+            if self.is_elsewhere(volume) && ranking.facts.shared_by.is_none() {
+                continue;
+            }
             let pools = self.pools_of(volume, ranking);
             let Some(position) = pools.iter().next().filter(|_| pools.len() == 1) else {
                 if is_young {

@@ -102,6 +102,9 @@ fn capacity_that_nodes_share_is_promised_once() {
         bench.provision(claim, "a", 30);
         room_is_40(&mut bench);
     }
+    bench.ledger.set_node(&"a".into(), None);
+    assert_eq!(bench.probe(&[41]), "no-pool no-room no-room", "a node that leaves does not take its volumes along");
+    zone(&mut bench, "a", "1");
     for free in [70, 40] {
         bench.report("shared/1", vec![pool(Other, "p0", 0, free)]);
         room_is_40(&mut bench);
@@ -125,4 +128,22 @@ fn a_copy_is_made_where_its_source_is() {
     assert_eq!(bench.filter(&copy), "far-from-source far-from-source");
     locate(&mut bench, VolumeKey::for_snapshot(&at("nightly")), &[("a", true)]);
     assert_eq!(bench.filter(&copy), "fits far-from-source");
+}
+
+#[test]
+fn a_confined_pod_waits_for_a_new_volumes_replicas_but_not_for_ever() {
+    let mut bench = Bench::new(Linstor, &THREE);
+    let pod = replicated_pod(&mut bench, "false");
+    bench.ledger.set_locality("db".into(), None);
+    bench.ledger.locality_complete();
+    assert_eq!(bench.filter(&pod), "far-from-data far-from-data far-from-data");
+    bench.pass(REPORT_AGE);
+    bench.ledger.put_pod(pod.clone());
+    assert_eq!(bench.filter(&pod), "fits fits fits");
+}
+
+#[test]
+fn a_resource_group_that_does_not_exist_yet_is_left_to_the_driver() {
+    let class = class_with(Linstor, &[("allowRemoteVolumeAccess", "false"), ("resourceGroup", "new")]);
+    assert_eq!(Bench::with(class, &THREE).probe(&[20]), "indifferent");
 }
