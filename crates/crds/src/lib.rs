@@ -5,6 +5,7 @@
 mod condition;
 mod local_volume;
 mod names;
+mod network_volume;
 mod node_storage;
 mod policy;
 
@@ -13,6 +14,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 pub use local_volume::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, Phase};
 pub use names::{AGENT_LEASE_SELECTOR, agent_lease_labels, agent_lease_name, topology_value};
+pub use network_volume::{
+    Access, AccessMode, AccessRefusal, AccessSummary, AddressError, AttachmentReference, ClientAddress, Fence,
+    FenceState, Grant, Mapping, NetworkVolume, NetworkVolumeSpec, NetworkVolumeStatus,
+};
 pub use node_storage::{
     LimitStatus, ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus, StatusError,
     Summary,
@@ -20,5 +25,5 @@ pub use node_storage::{
 pub use policy::{PolicyError, PoolPolicy, Written};
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![NodeStorage::crd(), LocalVolume::crd()]
+    vec![NodeStorage::crd(), LocalVolume::crd(), NetworkVolume::crd()]
 }

@@ -1,0 +1,110 @@
+//! An RBD image and who may use it. Every write of this object is conditional on its resourceVersion.
+
+mod access;
+mod address;
+mod summary;
+
+pub use access::{Access, AccessMode, AccessRefusal, AttachmentReference, Fence, FenceState, Grant, Mapping};
+pub use address::{AddressError, ClientAddress};
+use berth_model::{Bytes, VolumeName};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use summary::AccessSummary;
+
+use crate::{ClaimReference, Intent, Phase};
+
+#[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.storage",
+    version = "v1",
+    kind = "NetworkVolume",
+    category = "berth",
+    status = "NetworkVolumeStatus",
+    doc = "The intent to have an RBD image of the same name, with the nodes that may use it and the clients shut out.",
+    printcolumn(name = "Namespace", type_ = "string", json_path = ".spec.claim.namespace"),
+    printcolumn(name = "Claim", type_ = "string", json_path = ".spec.claim.name"),
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool", priority = 1),
+    printcolumn(name = "Size", type_ = "string", json_path = ".status.size", priority = 1),
+    printcolumn(name = "Node", type_ = "string", json_path = ".status.summary.node"),
+    printcolumn(name = "Mode", type_ = "string", json_path = ".status.summary.mode"),
+    printcolumn(name = "Device", type_ = "string", json_path = ".status.summary.device"),
+    printcolumn(name = "State", type_ = "string", json_path = ".status.summary.state"),
+    printcolumn(name = "Fenced", type_ = "string", json_path = ".status.summary.fenced"),
+    printcolumn(name = "Error", type_ = "string", json_path = ".status.summary.error"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NetworkVolumeSpec {
+    #[schemars(length(min = 1, max = 253))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "a volume cannot move"}]))]
+    pub pool: String,
+    #[schemars(with = "i64", range(min = 1))]
+    pub bytes: Bytes,
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "self == oldSelf || oldSelf == 'Create' || self == 'Erase'",
+        "message": "the intent only moves forward: Create, Keep, Erase",
+    }]))]
+    pub intent: Intent,
+    /// The claim that the volume was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimReference>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NetworkVolumeStatus {
+    pub phase: Phase,
+    /// The size of the image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub bytes: Option<Bytes>,
+    /// The same, rounded for people to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
+    pub conditions: Vec<Condition>,
+    pub access: Access,
+    pub summary: AccessSummary,
+}
+
+impl NetworkVolume {
+    /// Keeps the object while it has grants or fences.
+    pub const BROKER_FINALIZER: &str = "berth.storage/attach-broker";
+    /// The condition whose reason and message explain the phase.
+    pub const READY: &str = "Ready";
+
+    pub fn volume_name(&self) -> VolumeName {
+        self.name_any().into()
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn access(&self) -> &Access {
+        static NONE: Access = Access { grants: Vec::new(), fences: Vec::new(), error: None };
+        self.status.as_ref().map_or(&NONE, |status| &status.access)
+    }
+
+    /// Changes the status and keeps the columns that kubectl shows true.
+    pub fn edit_status<T>(&mut self, edit: impl FnOnce(&mut NetworkVolumeStatus) -> T) -> T {
+        let status = self.status.get_or_insert_default();
+        let outcome = edit(status);
+        status.summary = AccessSummary::of(status);
+        outcome
+    }
+
+    pub fn edit_access<T>(&mut self, edit: impl FnOnce(&mut Access) -> T) -> T {
+        self.edit_status(|status| edit(&mut status.access))
+    }
+
+    /// Once true it stays true, because nothing is granted after the intent to erase.
+    pub fn may_erase(&self) -> bool {
+        self.spec.intent == Intent::Erase && self.access().grants.is_empty() && self.access().due_fence().is_none()
+    }
+}

@@ -1,0 +1,209 @@
+//! The protocol that keeps a volume to one writer. A transition counts only once its conditional write has succeeded.
+//!
+//! Every client that may do I/O is recorded, in a grant or in a fence. It leaves the record only when its own node
+//! reports it gone, and nothing is granted while a fence is neither in force nor reported gone.
+
+use berth_model::NodeName;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::ClientAddress;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Access {
+    pub grants: Vec<Grant>,
+    pub fences: Vec<Fence>,
+    /// Why Ceph did not carry out the last change to a fence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// A node's right to map the volume.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Grant {
+    #[schemars(with = "String")]
+    pub node: NodeName,
+    pub attachment: AttachmentReference,
+    pub mode: AccessMode,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mapping: Option<Mapping>,
+    /// Why the node could not use the grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// The VolumeAttachment behind a grant. Its UID tells two grants to one node apart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AttachmentReference {
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AccessMode {
+    ReadWrite,
+    ReadOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Mapping {
+    #[schemars(with = "String", regex(pattern = r"^[\[\]0-9a-f.:]+:[0-9]+/[1-9][0-9]*$"))]
+    pub client: ClientAddress,
+    pub device: String,
+}
+
+/// A client whose grant was revoked while it was still mapped.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Fence {
+    #[schemars(with = "String")]
+    pub node: NodeName,
+    pub attachment: AttachmentReference,
+    #[schemars(with = "String")]
+    pub client: ClientAddress,
+    pub state: FenceState,
+    /// The node has reported that the client no longer exists, so the fence can be lifted.
+    #[serde(default)]
+    pub clean: bool,
+}
+
+/// Intended: the client may still write. Blocklisted: Ceph refuses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FenceState {
+    Intended,
+    Blocklisted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AccessRefusal {
+    #[error("the volume is not granted to node {0}")]
+    NotGranted(NodeName),
+    #[error("node {0} is fenced from the volume until its agent reports that the old mapping is gone")]
+    Fenced(NodeName),
+    #[error("the volume's earlier client on node {0} is not fenced yet")]
+    FenceDue(NodeName),
+    #[error("the volume is attached to node {0}, and takes one writer or many readers")]
+    Held(NodeName),
+    #[error("client {0} is recorded for the volume, and has not been reported gone")]
+    OtherClient(ClientAddress),
+}
+
+impl Fence {
+    pub fn is_due(&self) -> bool {
+        self.state == FenceState::Intended && !self.clean
+    }
+}
+
+/// The agent's part.
+impl Access {
+    pub fn may_map(&self, node: &NodeName) -> Result<&Grant, AccessRefusal> {
+        self.refuse_if_fenced(node)?;
+        self.grants.iter().find(|grant| grant.node == *node).ok_or_else(|| AccessRefusal::NotGranted(node.clone()))
+    }
+
+    /// Comes after mapping and before any I/O. `attachment` is that of the grant which was read before mapping: a
+    /// mapping older than its grant may not know of the fences that came between them.
+    pub fn record_mapping(
+        &mut self,
+        node: &NodeName,
+        attachment: &AttachmentReference,
+        mapping: Mapping,
+    ) -> Result<(), AccessRefusal> {
+        self.refuse_if_fenced(node)?;
+        if self.fences.iter().any(|fence| fence.client == mapping.client) {
+            return Err(AccessRefusal::Fenced(node.clone()));
+        }
+        let grant = self.grants.iter_mut().find(|grant| grant.node == *node && grant.attachment == *attachment);
+        let grant = grant.ok_or_else(|| AccessRefusal::NotGranted(node.clone()))?;
+        if let Some(other) = grant.mapping.as_ref().filter(|recorded| recorded.client != mapping.client) {
+            return Err(AccessRefusal::OtherClient(other.client));
+        }
+        (grant.mapping, grant.error) = (Some(mapping), None);
+        Ok(())
+    }
+
+    /// Whether a mapping that the node has is the recorded one. Any other must be unmapped.
+    pub fn may_use(&self, node: &NodeName, client: ClientAddress) -> bool {
+        self.may_map(node).is_ok_and(|grant| grant.mapping.as_ref().is_some_and(|mapping| mapping.client == client))
+    }
+
+    /// Confirms unmaps and marks fences clean, given every client that the node has of this image. They must be listed
+    /// after this object was read, or a mapping made in between would be reported gone. Says whether anything changed.
+    pub fn report_clients(&mut self, node: &NodeName, present: &[ClientAddress]) -> bool {
+        let mut changed = false;
+        for grant in self.grants.iter_mut().filter(|grant| grant.node == *node) {
+            changed |= grant.mapping.take_if(|mapping| !present.contains(&mapping.client)).is_some();
+        }
+        for fence in self.fences.iter_mut().filter(|fence| fence.node == *node && !fence.clean) {
+            fence.clean = !present.contains(&fence.client);
+            changed |= fence.clean;
+        }
+        changed
+    }
+
+    pub fn report_error(&mut self, node: &NodeName, error: String) {
+        if let Some(grant) = self.grants.iter_mut().find(|grant| grant.node == *node) {
+            grant.error = Some(error);
+        }
+    }
+
+    fn refuse_if_fenced(&self, node: &NodeName) -> Result<(), AccessRefusal> {
+        let fenced = self.fences.iter().any(|fence| fence.node == *node && !fence.clean);
+        if fenced { Err(AccessRefusal::Fenced(node.clone())) } else { Ok(()) }
+    }
+}
+
+/// The broker's part.
+impl Access {
+    pub fn grant_of(&self, attachment: &AttachmentReference) -> Option<&Grant> {
+        self.grants.iter().find(|grant| grant.attachment == *attachment)
+    }
+
+    pub fn due_fence(&self) -> Option<&Fence> {
+        self.fences.iter().find(|fence| fence.is_due())
+    }
+
+    pub fn grant(
+        &mut self,
+        node: &NodeName,
+        attachment: &AttachmentReference,
+        mode: AccessMode,
+    ) -> Result<(), AccessRefusal> {
+        if let Some(fence) = self.due_fence() {
+            return Err(AccessRefusal::FenceDue(fence.node.clone()));
+        }
+        self.refuse_if_fenced(node)?;
+        let shares = |held: &Grant| held.node != *node && [held.mode, mode] == [AccessMode::ReadOnly; 2];
+        if let Some(held) = self.grants.iter().find(|held| !shares(held)) {
+            return Err(AccessRefusal::Held(held.node.clone()));
+        }
+        self.grants.push(Grant {
+            node: node.clone(),
+            attachment: attachment.clone(),
+            mode,
+            mapping: None,
+            error: None,
+        });
+        Ok(())
+    }
+
+    /// Ends a grant. A client that is still recorded becomes a fence in the same write.
+    pub fn revoke(&mut self, attachment: &AttachmentReference) {
+        let revoked = self.grants.extract_if(.., |grant| grant.attachment == *attachment);
+        self.fences.extend(revoked.filter_map(|Grant { node, attachment, mapping, .. }| {
+            Some(Fence { node, attachment, client: mapping?.client, state: FenceState::Intended, clean: false })
+        }));
+    }
+
+    pub fn confirm_blocklisted(&mut self, client: ClientAddress) {
+        for fence in self.fences.iter_mut().filter(|fence| fence.client == client) {
+            fence.state = FenceState::Blocklisted;
+        }
+        self.error = None;
+    }
+
+    pub fn confirm_lifted(&mut self, client: ClientAddress) {
+        self.fences.retain(|fence| !(fence.clean && fence.client == client));
+        self.error = None;
+    }
+}
