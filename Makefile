@@ -1,7 +1,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
 SHELLCHECK := $(or $(shell command -v shellcheck),$(CACHE)/shellcheck/bin/shellcheck)
-SCRIPTS := .ci/run e2e/src/janitor.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
+SCRIPTS := .ci/run e2e/src/janitor.sh e2e/src/ceph/launch.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
 
 .PHONY: help build demo test test-node stack lint lint-format lint-rust lint-shell
 

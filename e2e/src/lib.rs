@@ -2,6 +2,7 @@
 //!
 //! Begin with [`Cluster::start`]. Every other program starts only when it is asked for, and ends with the cluster.
 
+mod ceph;
 mod cluster;
 mod control_plane;
 mod directory_node;
@@ -20,6 +21,7 @@ mod tools;
 pub mod vm;
 mod wait;
 
+pub use ceph::Ceph;
 pub use cluster::{Cluster, NAMESPACE};
 pub use directory_node::DirectoryNode;
 pub use linstor::{Disk, Linstor, LinstorState};

@@ -3,12 +3,15 @@
 use std::{
     env,
     fs::{self, File},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+
+use crate::ceph;
 
 const GUEST_RECIPE: &str = include_str!("vm/build.sh");
 
@@ -27,12 +30,13 @@ pub enum Tools {
     Kubernetes,
     Postgres,
     Nats,
+    Ceph,
     /// QEMU, with a kernel and a disk for it.
     Guest,
 }
 
 impl Tools {
-    pub const WITHOUT_GUEST: [Self; 3] = [Self::Kubernetes, Self::Postgres, Self::Nats];
+    pub const WITHOUT_GUEST: [Self; 4] = [Self::Kubernetes, Self::Postgres, Self::Nats, Self::Ceph];
 
     /// The path of one of the set's programs.
     pub fn program(self, name: &str) -> Result<PathBuf> {
@@ -44,7 +48,8 @@ impl Tools {
         match self {
             Self::Kubernetes => cached("kubernetes-1.34", "bin", |to| from_conda(to, &["kubernetes=1.34", "etcd"])),
             Self::Postgres => cached("postgresql", "bin", |to| from_conda(to, &["postgresql"])),
-            Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, "nats-server")),
+            Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, &["download", "nats-server"])),
+            Self::Ceph => cached("ceph", "launchers", unpack_ceph),
             Self::Guest => {
                 let hash: String = Sha256::digest(GUEST_RECIPE)[..6].iter().map(|byte| format!("{byte:02x}")).collect();
                 cached(&format!("guest-{hash}"), "", build_guest)
@@ -99,12 +104,31 @@ fn build_guest(prefix: &Path) -> Result<()> {
     run(Command::new("bash").args(["-c", GUEST_RECIPE, "build.sh"]).arg(prefix))
 }
 
-fn from_apt(prefix: &Path, package: &str) -> Result<()> {
+/// With all that it depends on, as if the system had no package.
+fn unpack_ceph(prefix: &Path) -> Result<()> {
+    let options =
+        ["--option=Dir::State::status=/dev/null", "--option=Dir::Cache::archives=.", "--option=Debug::NoLocking=1"];
+    let download = ["--yes", "--no-install-recommends", "--download-only", "install"];
+    from_apt(prefix, &[options.as_slice(), &download, &ceph::PACKAGES].concat())?;
+    fs::create_dir(prefix.join("launchers"))?;
+    for program in ceph::PROGRAMS {
+        let launcher = prefix.join("launchers").join(program);
+        fs::write(&launcher, ceph::LAUNCHER)?;
+        fs::set_permissions(launcher, fs::Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+/// Unpacks what apt-get downloads when given these arguments.
+fn from_apt(prefix: &Path, arguments: &[&str]) -> Result<()> {
     let work = private_apt(prefix)?;
-    run(Command::new("apt-get").current_dir(&work).args(["--config-file=apt.conf", "download", package]))?;
-    let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
-    let archive = files.find(|path| path.extension().is_some_and(|ending| ending == "deb"));
-    run(Command::new("dpkg-deb").arg("--extract").arg(archive.context("apt-get downloaded nothing")?).arg(prefix))?;
+    run(Command::new("apt-get").current_dir(&work).arg("--config-file=apt.conf").args(arguments))?;
+    let files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
+    let archives: Vec<_> = files.filter(|path| path.extension().is_some_and(|ending| ending == "deb")).collect();
+    ensure!(!archives.is_empty(), "apt-get downloaded nothing");
+    for archive in archives {
+        run(Command::new("dpkg-deb").arg("--extract").arg(archive).arg(prefix))?;
+    }
     Ok(fs::remove_dir_all(work)?)
 }
 

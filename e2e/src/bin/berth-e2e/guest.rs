@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use berth_e2e::{Cluster, Logs, Sandbox, vm::Shell};
+use berth_e2e::{Ceph, Cluster, Logs, Program, Sandbox, vm::Shell};
 use berth_model::Bytes;
 
 #[derive(clap::Args)]
@@ -14,6 +14,9 @@ pub struct Boot {
     /// Also run containerd and a kubelet.
     #[arg(long)]
     kubelet: bool,
+    /// Also run Ceph, within the guest's reach.
+    #[arg(long)]
+    ceph: bool,
 }
 
 #[derive(clap::Args)]
@@ -28,7 +31,12 @@ pub async fn boot(args: Boot) -> Result<()> {
     let cluster = Cluster::start_empty(Arc::new(Sandbox::new(Logs::Quiet)?)).await?;
     cluster.install_berth().await?;
     cluster.start_controller_manager()?;
-    let node = cluster.boot_vm_node("vm", &[]).await?;
+    let ceph = if args.ceph { Some(Ceph::start(cluster.sandbox.clone()).await?) } else { None };
+    if let Some(ceph) = &ceph {
+        println!("Ceph has the pool {}. The agent's access: {}", Ceph::POOL, ceph.config(Program::Agent).display());
+    }
+    let ports: Vec<_> = ceph.iter().flat_map(Ceph::ports).collect();
+    let node = cluster.boot_vm_node("vm", &ports).await?;
     for (index, size) in args.disks.into_iter().enumerate() {
         println!("{} has {size}", node.attach_disk(&format!("disk{index}"), size).await?);
     }

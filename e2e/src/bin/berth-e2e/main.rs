@@ -11,7 +11,7 @@ use clap::Parser;
 /// Runs Berth on this machine.
 #[derive(Parser)]
 enum Command {
-    /// Install Kubernetes, etcd, NATS and Postgres into the cache.
+    /// Install Kubernetes, etcd, NATS, Postgres and Ceph into the cache.
     Install,
     /// Place one burst of pods with the stock scheduler, then with Berth, and compare.
     Demo,
