@@ -51,7 +51,7 @@ impl Claim {
     }
 
     pub(crate) fn can_be_made_by(&self, driver: Driver) -> bool {
-        driver != Driver::Local || (self.selector.is_none() && self.source.is_none() && self.modes.is_for_one_node())
+        !driver.is_own() || (self.selector.is_none() && self.source.is_none() && self.modes.suit(driver))
     }
 }
 
@@ -72,8 +72,8 @@ impl AccessModes {
         }
     }
 
-    fn is_for_one_node(self) -> bool {
-        Self::new(&["ReadWriteOnce", "ReadWriteOncePod"], None).satisfy(Self { block: false, ..self })
+    fn suit(self, driver: Driver) -> bool {
+        Self::new(driver.access_modes(), None).satisfy(Self { block: false, ..self })
     }
 
     pub(crate) fn satisfy(self, wanted: Self) -> bool {

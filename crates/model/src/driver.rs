@@ -9,6 +9,8 @@ const LEGACY_TOPOLVM: &str = "topolvm.cybozu.com";
 pub enum Driver {
     /// Berth's own driver for node-local pools.
     Local,
+    /// Berth's own driver for Ceph block devices.
+    Rbd,
     OpenEbsLvm,
     TopoLvm,
     Linstor,
@@ -20,6 +22,7 @@ impl Driver {
     pub const fn name(self) -> &'static str {
         match self {
             Self::Local => "local.berth.storage",
+            Self::Rbd => "rbd.berth.storage",
             Self::OpenEbsLvm => "local.csi.openebs.io",
             Self::TopoLvm => "topolvm.io",
             Self::Linstor => "linstor.csi.linbit.com",
@@ -28,8 +31,22 @@ impl Driver {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::Local, Self::OpenEbsLvm, Self::TopoLvm, Self::Linstor, Self::Other];
+        let all = [Self::Local, Self::Rbd, Self::OpenEbsLvm, Self::TopoLvm, Self::Linstor, Self::Other];
         all.into_iter().find(|driver| driver.name() == name).or((name == LEGACY_TOPOLVM).then_some(Self::TopoLvm))
+    }
+
+    /// Whether Berth itself makes the volumes.
+    pub fn is_own(self) -> bool {
+        matches!(self, Self::Local | Self::Rbd)
+    }
+
+    /// The access modes that Berth's own drivers make volumes for. Other drivers judge for themselves.
+    pub fn access_modes(self) -> &'static [&'static str] {
+        match self {
+            Self::Local => &["ReadWriteOnce", "ReadWriteOncePod"],
+            Self::Rbd => &["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany"],
+            _ => &["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"],
+        }
     }
 
     /// Whether every volume is known to stay on the node where it was made.
@@ -52,7 +69,7 @@ impl Driver {
         let request = request.max(Bytes::new(1));
         match self {
             Self::OpenEbsLvm if request > Bytes::gib(1) => request.round_up_to(Bytes::gib(1)),
-            Self::OpenEbsLvm | Self::Local => request.round_up_to(Bytes::mib(1)),
+            Self::OpenEbsLvm | Self::Local | Self::Rbd => request.round_up_to(Bytes::mib(1)),
             Self::TopoLvm => request.round_up_to(Bytes::kib(4)),
             Self::Linstor => request.round_up_to(Bytes::kib(1)),
             Self::Other => request,

@@ -52,7 +52,7 @@ impl Item {
         let chooser = match class.driver {
             Driver::Local => Chooser::Berth(class.policy),
             Driver::OpenEbsLvm => Chooser::LeastFree,
-            Driver::TopoLvm | Driver::Linstor | Driver::Other => Chooser::Any,
+            Driver::Rbd | Driver::TopoLvm | Driver::Linstor | Driver::Other => Chooser::Any,
         };
         Self { bytes: class.round(request), pools, chooser }
     }

@@ -18,7 +18,9 @@ use berth_proto::v1::CapacitySample;
 use berth_runtime::{CommonArgs, Service};
 use clap::Parser;
 
-use crate::sources::{CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source, TopoLvm};
+use crate::sources::{
+    CephPools, CephPoolsArgs, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source, TopoLvm,
+};
 
 const NAME: &str = "capacity-collector";
 
@@ -38,16 +40,19 @@ struct Args {
     topolvm: TopoLvm,
     #[command(flatten)]
     linstor: LinstorArgs,
+    #[command(flatten)]
+    ceph: CephPoolsArgs,
 }
 
 fn main() -> ExitCode {
-    let Args { common, bus, history, openebs, topolvm, linstor } = Args::parse();
+    let Args { common, bus, history, openebs, topolvm, linstor, ceph } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
-        let (openebs, linstor) = (OpenEbs(openebs), Linstor::new(linstor)?);
+        let (openebs, linstor, ceph) = (OpenEbs(openebs), Linstor::new(linstor)?, CephPools::new(&ceph));
         let bus = Bus::connect(&bus, NAME).await?;
         service.spawn("history", History::new(&history)?.record::<CapacitySample>(bus.clone()));
         let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities];
         sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
+        sources.extend(ceph.as_ref().map(|ceph| ceph as &dyn Source));
         collector::start(&service, bus, &sources);
         Ok(())
     })

@@ -1,10 +1,11 @@
 //! Every write to the API. The watches only say where to look: each action first reads the objects as they are now.
 
 mod departed;
+mod rbd;
 mod resize;
 
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
-use berth_model::{ClaimUid, NodeName, VolumeName, keys};
+use berth_model::{ClaimUid, Driver, NodeName, VolumeName, keys};
 use berth_runtime::Events;
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
@@ -12,6 +13,7 @@ use kube::{
     Api, Client, Error, ResourceExt, Result,
     api::{DeleteParams, ObjectMeta, Patch, Preconditions},
 };
+pub use rbd::RbdActions;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
@@ -72,10 +74,7 @@ impl Actions {
                 self.hand_back(claim, &format!("node {} refused: {}", volume.spec.node, volume.message())).await?;
                 self.remove(volume).await?;
             }
-            Some(Step::Retire(published)) => {
-                let unchanged = unchanged(Some(published.uid.clone()), Some(published.resource_version.clone()));
-                self.published.delete(name.as_str(), &unchanged).await?;
-            }
+            Some(Step::Retire(published)) => self.retire(published).await?,
             Some(Step::Erase(volume)) => {
                 self.set_intent(volume, Intent::Erase, None).await?;
                 info!(volume = %name, node = %volume.spec.node, had_pv = facts.published.is_some(), "erasing");
@@ -140,7 +139,7 @@ impl Actions {
     /// The LocalVolume is read first. Writes are conditional on it, so they fail if a PV was begun after this read.
     async fn read_volume(&self, name: &VolumeName) -> Result<(Option<LocalVolume>, Option<Published>)> {
         let volume = self.volumes.get_opt(name.as_str()).await?;
-        Ok((volume, self.published.get_opt(name.as_str()).await?.as_ref().and_then(Published::read)))
+        Ok((volume, self.published.get_opt(name.as_str()).await?.and_then(|it| Published::read(&it, Driver::Local))))
     }
 
     async fn read_claim(&self, namespace: &str, name: &str, uid: &ClaimUid) -> Result<Option<Claim>> {
@@ -177,9 +176,18 @@ impl Actions {
         let manifest = published::manifest(volume, claim, terms).map_err(Error::SerdeError)?;
         self.published.create(&Default::default(), &manifest).await?;
         let note = format!("made {} of {} on node {}", volume.name_any(), volume.spec.bytes, volume.spec.node);
+        self.announce(claim, note);
+        Ok(())
+    }
+
+    fn announce(&self, claim: &Claim, note: String) {
         info!(claim = %claim.at, note, "provisioned");
         self.events.normal(&subject(claim), "ProvisioningSucceeded", note);
-        Ok(())
+    }
+
+    async fn retire(&self, published: &Published) -> Result<()> {
+        let unchanged = unchanged(Some(published.uid.clone()), Some(published.resource_version.clone()));
+        self.published.delete(published.name.as_str(), &unchanged).await.map(drop)
     }
 
     /// Conditional, so that it cannot overwrite a choice of the scheduler's.
@@ -200,10 +208,7 @@ impl Actions {
     }
 
     pub async fn set_intent(&self, volume: &LocalVolume, intent: Intent, publishing: Option<&str>) -> Result<()> {
-        let patch = merge(json!({
-            "metadata": {"resourceVersion": volume.resource_version(), "annotations": {PUBLISHING: publishing}},
-            "spec": {"intent": intent},
-        }));
+        let patch = merge(intent_patch(volume, intent, publishing));
         self.volumes.patch(&volume.name_any(), &Default::default(), &patch).await.map(drop)
     }
 
@@ -223,6 +228,13 @@ impl Actions {
     fn claims(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
         Api::namespaced(self.client.clone(), namespace)
     }
+}
+
+fn intent_patch(volume: &impl ResourceExt, intent: Intent, publishing: Option<&str>) -> Value {
+    json!({
+        "metadata": {"resourceVersion": volume.resource_version(), "annotations": {PUBLISHING: publishing}},
+        "spec": {"intent": intent},
+    })
 }
 
 fn merge(patch: Value) -> Patch<Value> {

@@ -8,11 +8,11 @@ use std::{
 };
 
 use berth_crds::{ClaimReference, Intent, LocalVolumeSpec, Phase};
-use berth_model::{Bytes, NodeName, Plan, PoolId, PoolKind, VolumeName};
+use berth_model::{Bytes, Driver, NodeName, Plan, PoolId, PoolKind, VolumeName};
 
 use crate::{
     claim::{Claim, Unsupported},
-    class::LocalClass,
+    class::OwnClass,
     cluster::Cluster,
     room::{NoRoom, Request, Room},
 };
@@ -49,7 +49,7 @@ pub enum Admission {
 
 struct Member<'a> {
     claim: &'a Claim,
-    class: &'a LocalClass,
+    class: &'a OwnClass,
     request: Request<'a>,
 }
 
@@ -100,7 +100,7 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
 fn obstacle(cluster: &Cluster, claim: &Claim) -> Option<String> {
     let (name, class) = (claim.class.as_ref()?, cluster.class_of(claim)?);
     // Said at once, since such a claim may never be given a node.
-    match (&class.placement, &claim.request) {
+    match (&class.placement, claim.request(Driver::Local)) {
         (_, Err(Unsupported::Populated)) => None,
         (Err(error), _) => Some(format!("StorageClass {name}: {error}")),
         (_, Err(unsupported)) => Some(unsupported.to_string()),
@@ -124,7 +124,7 @@ fn member<'a>(cluster: &'a Cluster, name: &VolumeName) -> Option<Member<'a>> {
     let class = cluster.class_of(claim)?;
     let request = Request {
         class: class.placement.as_ref().ok()?,
-        bytes: *claim.request.as_ref().ok()?,
+        bytes: claim.request(Driver::Local).ok()?,
         block: claim.block,
         xfs: class.terms.fs_type.as_deref() == Some("xfs"),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Bytes, ClaimUid, ClassName, NodeName, ObjectRef, Plan, VolumeName, keys};
+use berth_model::{Bytes, ClaimUid, ClassName, Driver, NodeName, ObjectRef, Plan, VolumeName, keys};
 use k8s_openapi::{
     api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
     apimachinery::pkg::api::resource::Quantity,
@@ -28,7 +28,7 @@ pub struct Claim {
     pub delegated: bool,
     pub access_modes: Vec<String>,
     pub block: bool,
-    pub request: Result<Bytes, Unsupported>,
+    request: Result<Bytes, Unsupported>,
     pub size: Size,
 }
 
@@ -70,7 +70,7 @@ impl PendingPod {
     }
 }
 
-/// Why a claim cannot be met by a new, empty volume on one node.
+/// Why a claim cannot be met by a new, empty volume.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsupported {
     #[error("the claim has a selector, so it can only be bound to an existing volume")]
@@ -79,8 +79,8 @@ pub enum Unsupported {
     DataSource(String),
     #[error("the claim is left to its volume populator")]
     Populated,
-    #[error("access mode {0} is not possible for a local volume; use ReadWriteOnce or ReadWriteOncePod")]
-    AccessMode(String),
+    #[error("access mode {0} is not possible for a volume of {1}; use {modes}", modes = .1.access_modes().join(" or "))]
+    AccessMode(String, Driver),
     #[error("the claim's storage request cannot be used: {0}")]
     Size(String),
 }
@@ -109,6 +109,13 @@ impl Claim {
         }
     }
 
+    /// The size of the new volume that the claim asks of this driver.
+    pub fn request(&self, driver: Driver) -> Result<Bytes, Unsupported> {
+        let bytes = self.request.clone()?;
+        let impossible = self.access_modes.iter().find(|mode| !driver.access_modes().contains(&mode.as_str()));
+        impossible.map_or(Ok(bytes), |mode| Err(Unsupported::AccessMode(mode.clone(), driver)))
+    }
+
     pub fn volume_name(&self) -> VolumeName {
         VolumeName::for_claim(&self.uid)
     }
@@ -133,9 +140,6 @@ fn request(spec: &PersistentVolumeClaimSpec) -> Result<Bytes, Unsupported> {
     }
     if spec.selector.is_some() {
         return Err(Unsupported::Selector);
-    }
-    if let Some(mode) = spec.access_modes.iter().flatten().find(|mode| !mode.starts_with("ReadWriteOnce")) {
-        return Err(Unsupported::AccessMode(mode.clone()));
     }
     let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
     Bytes::from_quantity(size.map_or("", |size| &size.0)).map_err(|error| Unsupported::Size(error.to_string()))

@@ -1,12 +1,13 @@
-//! The StorageClasses of Berth's local driver.
+//! The StorageClasses of Berth's own drivers.
 
 use berth_model::{Class, ClassError, Driver, Labels};
 use k8s_openapi::api::{core::v1::TopologySelectorTerm, storage::v1::StorageClass};
+use serde_json::{Value, json};
 
 const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 
 #[derive(Clone, Debug)]
-pub struct LocalClass {
+pub struct OwnClass {
     pub placement: Result<Class, ClassError>,
     pub waits_for_pod: bool,
     pub terms: Terms,
@@ -21,7 +22,7 @@ pub struct Terms {
     pub fs_type: Option<String>,
 }
 
-impl LocalClass {
+impl OwnClass {
     /// Whether a node with these labels is within `allowedTopologies`.
     pub fn allows(&self, labels: &Labels) -> bool {
         let meets = |term: &TopologySelectorTerm| {
@@ -31,9 +32,20 @@ impl LocalClass {
         self.topologies.is_empty() || self.topologies.iter().any(meets)
     }
 
+    /// `allowedTopologies`, for a PV that is tied to no one node.
+    pub fn node_affinity(&self) -> Value {
+        let term = |term: &TopologySelectorTerm| {
+            let demands = term.match_label_expressions.iter().flatten();
+            let demands = demands.map(|demand| json!({"key": demand.key, "operator": "In", "values": demand.values}));
+            json!({"matchExpressions": Value::from_iter(demands)})
+        };
+        let terms = Vec::from_iter(self.topologies.iter().map(term));
+        if terms.is_empty() { Value::Null } else { json!({"required": {"nodeSelectorTerms": terms}}) }
+    }
+
     /// `None` for a class of another driver.
-    pub fn read(class: &StorageClass) -> Option<Self> {
-        if class.provisioner != Driver::Local.name() {
+    pub fn read(class: &StorageClass, driver: Driver) -> Option<Self> {
+        if class.provisioner != driver.name() {
             return None;
         }
         let fs_type = class.parameters.iter().flatten().find(|(key, _)| key.trim().eq_ignore_ascii_case(FS_TYPE));

@@ -15,17 +15,18 @@ use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
 
 use crate::{
     claim::{Claim, PendingPod},
-    class::LocalClass,
+    class::OwnClass,
     index::Index,
     lifecycle::Facts,
     nodes::{Nodes, Presence},
     published::Published,
-    resize,
+    rbd, resize,
 };
 
 #[derive(Default)]
 pub struct Cluster {
     pub nodes: Nodes,
+    pub rbd: rbd::View,
     claims: HashMap<VolumeName, Claim>,
     claims_by_address: HashMap<ObjectRef, VolumeName>,
     unbound_by_class: Index<ClassName, VolumeName>,
@@ -35,7 +36,7 @@ pub struct Cluster {
     short_of_room: BTreeSet<VolumeName>,
     pods: HashMap<ObjectRef, PendingPod>,
     pods_by_claim: Index<ObjectRef, ObjectRef>,
-    classes: HashMap<ClassName, LocalClass>,
+    classes: HashMap<ClassName, OwnClass>,
     pools: HashMap<NodeName, Vec<Pool>>,
     volumes: HashMap<VolumeName, LocalVolume>,
     volumes_by_node: Index<NodeName, VolumeName>,
@@ -91,7 +92,7 @@ impl Cluster {
         self.claims.get(name)
     }
 
-    pub fn class_of(&self, claim: &Claim) -> Option<&LocalClass> {
+    pub fn class_of(&self, claim: &Claim) -> Option<&OwnClass> {
         self.classes.get(claim.class.as_ref()?)
     }
 

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use berth_ceph::Ceph;
 use berth_model::VolumeName;
 use berth_runtime::{Gate, Service};
 use futures::{StreamExt, stream::BoxStream};
@@ -13,12 +14,13 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::{
-    actions::{Actions, PROVISIONING_FAILED},
+    actions::{Actions, PROVISIONING_FAILED, RbdActions},
     admission::{self, Admission, Patience},
     claim::Claim,
     cluster::Cluster,
     lifecycle::Step,
     queue::Queue,
+    rbd,
     resize::{self, Progress, Resize},
     watches::{self, Update},
 };
@@ -45,18 +47,25 @@ pub struct Controller {
     actions: Actions,
     patience: Patience,
     running: JoinSet<Finished>,
+    /// `None` if the RBD driver is off.
+    rbd_actions: Option<RbdActions>,
+    /// Apart from `running`, so that a hung Ceph takes no turn from a local volume.
+    running_rbd: JoinSet<Finished>,
     warned: HashMap<VolumeName, (String, Instant)>,
     actions_taken: Counter<u64>,
 }
 
 impl Controller {
-    pub fn new(service: &Service, patience: Patience) -> Self {
+    pub fn new(service: &Service, patience: Patience, ceph: Option<Ceph>) -> Self {
+        let actions = Actions::new(service.kube(), service.events());
         let meter = service.meter();
         let counter = meter.u64_counter("berth.provisioner.actions");
         Self {
             cluster: Cluster::default(),
             queue: Queue::default(),
-            actions: Actions::new(service.kube(), service.events()),
+            rbd_actions: ceph.map(|ceph| RbdActions::new(actions.clone(), ceph)),
+            running_rbd: JoinSet::new(),
+            actions,
             patience,
             running: JoinSet::new(),
             warned: HashMap::new(),
@@ -70,7 +79,8 @@ impl Controller {
         synced: Gate,
         calls: BoxStream<'static, Update>,
     ) -> anyhow::Result<()> {
-        let (mut updates, shutdown) = (watches::all(&service.kube(), service.namespace()), service.shutdown());
+        let mut updates = watches::all(&service.kube(), service.namespace(), self.rbd_actions.is_some());
+        let shutdown = service.shutdown();
         let mut unlisted = updates.len();
         updates.push(calls);
         let mut reviews = tokio::time::interval(REVIEW_NODES_EVERY);
@@ -85,6 +95,7 @@ impl Controller {
             tokio::select! {
                 () = shutdown.cancelled() => break,
                 Some(finished) = self.running.join_next() => self.finish(finished?),
+                Some(finished) = self.running_rbd.join_next() => self.finish(finished?),
                 () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
                 _ = reviews.tick(), if unlisted == 0 => self.review_nodes(service.namespace()),
                 Some(update) = updates.next() => match update {
@@ -134,7 +145,34 @@ impl Controller {
         }
     }
 
+    fn look_at_rbd(&mut self, name: &VolumeName, facts: rbd::Facts, now: Instant) {
+        let Some(actions) = self.rbd_actions.clone() else {
+            let note = "the RBD driver is off: the provisioner was started without --ceph-config";
+            return facts.claim.iter().for_each(|claim| self.explain(claim, note.into(), now));
+        };
+        match facts.next_step() {
+            None => self.settle(name),
+            Some(rbd::Step::Explain(claim, note)) => self.explain(claim, note, now),
+            Some(_) => {
+                let (name, names) = (name.clone(), vec![name.clone()]);
+                if self.queue.lock(&name, &names) {
+                    self.running_rbd.spawn(async move {
+                        Finished { action: "rbd", names, outcome: actions.advance(&name, facts).await }
+                    });
+                }
+            }
+        }
+    }
+
+    fn settle(&mut self, name: &VolumeName) {
+        self.queue.settled(name);
+        self.warned.remove(name);
+    }
+
     fn look_at(&mut self, name: &VolumeName, now: Instant) {
+        if let Some(facts) = self.cluster.rbd.facts(&self.cluster, name) {
+            return self.look_at_rbd(name, facts, now);
+        }
         match self.cluster.admitted_until(name) {
             Some(until) if now < until => return self.queue.push_at(name.clone(), until),
             _ => self.cluster.forget_admission(name),
@@ -162,10 +200,7 @@ impl Controller {
             return self.resize(name, step);
         }
         match admission::decide(&self.cluster, name, self.patience, now) {
-            Admission::Idle => {
-                self.queue.settled(name);
-                self.warned.remove(name);
-            }
+            Admission::Idle => self.settle(name),
             Admission::WaitUntil(when) => self.queue.push_at(name.clone(), when),
             Admission::Explain(claim, note) => self.explain(&claim, note, now),
             Admission::NoRoom(claim, note) => {

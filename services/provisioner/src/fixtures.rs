@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{
     admission::{self, Admission, Patience},
     claim::{Claim, PendingPod},
-    class::LocalClass,
+    class::OwnClass,
     cluster::Cluster,
     nodes::Registered,
 };
@@ -72,7 +72,7 @@ impl World {
     }
 
     pub fn set_class(&mut self, class: Value) -> Vec<VolumeName> {
-        self.cluster.set_class(&"local".into(), LocalClass::read(&parse(class)))
+        self.cluster.set_class(&"local".into(), OwnClass::read(&parse(class), berth_model::Driver::Local))
     }
 
     pub fn report(&mut self, pools: &[Value], spec: NodeStorageSpec) {

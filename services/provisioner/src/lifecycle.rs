@@ -10,10 +10,10 @@ use crate::{
     claim::Claim,
     class::Terms,
     nodes::Presence,
-    published::{FINALIZER, Origin, Published},
+    published::{FINALIZER, Origin, Published, Reclaim},
 };
 
-/// On a LocalVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
+/// On a LocalVolume or a NetworkVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
 /// a volume that nobody ever had, which is erased, from a retained one whose PV was deleted, which is not.
 pub const PUBLISHING: &str = "berth.storage/publishing";
 
@@ -40,7 +40,6 @@ pub enum Step<'a> {
     ConfirmPublished(&'a LocalVolume),
     Explain(&'a Claim, String),
     HandBack(&'a LocalVolume, &'a Claim),
-    /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
     Retire(&'a Published),
     Erase(&'a LocalVolume),
     /// Write a LocalVolume in place of a deleted one, to keep the data or to have it erased.
@@ -167,24 +166,15 @@ impl Facts {
             return Some(Step::ConfirmPublished(volume));
         }
         let drop_finalizer = published.is_held().then_some(Step::DropFinalizer(published));
-        // An admin's copy of a PV may carry the finalizer without the rest.
         let Some(origin) = &published.origin else { return drop_finalizer.filter(|_| published.deleting) };
-        if !published.erase_on_release || (published.deleting && published.claim.is_none()) {
-            return drop_finalizer;
-        }
-        if !published.is_held() && !published.deleting {
-            return Some(Step::AddFinalizer(published));
-        }
-        let claimed = |claim: &Claim| claim.bound_to.as_ref().is_none_or(|name| *name == published.name);
-        if !published.released || published.claim.is_none() || self.claim.as_ref().is_some_and(claimed) {
-            return None;
-        }
-        if self.aliased {
-            return drop_finalizer.filter(|_| published.deleting);
+        match published.reclaim(self.claim.as_ref(), self.aliased)? {
+            Reclaim::Hold(true) => return Some(Step::AddFinalizer(published)),
+            Reclaim::Hold(false) => return drop_finalizer,
+            Reclaim::Retire => return Some(Step::Retire(published)),
+            Reclaim::Erase => {}
         }
         let is_gone = self.presence == Presence::Gone;
         match &self.volume {
-            _ if !published.deleting => Some(Step::Retire(published)),
             Some(volume) if volume.phase() == Phase::Erased => drop_finalizer,
             Some(volume) if is_gone && volume.spec.intent == Intent::Erase => drop_finalizer,
             None if is_gone => drop_finalizer,

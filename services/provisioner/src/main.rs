@@ -14,18 +14,20 @@ mod lifecycle;
 mod nodes;
 mod published;
 mod queue;
+mod rbd;
 mod resize;
 mod room;
 mod watches;
 
 use std::{path::PathBuf, process::ExitCode};
 
+use berth_ceph::CephArgs;
 use berth_runtime::{CommonArgs, Service};
 use clap::Parser;
 
 use crate::{admission::Patience, controller::Controller};
 
-/// Turns claims of Berth's local driver into volumes, and reclaims them
+/// Turns claims of Berth's drivers into volumes, and reclaims them
 #[derive(Parser)]
 #[command(version)]
 struct Args {
@@ -33,15 +35,17 @@ struct Args {
     common: CommonArgs,
     #[command(flatten)]
     patience: Patience,
+    #[command(flatten)]
+    ceph: CephArgs,
     /// Serve CSI Identity and Controller on this unix socket
     #[arg(long, env = "BERTH_CSI_SOCKET")]
     csi_socket: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
-    let Args { common, patience, csi_socket } = Args::parse();
+    let Args { common, patience, ceph, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
-        let controller = Controller::new(&service, patience);
+        let controller = Controller::new(&service, patience, ceph.ceph());
         let (view, calls) = csi::View::new(&service);
         service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));
         csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, view))

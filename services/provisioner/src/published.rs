@@ -1,10 +1,10 @@
-//! The PersistentVolume through which a LocalVolume is handed to its user.
+//! The PersistentVolume through which a volume is handed to its user.
 
 use berth_crds::{ClaimReference, LocalVolume, topology_value};
 use berth_model::{Bytes, Driver, NodeName, PoolId, VolumeName, keys};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{claim::Claim, class::Terms};
 
@@ -22,7 +22,9 @@ pub struct Published {
     pub handle: VolumeName,
     pub uid: String,
     pub resource_version: String,
-    /// Absent from a PV that an admin wrote, which is never reclaimed.
+    /// Its capacity. Absent from a PV that an admin wrote, which is never reclaimed.
+    pub provisioned: Option<Bytes>,
+    /// Only of a local volume that Berth provisioned.
     pub origin: Option<Origin>,
     pub claim: Option<ClaimReference>,
     pub released: bool,
@@ -39,17 +41,30 @@ pub struct Origin {
     pub bytes: Bytes,
 }
 
+/// What a PV's reclaim policy calls for next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reclaim {
+    /// Add or drop the finalizer.
+    Hold(bool),
+    /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
+    Retire,
+    Erase,
+}
+
 impl Published {
     /// `None` for a PV of another driver.
-    pub fn read(volume: &PersistentVolume) -> Option<Self> {
+    pub fn read(volume: &PersistentVolume, driver: Driver) -> Option<Self> {
         let spec = volume.spec.as_ref()?;
-        let csi = spec.csi.as_ref().filter(|csi| csi.driver == Driver::Local.name())?;
+        let csi = spec.csi.as_ref().filter(|csi| csi.driver == driver.name())?;
+        let is_own =
+            volume.annotations().get(PROVISIONED_BY) == Some(&csi.driver) && csi.volume_handle == volume.name_any();
+        let capacity = spec.capacity.as_ref().and_then(|capacity| capacity.get("storage")).filter(|_| is_own);
+        let provisioned = capacity.and_then(|capacity| Bytes::from_quantity(&capacity.0).ok());
         let origin = || {
-            volume.annotations().get(PROVISIONED_BY).filter(|by| **by == csi.driver)?;
             Some(Origin {
                 node: csi.volume_attributes.as_ref()?.get(keys::NODE_TOPOLOGY)?.as_str().into(),
                 pool: csi.volume_attributes.as_ref()?.get(keys::POOL_ID)?.as_str().into(),
-                bytes: Bytes::from_quantity(&spec.capacity.as_ref()?.get("storage")?.0).ok()?,
+                bytes: provisioned?,
             })
         };
         let claim = spec.claim_ref.clone().and_then(|claim| {
@@ -60,7 +75,8 @@ impl Published {
             handle: csi.volume_handle.as_str().into(),
             uid: volume.uid().unwrap_or_default(),
             resource_version: volume.resource_version().unwrap_or_default(),
-            origin: origin().filter(|_| csi.volume_handle == volume.name_any()),
+            provisioned,
+            origin: origin(),
             claim,
             released: volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released")),
             erase_on_release: spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
@@ -69,24 +85,58 @@ impl Published {
         })
     }
 
+    /// `claim` is the PV's, if it still exists. With `aliased`, a PV of another name refers to the same data.
+    pub fn reclaim(&self, claim: Option<&Claim>, aliased: bool) -> Option<Reclaim> {
+        let let_go = self.is_held().then_some(Reclaim::Hold(false));
+        // An admin's copy of a PV may carry the finalizer without the rest.
+        if self.provisioned.is_none() {
+            return let_go.filter(|_| self.deleting);
+        }
+        if !self.erase_on_release || (self.deleting && self.claim.is_none()) {
+            return let_go;
+        }
+        if !self.is_held() && !self.deleting {
+            return Some(Reclaim::Hold(true));
+        }
+        let claimed = |claim: &Claim| claim.bound_to.as_ref().is_none_or(|name| *name == self.name);
+        if !self.released || self.claim.is_none() || claim.is_some_and(claimed) {
+            return None;
+        }
+        if aliased {
+            return let_go.filter(|_| self.deleting);
+        }
+        Some(if self.deleting { Reclaim::Erase } else { Reclaim::Retire })
+    }
+
     pub fn is_held(&self) -> bool {
         self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
     }
 }
 
-/// The finalizer is there under Retain too, until the LocalVolume records that this PV was made.
 pub fn manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_json::Result<PersistentVolume> {
     let (name, node) = (volume.volume_name(), volume.spec.node.as_str());
     let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
-    serde_json::from_value(json!({
+    let mut manifest = outline(Driver::Local, &name, bytes, claim, terms);
+    manifest["metadata"]["labels"][keys::NODE_TOPOLOGY] = json!(topology_value(node));
+    // The node's full name, which the affinity shortens if it is long.
+    manifest["spec"]["csi"]["volumeAttributes"] =
+        json!({keys::POOL_ID: volume.spec.pool_id, keys::NODE_TOPOLOGY: node});
+    manifest["spec"]["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [
+        {"key": keys::NODE_TOPOLOGY, "operator": "In", "values": [topology_value(node)]},
+    ]}]}});
+    serde_json::from_value(manifest)
+}
+
+/// What both drivers' PVs have. The finalizer is there under Retain too, until the volume records that its PV was made.
+pub fn outline(driver: Driver, name: &VolumeName, bytes: Bytes, claim: &Claim, terms: &Terms) -> Value {
+    json!({
         "metadata": {
             "name": name,
-            "annotations": {PROVISIONED_BY: Driver::Local.name()},
+            "annotations": {PROVISIONED_BY: driver.name()},
             "labels": {
                 VOLUME_LABEL: name,
                 CLAIM_NAMESPACE_LABEL: claim.at.namespace,
                 CLAIM_NAME_LABEL: topology_value(&claim.at.name),
-                keys::NODE_TOPOLOGY: topology_value(node),
             },
             "finalizers": [FINALIZER],
         },
@@ -105,15 +155,10 @@ pub fn manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_jso
                 "uid": claim.uid,
             },
             "csi": {
-                "driver": Driver::Local.name(),
+                "driver": driver.name(),
                 "volumeHandle": name,
                 "fsType": terms.fs_type.as_ref().filter(|_| !claim.block),
-                // The node's full name, which the affinity shortens if it is long.
-                "volumeAttributes": {keys::POOL_ID: volume.spec.pool_id, keys::NODE_TOPOLOGY: node},
             },
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [
-                {"key": keys::NODE_TOPOLOGY, "operator": "In", "values": [topology_value(node)]},
-            ]}]}},
         },
-    }))
+    })
 }

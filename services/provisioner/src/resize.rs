@@ -43,26 +43,23 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, facts: &Facts) -> Option<Res
     let (claim, published) = (facts.bound_claim()?, facts.published.as_ref()?);
     let usable = |volume: &&LocalVolume| volume.spec.intent == Intent::Keep && volume.phase() == Phase::Ready;
     let volume = facts.volume.as_ref().filter(usable).filter(|_| !cluster.is_being_resized(name))?;
-    let (has, wanted, capacity) = (volume.status.as_ref()?.bytes?, claim.size.wanted?, claim.size.capacity?);
+    let (has, wanted) = (volume.status.as_ref()?.bytes?, claim.size.capacity.and(claim.size.wanted)?);
     if published.origin.as_ref()?.bytes < has {
         return Some(Resize::Record(published.clone(), has));
     }
-    let (node, stage) = (&volume.spec.node, claim.size.stage.as_deref());
+    let node = &volume.spec.node;
     let report = |progress| Some(Resize::Report(claim.clone(), progress));
     let ask = |bytes| Some(Resize::Ask(Box::new(volume.clone()), bytes));
     let pool = cluster.pools(node).iter().find(|pool| pool.id == volume.spec.pool_id);
     if wanted <= has {
         let has_filesystem = !claim.block && pool.is_none_or(|pool| pool.kind != PoolKind::Directory);
-        return match stage {
-            _ if refusal(volume).is_some() => ask(has),
-            None if wanted <= capacity => None,
-            Some(stage) if stage.starts_with("Node") => None,
-            _ if has_filesystem => report(Progress::LeftToKubelet),
-            _ => report(Progress::Done(has)),
+        return if refusal(volume).is_some() {
+            ask(has)
+        } else {
+            report(Progress::once_grown(claim, has, has_filesystem)?)
         };
     }
 
-    let says = |expected| stage == Some(expected) && claim.size.allocated == Some(wanted);
     let target = pool.map_or(wanted, |pool| pool.allocation(wanted));
     let is_asked = (wanted..=target).contains(&volume.spec.bytes);
     let obstacle = if is_asked {
@@ -75,13 +72,28 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, facts: &Facts) -> Option<Res
         Some(reason) => {
             report(Progress::Refused(format!("node {node} cannot grow the volume from {has} to {target}: {reason}")))
         }
-        None if !says(IN_PROGRESS) => report(Progress::Growing),
+        None if !Progress::is_growing(claim) => report(Progress::Growing),
         None if is_asked => None,
         None => ask(target),
     }
 }
 
 impl Progress {
+    /// What is left to report when the volume has all that the claim asks for.
+    pub fn once_grown(claim: &Claim, has: Bytes, has_filesystem: bool) -> Option<Self> {
+        match claim.size.stage.as_deref() {
+            None if claim.size.wanted? <= claim.size.capacity? => None,
+            Some(stage) if stage.starts_with("Node") => None,
+            _ if has_filesystem => Some(Self::LeftToKubelet),
+            _ => Some(Self::Done(has)),
+        }
+    }
+
+    /// Whether the claim shows that its present request is being met.
+    pub fn is_growing(claim: &Claim) -> bool {
+        claim.size.stage.as_deref() == Some(IN_PROGRESS) && claim.size.allocated == claim.size.wanted
+    }
+
     /// Whether the claim shows this refusal already. Its figures are not kept up to date.
     pub fn is_known_refusal(&self, claim: &Claim) -> bool {
         let size = &claim.size;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_crds::{Intent, Phase};
-use berth_model::{Bytes, Class, Health, NodeName, Pool, PoolId, PoolKind, VolumeName};
+use berth_model::{Bytes, Class, Driver, Health, NodeName, Pool, PoolId, PoolKind, VolumeName};
 use berth_placement::{Bins, Item, PoolSet, Reason};
 
 use crate::cluster::Cluster;
@@ -78,10 +78,10 @@ impl Room {
             let claim = cluster.claim(&name).filter(|claim| claim.needs_volume() && !cluster.is_begun(&name));
             let claim = claim.filter(|claim| claim.node.as_ref().is_none_or(|given| given == node));
             // By the claim's request, so that no plan can set aside more than its claims will take.
-            if let Some(request) = claim.and_then(|claim| claim.request.as_ref().ok())
+            if let Some(request) = claim.and_then(|claim| claim.request(Driver::Local).ok())
                 && let Some(pool) = self.pool(&volume.pool)
             {
-                self.take(&volume.pool, pool.allocation(*request));
+                self.take(&volume.pool, pool.allocation(request));
             }
         }
         self

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use berth_crds::{AGENT_LEASE_SELECTOR, LocalVolume, NodeStorage};
-use berth_model::{ObjectRef, VolumeName};
+use berth_model::{Driver, ObjectRef, VolumeName};
 use berth_runtime::{Change, watch};
 use futures::{
     StreamExt,
@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     claim::{Claim, PendingPod},
-    class::LocalClass,
+    class::OwnClass,
     cluster::Cluster,
     nodes::Registered,
     published::Published,
@@ -29,10 +29,10 @@ pub enum Update {
     Listed,
 }
 
-pub fn all(client: &Client, namespace: &str) -> SelectAll<BoxStream<'static, Update>> {
+pub fn all(client: &Client, namespace: &str, has_rbd: bool) -> SelectAll<BoxStream<'static, Update>> {
     let every = Config::default;
     let leases = Api::namespaced(client.clone(), namespace);
-    stream::select_all([
+    let mut all = stream::select_all([
         follow(client, every(), |cluster, at, node| {
             cluster.set_node(&(*at.name).into(), node.as_ref().map(Registered::read))
         }),
@@ -47,10 +47,14 @@ pub fn all(client: &Client, namespace: &str) -> SelectAll<BoxStream<'static, Upd
             cluster.set_pod(at, pod.as_ref().and_then(PendingPod::read))
         }),
         follow(client, every(), |cluster, at, class| {
-            cluster.set_class(&(*at.name).into(), class.as_ref().and_then(LocalClass::read))
+            let (name, read) = ((*at.name).into(), |driver| OwnClass::read(class.as_ref()?, driver));
+            cluster.rbd.set_class(&name, read(Driver::Rbd));
+            cluster.set_class(&name, read(Driver::Local))
         }),
         follow(client, every(), |cluster, at, published| {
-            cluster.set_published(&(*at.name).into(), published.as_ref().and_then(Published::read))
+            let (name, read) = ((*at.name).into(), |driver| Published::read(published.as_ref()?, driver));
+            [cluster.rbd.set_published(&name, read(Driver::Rbd)), cluster.set_published(&name, read(Driver::Local))]
+                .concat()
         }),
         follow(client, every(), |cluster, at, storage: Option<NodeStorage>| {
             cluster.set_storage(&(*at.name).into(), storage.as_ref())
@@ -59,7 +63,16 @@ pub fn all(client: &Client, namespace: &str) -> SelectAll<BoxStream<'static, Upd
             volume.iter_mut().for_each(|volume| volume.metadata.managed_fields = None);
             cluster.set_volume(&(*at.name).into(), volume)
         }),
-    ])
+    ]);
+    if has_rbd {
+        all.extend([
+            follow(client, every(), |cluster, at, volume| cluster.rbd.set_volume(&(*at.name).into(), volume)),
+            follow(client, every(), |cluster, at, attachment| {
+                cluster.rbd.set_attachment(at.name.to_string(), attachment)
+            }),
+        ]);
+    }
+    all
 }
 
 type Setter<K> = fn(&mut Cluster, &ObjectRef, Option<K>) -> Vec<VolumeName>;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ClassError, ClassSource, LOCAL_PARAMETERS, PoolSelector, choice, parameter, pattern};
+use super::{ClassError, ClassSource, PoolSelector, choice, parameter, pattern};
 use crate::{Bytes, Driver, Pool, PoolKind, RemoteAccess};
 
 /// Kubernetes keeps parameters under this prefix for itself.
@@ -13,6 +13,11 @@ pub fn selector(driver: Driver, source: &ClassSource<'_>) -> Result<PoolSelector
         |names: Vec<&str>| PoolSelector { names: names.into_iter().map(str::to_owned).collect(), ..Default::default() };
     match driver {
         Driver::Local => local_selector(source.parameters),
+        Driver::Rbd => {
+            refuse_unknown(source.parameters, &["pool"])?;
+            let pool = parameter(source.parameters, "pool")?.map(str::trim).filter(|name| !name.is_empty());
+            Ok(named(vec![pool.ok_or(ClassError::MissingParameter("pool"))?]))
+        }
         Driver::OpenEbsLvm => openebs_selector(source.parameters),
         Driver::TopoLvm => {
             let device_class = source.parameters.get(&format!("{}/device-class", source.provisioner));
@@ -31,7 +36,7 @@ pub fn selector(driver: Driver, source: &ClassSource<'_>) -> Result<PoolSelector
 pub fn smallest_volume(driver: Driver, parameters: &BTreeMap<String, String>) -> Bytes {
     let filesystem = parameters.get("csi.storage.k8s.io/fstype").map(|name| name.trim().to_ascii_lowercase());
     Bytes::mib(match (driver, filesystem.as_deref()) {
-        (Driver::Local | Driver::TopoLvm | Driver::Linstor, Some("xfs")) => 300,
+        (Driver::Local | Driver::Rbd | Driver::TopoLvm | Driver::Linstor, Some("xfs")) => 300,
         (Driver::TopoLvm, Some("btrfs")) => 200,
         (Driver::TopoLvm, _) => 32,
         (Driver::Linstor, _) => 2,
@@ -40,6 +45,9 @@ pub fn smallest_volume(driver: Driver, parameters: &BTreeMap<String, String>) ->
 }
 
 pub fn remote_access(driver: Driver, parameters: &BTreeMap<String, String>) -> Result<RemoteAccess, ClassError> {
+    if driver == Driver::Rbd {
+        return Ok(RemoteAccess::Anywhere);
+    }
     if driver != Driver::Linstor {
         return Ok(RemoteAccess::Never);
     }
@@ -56,13 +64,16 @@ fn linstor<'a>(parameters: &'a BTreeMap<String, String>, key: &str) -> Result<Op
     Ok(prefixed.or(parameter(parameters, key)?).filter(|value| !value.trim().is_empty()))
 }
 
-fn local_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector, ClassError> {
+fn refuse_unknown(parameters: &BTreeMap<String, String>, valid: &'static [&'static str]) -> Result<(), ClassError> {
     let is_valid = |key: &str| {
-        key.starts_with(RESERVED_PREFIX) || LOCAL_PARAMETERS.iter().any(|valid| valid.eq_ignore_ascii_case(key.trim()))
+        key.starts_with(RESERVED_PREFIX) || valid.iter().any(|valid| valid.eq_ignore_ascii_case(key.trim()))
     };
-    if let Some(unknown) = parameters.keys().find(|key| !is_valid(key)) {
-        return Err(ClassError::UnknownParameter(unknown.clone()));
-    }
+    let unknown = parameters.keys().find(|key| !is_valid(key));
+    unknown.map_or(Ok(()), |key| Err(ClassError::UnknownParameter { key: key.clone(), valid }))
+}
+
+fn local_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector, ClassError> {
+    refuse_unknown(parameters, &["pools", "poolPattern", "poolKind"])?;
     let given = |key| Ok::<_, ClassError>(parameter(parameters, key)?.map(str::trim).filter(|value| !value.is_empty()));
     let names = given("pools")?.unwrap_or_default().split(|letter: char| letter == ',' || letter.is_whitespace());
     let kinds = PoolKind::ALL.map(|kind| (kind.as_str(), kind));

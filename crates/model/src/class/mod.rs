@@ -8,7 +8,6 @@ use regex::{Regex, RegexBuilder};
 
 use crate::{Bytes, ClassName, ClassUid, Driver, Pool, PoolKind, RemoteAccess, RemoteAccessError, keys};
 
-const LOCAL_PARAMETERS: [&str; 3] = ["pools", "poolPattern", "poolKind"];
 const MAX_COMPILED_PATTERN: usize = 1 << 20;
 
 /// The fields of a StorageClass that [`Class::parse`] reads.
@@ -56,8 +55,10 @@ pub struct PoolSelector {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ClassError {
-    #[error("unknown parameter {0:?}; the valid ones are {valid}", valid = LOCAL_PARAMETERS.join(", "))]
-    UnknownParameter(String),
+    #[error("unknown parameter {key:?}; the valid ones are {}", valid.join(", "))]
+    UnknownParameter { key: String, valid: &'static [&'static str] },
+    #[error("parameter {0:?} is required")]
+    MissingParameter(&'static str),
     #[error("parameter {0:?} is given twice, with different values")]
     RepeatedParameter(String),
     #[error("{key} {value:?} is not a regular expression: {cause}")]
@@ -88,7 +89,7 @@ impl Class {
             ))
         };
         let (pools, remote_access) = match read() {
-            Err(_) if !managed && driver != Driver::Local => return Ok(None),
+            Err(_) if !managed && !driver.is_own() => return Ok(None),
             read => read?,
         };
         let (name, uid) = (source.name.into(), source.uid.into());
@@ -153,6 +154,18 @@ fn annotation<T: Copy>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_rbd_class_names_one_pool_and_nothing_else() {
+        let class = parse(Driver::Rbd, &[("Pool", " replicapool\r\n")], &[]).unwrap().unwrap();
+        assert_eq!(class.pools.names, ["replicapool"]);
+        let error = |parameters| parse(Driver::Rbd, parameters, &[]).unwrap_err().to_string();
+        assert_eq!(error(&[("pool", " ")]), r#"parameter "pool" is required"#);
+        assert_eq!(
+            error(&[("pool", "a"), ("monitors", "b")]),
+            r#"unknown parameter "monitors"; the valid ones are pool"#
+        );
+    }
 
     type Pairs<'a> = &'a [(&'a str, &'a str)];
 

@@ -1,5 +1,6 @@
 //! Where capacity comes from. Each source is one module that turns its own format into pools.
 
+mod ceph;
 mod csi;
 mod leases;
 mod linstor;
@@ -12,14 +13,15 @@ use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 use berth_crds::NodeStorageSpec;
 use berth_model::{Driver, NodeFacts, NodeName, Pool, PoolId, Replica, VolumeKey};
 use berth_runtime::{Change, Service, watch};
+pub use ceph::{CephPools, CephPoolsArgs};
+pub use csi::CsiCapacities;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use kube::{Api, Resource, api::ListParams, runtime::watcher};
-pub use csi::CsiCapacities;
-pub use topolvm::TopoLvm;
 pub use linstor::{Linstor, LinstorArgs};
 pub use node_storage::NodeStorages;
 pub use openebs::{OpenEbs, OpenEbsArgs};
 use serde::de::DeserializeOwned;
+pub use topolvm::TopoLvm;
 
 use crate::cluster::Cluster;
 

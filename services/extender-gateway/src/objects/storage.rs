@@ -100,7 +100,7 @@ fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Opti
             PoolKey::Group(attributes.remove(keys::OPENEBS_GROUP)?.into()),
         ),
         Driver::TopoLvm => (keys::TOPOLVM_TOPOLOGY.into_iter().find_map(required)?, PoolKey::Class),
-        Driver::Linstor | Driver::Other => return None,
+        Driver::Rbd | Driver::Linstor | Driver::Other => return None,
     };
     Some(Home { node: node.into(), pool })
 }

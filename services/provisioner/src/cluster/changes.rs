@@ -9,7 +9,7 @@ use super::Cluster;
 use crate::{
     admission::Patience,
     claim::{Claim, PendingPod},
-    class::LocalClass,
+    class::OwnClass,
     nodes::Registered,
     published::Published,
     resize,
@@ -85,7 +85,7 @@ impl Cluster {
         std::mem::take(&mut self.short_of_room)
     }
 
-    pub fn set_class(&mut self, name: &ClassName, class: Option<LocalClass>) -> Vec<VolumeName> {
+    pub fn set_class(&mut self, name: &ClassName, class: Option<OwnClass>) -> Vec<VolumeName> {
         match class {
             Some(class) => self.classes.insert(name.clone(), class),
             None => self.classes.remove(name),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use berth_crds::{Intent, LocalVolume, Phase};
-use berth_model::{Bytes, Pool, VolumeName};
+use berth_model::{Bytes, Driver, Pool, VolumeName};
 use berth_runtime::Service;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{
@@ -197,7 +197,9 @@ impl Volumes {
         let mut page = ListParams::default().limit(PAGE);
         loop {
             let list = self.published.list(&page).await.map_err(unavailable)?;
-            if let Some(published) = list.iter().filter_map(Published::read).find(|it| it.handle == *name) {
+            if let Some(published) =
+                list.iter().filter_map(|it| Published::read(it, Driver::Local)).find(|it| it.handle == *name)
+            {
                 return Err(Status::failed_precondition(format!("PersistentVolume {} uses {name}", published.name)));
             }
             match list.metadata.continue_.filter(|token| !token.is_empty()) {

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    class::LocalClass,
+    class::OwnClass,
     fixtures::{claim, class, parse},
     published::manifest,
 };
@@ -21,7 +21,10 @@ fn volume(claim: &str, phase: Phase) -> LocalVolume {
 
 /// A claim that waits on node `a`, with its LocalVolume.
 fn begun(phase: Phase, policy: &str) -> Facts {
-    let terms = Terms { reclaim_policy: policy.into(), ..LocalClass::read(&parse(class())).unwrap().terms };
+    let terms = Terms {
+        reclaim_policy: policy.into(),
+        ..OwnClass::read(&parse(class()), berth_model::Driver::Local).unwrap().terms
+    };
     let claim = Some(Claim::read(&parse(claim("x", 1))));
     Facts { volume: Some(volume("x", phase)), claim, terms: Some(terms), ..Facts::default() }
 }
@@ -36,7 +39,7 @@ fn write_once(facts: &mut Facts) -> bool {
             volume.annotations_mut().insert(PUBLISHING.into(), "true".into());
         }
         (Step::Publish(volume, claim, terms), _, published) => {
-            *published = Published::read(&manifest(volume, claim, terms).unwrap());
+            *published = Published::read(&manifest(volume, claim, terms).unwrap(), berth_model::Driver::Local);
         }
         (Step::ConfirmPublished(_), Some(volume), _) => volume.annotations_mut().clear(),
         (Step::Retire(_), _, Some(published)) => published.deleting = true,

@@ -25,7 +25,7 @@ fn bound(sizes: [u64; 3], stage: Option<&str>, mode: &str) -> World {
     }));
     let read = Claim::read(&parse(claim.clone()));
     let published = manifest(&volume, &read, &world.cluster.class_of(&read).unwrap().terms).unwrap();
-    world.cluster.set_published(&volume_of("x"), Published::read(&published));
+    world.cluster.set_published(&volume_of("x"), Published::read(&published, berth_model::Driver::Local));
     world.cluster.set_volume(&volume_of("x"), Some(volume));
     world.set_claim(claim);
     world

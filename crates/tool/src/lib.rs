@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    process::{Command, Output, Stdio},
+    process::{Command, ExitStatus, Output, Stdio},
     sync::mpsc::{self, Receiver, TryRecvError},
     thread,
     time::Duration,
@@ -13,6 +13,15 @@ use rustix::process::{Pid, Signal, kill_process};
 
 /// Enough to format or check a large volume on a slow disk.
 const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// A command ran to its end, and failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{program} failed ({status}): {complaint:.1000}")]
+pub struct Failure {
+    program: String,
+    pub status: ExitStatus,
+    pub complaint: String,
+}
 
 /// What the command printed.
 pub fn run(command: &mut Command) -> Result<String> {
@@ -52,7 +61,7 @@ impl Runner {
         }
         // Some tools follow the cause with their whole usage.
         let lines = complaint.lines().chain(printed.lines()).take_while(|line| !line.starts_with("Usage:"));
-        bail!("{program} failed ({status}): {:.1000}", Vec::from_iter(lines.flat_map(str::split_whitespace)).join(" "))
+        bail!(Failure { program, status, complaint: Vec::from_iter(lines.flat_map(str::split_whitespace)).join(" ") })
     }
 }
 

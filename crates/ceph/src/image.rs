@@ -1,0 +1,153 @@
+//! RBD images. One that Berth made bears a mark, and no other is changed or mapped.
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
+
+use berth_model::Bytes;
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+
+use crate::{
+    Ceph, Error, Result,
+    connection::{Connection, is_made_of},
+    program::TIMEOUT,
+};
+
+/// The key of the mark. Its value is the image's name, which a copy of the image does not have.
+const MARK: &str = "berth.storage/volume";
+/// A removal that runs out of time goes on at the next call.
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    pool: String,
+    name: String,
+}
+
+impl Image {
+    pub fn new(pool: &str, name: &str) -> Result<Self> {
+        // `rbd` would read another pool or a snapshot into a name with `/` or `@`.
+        if !is_made_of(name, ".-_") {
+            return Err(Error::BadImageName(name.into()));
+        }
+        if pool.is_empty() {
+            return Err(Error::NoSuchPool(pool.into()));
+        }
+        Ok(Self { pool: pool.into(), name: name.into() })
+    }
+
+    /// Its name until it is marked, so that no crash leaves an unmarked image under the real one.
+    fn draft(&self) -> Self {
+        Self { pool: self.pool.clone(), name: format!("{}.berth-draft", self.name) }
+    }
+
+    fn arguments(&self) -> [String; 2] {
+        [format!("--pool={}", self.pool), format!("--image={}", self.name)]
+    }
+
+    fn blame_pool(&self, error: Error) -> Error {
+        match error {
+            Error::NotFound(text) if text.contains("error opening pool") => Error::NoSuchPool(self.pool.clone()),
+            error => error,
+        }
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}/{}", self.pool, self.name)
+    }
+}
+
+impl Ceph {
+    /// Makes the image unless it exists. Returns its size.
+    pub fn create(&self, image: &Image, size: Bytes) -> Result<Bytes> {
+        if !self.exists(image)? {
+            let draft = image.draft();
+            match self.rbd(&["create", &size_argument(size)], &draft, TIMEOUT) {
+                Err(Error::Failed(text)) if text.contains("exists") => {}
+                made => drop(made?),
+            }
+            self.rbd(&["image-meta", "set", MARK, &image.name], &draft, TIMEOUT)?;
+            let (pool, name) = (format!("--dest-pool={}", image.pool), format!("--dest={}", image.name));
+            self.rbd(&["rename", &pool, &name], &draft, TIMEOUT)?;
+        }
+        self.grow(image, size)
+    }
+
+    /// Never shrinks the image. Returns its size.
+    pub fn resize(&self, image: &Image, size: Bytes) -> Result<Bytes> {
+        self.require(image)?;
+        self.grow(image, size)
+    }
+
+    /// Succeeds if the image, or its pool, is gone already.
+    pub fn remove(&self, image: &Image) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Status {
+            watchers: Vec<IgnoredAny>,
+        }
+        let remove = |image: &Image| match self.rbd(&["remove", "--no-progress"], image, REMOVAL_TIMEOUT) {
+            Ok(_) | Err(Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        };
+        match self.exists(image) {
+            Err(Error::NoSuchPool(_)) => Ok(()),
+            Err(error) => Err(error),
+            Ok(true) if !self.ask::<Status>(&["status"], image)?.watchers.is_empty() => {
+                Err(Error::InUse(image.clone()))
+            }
+            Ok(true) => remove(image),
+            // An image that is half removed cannot be opened, and still has to be finished.
+            Ok(false) => remove(&image.draft()).and_then(|()| remove(image)),
+        }
+    }
+
+    /// Maps the image with a kernel client of its own, which can be fenced alone. Each call makes a new device.
+    pub fn map(&self, image: &Image, read_only: bool) -> Result<PathBuf> {
+        self.require(image)?;
+        let protocol = if Connection::read(&self.config)?.lacks_older_protocol() { ",ms_mode=prefer-crc" } else { "" };
+        let options = format!("--options=noshare,noudev,{}{protocol}", if read_only { "ro" } else { "rw" });
+        Ok(self.rbd(&["device", "map", &options], image, TIMEOUT)?.trim().into())
+    }
+
+    fn exists(&self, image: &Image) -> Result<bool> {
+        match self.ask::<BTreeMap<String, String>>(&["image-meta", "list"], image) {
+            Ok(marks) if marks.get(MARK) == Some(&image.name) => Ok(true),
+            Ok(_) => Err(Error::Foreign(image.clone())),
+            Err(Error::NotFound(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn require(&self, image: &Image) -> Result<()> {
+        self.exists(image)?.then_some(()).ok_or_else(|| Error::NotFound(format!("Ceph has no image {image}")))
+    }
+
+    fn grow(&self, image: &Image, size: Bytes) -> Result<Bytes> {
+        #[derive(Deserialize)]
+        struct Info {
+            size: u64,
+        }
+        let present = Bytes::new(self.ask::<Info>(&["info"], image)?.size);
+        if present < size {
+            self.rbd(&["resize", "--no-progress", &size_argument(size)], image, TIMEOUT)?;
+        }
+        Ok(present.max(size))
+    }
+
+    fn rbd(&self, words: &[&str], image: &Image, timeout: Duration) -> Result<String> {
+        let [pool, name] = image.arguments();
+        self.run("rbd", &[words, &[&pool, &name]].concat(), timeout).map_err(|error| image.blame_pool(error))
+    }
+
+    fn ask<T: DeserializeOwned>(&self, words: &[&str], image: &Image) -> Result<T> {
+        let [pool, name] = image.arguments();
+        self.query("rbd", &[words, &[&pool, &name]].concat()).map_err(|error| image.blame_pool(error))
+    }
+}
+
+fn size_argument(size: Bytes) -> String {
+    format!("--size={}B", size.get())
+}

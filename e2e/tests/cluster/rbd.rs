@@ -1,0 +1,255 @@
+//! The RBD driver's provisioner and collector on real Ceph, set up as docs/rbd.md says. Nothing is mapped.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use berth_bus::{Bus, BusArgs};
+use berth_crds::NetworkVolume;
+use berth_e2e::{Ceph, Cluster, Program, Service, eventually, fixtures};
+use berth_model::{Bytes, Driver, LabelSelector, NodeReport, PoolKind, keys};
+use k8s_openapi::api::{
+    core::v1::{Event, PersistentVolume, PersistentVolumeClaim},
+    storage::v1::VolumeAttachment,
+};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+const MANUAL: &str = include_str!("../../../docs/rbd.md");
+const USERS: [Program; 4] = [Program::Provisioner, Program::Agent, Program::Broker, Program::Collector];
+
+struct Stage {
+    cluster: Cluster,
+    ceph: Ceph,
+}
+
+#[tokio::test]
+async fn claims_become_images_and_nothing_leaks() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    cluster.start_controller_manager()?;
+    let stage = Stage { ceph: Ceph::start(cluster.sandbox.clone()).await?, cluster };
+    let Stage { cluster, ceph } = &stage;
+    let secrets = stage.follow_the_manual().await?;
+
+    let unconfigured = cluster.service(Program::Provisioner)?.start().await?;
+    stage.told("data", "without --ceph-config").await?;
+    unconfigured.kill();
+    cluster.start_services([Program::Ranker]).await?;
+    let provisioner = ceph.connect(Program::Provisioner, cluster.service(Program::Provisioner)?)?.start().await?;
+    let collector = ceph.connect(Program::Collector, cluster.service(Program::Collector)?)?;
+    let collector = collector.args(["--ceph-refresh=2s"]).start().await?;
+
+    tokio::try_join!(stage.grow_and_delete(), stage.retain(), stage.refusals(), stage.only_the_broker_unfences())?;
+    stage.capacity(&collector).await?;
+    stage.hang_and_kill(&provisioner).await?;
+
+    let said = provisioner.log() + &collector.log() + &serde_json::to_string(&cluster.list::<Event>().await?)?;
+    assert!(secrets.iter().all(|key| !said.contains(key)));
+    Ok(())
+}
+
+impl Stage {
+    /// Returns the keys.
+    async fn follow_the_manual(&self) -> Result<Vec<String>> {
+        let block =
+            |language: &str| MANUAL.split("```").find_map(|part| part.strip_prefix(language)).context("no block");
+        let mut printed = Vec::new();
+        for line in block("sh\n")?.lines() {
+            let parts = line.split('\'').enumerate();
+            let words =
+                parts.flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+            printed.push(match words.collect::<Vec<_>>().as_slice() {
+                ["rbd", arguments @ ..] => self.ceph.rbd(arguments).await?,
+                words => self.ceph.ceph(&words[1..]).await?,
+            });
+        }
+        let mut secrets = Vec::new();
+        for program in USERS {
+            let user = format!("client.{}", program.name());
+            let keyring = printed.iter().find(|text| text.contains(&user)).context("no such user")?;
+            secrets.push(keyring.split_whitespace().last().context("no key")?.into());
+            fs::write(self.ceph.config(program).join("user"), user)?;
+            fs::write(self.ceph.config(program).join("key"), format!("{keyring}\n"))?;
+        }
+        for manifest in block("yaml\n")?.split("---\n") {
+            self.cluster.create(serde_saphyr::from_str::<Value>(manifest)?).await?;
+        }
+        Ok(secrets)
+    }
+
+    async fn grow_and_delete(&self) -> Result<()> {
+        let cluster = &self.cluster;
+        let name = cluster.bound("data").await?;
+        assert_eq!(self.image_size(&name).await?, Bytes::mib(954));
+        let spec = cluster.get::<PersistentVolume>(&name).await?.spec.context("no spec")?;
+        assert_eq!((spec.mount_options, spec.node_affinity), (Some(vec!["noatime".into()]), None));
+
+        cluster
+            .patch::<PersistentVolumeClaim>("data", json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}))
+            .await?;
+        self.told("data", "its filesystem is next").await?;
+        assert_eq!(self.image_size(&name).await?, Bytes::gib(2));
+        assert_eq!(json!(cluster.get::<PersistentVolume>(&name).await?)["spec"]["capacity"]["storage"], "2Gi");
+
+        let spec = json!({"attacher": Driver::Rbd.name(), "nodeName": "a", "source": {"persistentVolumeName": name}});
+        let metadata = json!({"name": "left", "finalizers": ["example.org/hold"]});
+        cluster.create(json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": metadata, "spec": spec})).await?;
+        cluster.delete::<PersistentVolumeClaim>("data").await?;
+        self.released(&name).await?;
+        assert_eq!(self.image_size(&name).await?, Bytes::gib(2));
+        assert_eq!(cluster.get::<PersistentVolume>(&name).await?.metadata.deletion_timestamp, None);
+        cluster.delete::<VolumeAttachment>("left").await?;
+        cluster.patch::<VolumeAttachment>("left", json!({"metadata": {"finalizers": null}})).await?;
+        cluster.gone::<PersistentVolume>(&name).await?;
+        self.erased(&name).await
+    }
+
+    async fn retain(&self) -> Result<()> {
+        let cluster = &self.cluster;
+        let mut class = fixtures::class("kept", Driver::Rbd, json!({"pool": "berth"}));
+        class["reclaimPolicy"] = json!("Retain");
+        let mut claim = fixtures::claim("raw", "kept", "8Mi");
+        (claim["spec"]["volumeMode"], claim["spec"]["accessModes"]) = (json!("Block"), json!(["ReadOnlyMany"]));
+        cluster.create_all([class, claim]).await?;
+        self.told("raw", "waiting for first consumer").await?;
+        cluster
+            .patch::<PersistentVolumeClaim>("raw", json!({"metadata": {"annotations": {keys::SELECTED_NODE: "a"}}}))
+            .await?;
+        let name = cluster.bound("raw").await?;
+        cluster.delete::<PersistentVolumeClaim>("raw").await?;
+        self.released(&name).await?;
+        cluster.delete::<PersistentVolume>(&name).await?;
+        cluster.gone::<PersistentVolume>(&name).await?;
+        assert_eq!(self.image_size(&name).await?, Bytes::mib(8));
+        cluster.patch::<NetworkVolume>(&name, json!({"spec": {"intent": "Erase"}})).await?;
+        self.erased(&name).await
+    }
+
+    async fn refusals(&self) -> Result<()> {
+        let cluster = &self.cluster;
+        let mut shared = fixtures::claim("shared", "ceph", "1Mi");
+        shared["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+        let class = fixtures::class("typo", Driver::Rbd, json!({"pool": "no such"}));
+        cluster.create_all([shared, class, fixtures::claim_on("a", "lost", "typo", "1Mi")]).await?;
+        self.told("shared", "access mode ReadWriteMany is not possible").await?;
+        self.told("lost", r#"Ceph has no pool "no such""#).await?;
+        let lost = self.volume_of("lost").await?;
+        cluster.delete::<PersistentVolumeClaim>("lost").await?;
+        cluster.gone::<NetworkVolume>(&lost).await?;
+
+        cluster.create(fixtures::claim("taken", "later", "1Mi")).await?;
+        let taken = self.volume_of("taken").await?;
+        self.ceph.rbd(&["create", "--size=3M", &format!("berth/{taken}")]).await?;
+        let mut class = fixtures::class("later", Driver::Rbd, json!({"pool": "berth"}));
+        class["volumeBindingMode"] = json!("Immediate");
+        cluster.create(class).await?;
+        cluster.patch::<PersistentVolumeClaim>("taken", json!({"metadata": {"labels": {"look": "again"}}})).await?;
+        self.told("taken", "Berth did not make the image").await?;
+        cluster.delete::<PersistentVolumeClaim>("taken").await?;
+        cluster.gone::<NetworkVolume>(&taken).await?;
+        assert_eq!(self.image_size(&taken).await?, Bytes::mib(3));
+        Ok(())
+    }
+
+    async fn only_the_broker_unfences(&self) -> Result<()> {
+        const CLIENT: &str = "192.0.2.1:0/7";
+        let attempt = async |program: Program, verb| {
+            let keyring = format!("--keyring={}", self.ceph.config(program).join("key").display());
+            self.ceph.ceph(&["--id", program.name(), &keyring, "osd", "blocklist", verb, CLIENT]).await
+        };
+        attempt(Program::Broker, "add").await?;
+        let refusal = attempt(Program::Agent, "rm").await.err().context("the agent unfenced")?;
+        assert!(refusal.to_string().contains("EACCES"), "{refusal}");
+        attempt(Program::Broker, "rm").await.map(drop)
+    }
+
+    async fn capacity(&self, collector: &Service) -> Result<()> {
+        self.ceph.ceph(&["osd", "pool", "set-quota", "berth", "max_bytes", "64M"]).await?;
+        self.ceph.start_manager().await?;
+        let bus = Bus::connect(&BusArgs { nats_url: self.cluster.nats.url() }, "test").await?;
+        let measured = async || -> Result<NodeReport> {
+            let mut reports = bus.load_reports().await.into_iter();
+            let report = reports.find(|report| report.node.as_str() == "shared/ceph").context("no report")?;
+            ensure!(matches!(&report.pools[..], [pool] if pool.size == Bytes::mib(64)), "{report:?}");
+            Ok(report)
+        };
+        let report = eventually("the pool to be measured", &measured).await?;
+        assert_eq!((report.pools[0].name.as_str(), report.pools[0].kind), ("berth", PoolKind::Thin));
+        assert_eq!(report.facts.shared_by, Some(LabelSelector::default()));
+
+        // The key is another user's, so Ceph refuses it.
+        fs::copy(self.ceph.config(Program::Agent).join("key"), self.ceph.config(Program::Collector).join("key"))?;
+        eventually("the failure", async || Ok(ensure!(collector.log().contains("the last figures stand"), "none")))
+            .await?;
+        measured().await?;
+        collector.restart().await?;
+        eventually("the new collector's report", async || {
+            Ok(ensure!(measured().await?.version.epoch > report.version.epoch, "it is the old one"))
+        })
+        .await
+    }
+
+    /// Each image is left as a kill just after `rbd create` leaves it. One's claim goes while the provisioner is down.
+    async fn hang_and_kill(&self, provisioner: &Service) -> Result<()> {
+        let cluster = &self.cluster;
+        cluster.add_directory_node("a", &[("disk", "100Mi")]).await?;
+        self.ceph.ceph(&["osd", "pause"]).await?;
+        cluster.create_all(["stays", "goes"].map(|claim| fixtures::claim(claim, "ceph", "4Mi"))).await?;
+        let (stays, goes) = (self.volume_of("stays").await?, self.volume_of("goes").await?);
+        for name in [&stays, &goes] {
+            eventually("the intent", async || cluster.get::<NetworkVolume>(name).await).await?;
+        }
+        let local = fixtures::class("local", Driver::Local, json!({}));
+        cluster.create_all([local, fixtures::claim_on("a", "near", "local", "1Mi")]).await?;
+        cluster.bound("near").await?;
+        assert!(cluster.get::<PersistentVolume>(&stays).await.is_err());
+
+        provisioner.kill();
+        self.ceph.ceph(&["osd", "unpause"]).await?;
+        for name in [&stays, &goes] {
+            self.ceph.rbd(&["create", "--size=4M", &format!("berth/{name}.berth-draft")]).await?;
+        }
+        cluster.delete::<PersistentVolumeClaim>("goes").await?;
+        cluster.gone::<PersistentVolumeClaim>("goes").await?;
+        provisioner.restart().await?;
+        assert_eq!(cluster.bound("stays").await?, stays);
+        assert_eq!(self.image_size(&stays).await?, Bytes::mib(4));
+        self.erased(&goes).await?;
+        assert!(!self.ceph.rbd(&["ls", "berth"]).await?.contains("draft"));
+        Ok(())
+    }
+
+    async fn volume_of(&self, claim: &str) -> Result<String> {
+        Ok(format!("pvc-{}", self.cluster.get::<PersistentVolumeClaim>(claim).await?.uid().context("no UID")?))
+    }
+
+    async fn image_size(&self, name: &str) -> Result<Bytes> {
+        let info: Value =
+            serde_json::from_str(&self.ceph.rbd(&["info", "--format=json", &format!("berth/{name}")]).await?)?;
+        info["size"].as_u64().map(Bytes::new).context("no size")
+    }
+
+    async fn released(&self, name: &str) -> Result<()> {
+        eventually("the PV to be released", async || {
+            Ok(ensure!(
+                json!(self.cluster.get::<PersistentVolume>(name).await?)["status"]["phase"] == "Released",
+                "it is not"
+            ))
+        })
+        .await
+    }
+
+    async fn erased(&self, name: &str) -> Result<()> {
+        self.cluster.gone::<NetworkVolume>(name).await?;
+        Ok(ensure!(!self.ceph.rbd(&["ls", "berth"]).await?.contains(name), "the image {name} is left"))
+    }
+
+    async fn told(&self, claim: &str, words: &str) -> Result<()> {
+        eventually(&format!("{claim} to be told {words:?}"), async || {
+            let events = self.cluster.list::<Event>().await?.into_iter();
+            let own = events.filter(|event| event.involved_object.name.as_deref() == Some(claim));
+            let notes = Vec::from_iter(own.filter_map(|event| event.message));
+            Ok(ensure!(notes.iter().any(|note| note.contains(words)), "it was told {notes:?}"))
+        })
+        .await
+    }
+}

@@ -1,0 +1,176 @@
+//! The RBD driver's writes, to the API and to Ceph.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use berth_ceph::{Ceph, Error as CephError, Image};
+use berth_crds::{Intent, NetworkVolume, NetworkVolumeStatus, Phase, set_condition};
+use berth_model::{Bytes, Driver, VolumeName};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tracing::info;
+
+use super::{Actions, intent_patch, merge, subject, unchanged};
+use crate::{
+    published::{self, Published},
+    rbd::{FINALIZER, Facts, Step},
+};
+
+/// Also the most programs that a hung Ceph can keep waiting.
+const MAX_RUNNING: usize = 8;
+
+#[derive(Clone)]
+pub struct RbdActions {
+    shared: Actions,
+    volumes: Api<NetworkVolume>,
+    ceph: Ceph,
+    turns: Arc<Semaphore>,
+}
+
+impl RbdActions {
+    pub fn new(shared: Actions, ceph: Ceph) -> Self {
+        Self { volumes: Api::all(shared.client.clone()), shared, ceph, turns: Semaphore::new(MAX_RUNNING).into() }
+    }
+
+    /// Takes the step that the live objects call for, and returns whether there was one.
+    pub async fn advance(&self, name: &VolumeName, cached: Facts) -> Result<bool> {
+        let _turn = self.turns.acquire().await?;
+        let facts = self.read_again(name, cached).await?;
+        match facts.next_step() {
+            None | Some(Step::Explain(..)) => return Ok(false),
+            Some(Step::WriteIntent(spec)) => {
+                let mut volume = NetworkVolume::new(name.as_str(), spec);
+                volume.finalizers_mut().push(FINALIZER.into());
+                self.volumes.create(&Default::default(), &volume).await?;
+            }
+            Some(Step::MakeImage(volume)) => self.make(volume).await?,
+            Some(Step::Publish(volume, claim, class)) => {
+                self.patch(volume, intent_patch(volume, Intent::Keep, Some("true"))).await?;
+                let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
+                let mut manifest = published::outline(Driver::Rbd, name, bytes, claim, &class.terms);
+                manifest["spec"]["nodeAffinity"] = class.node_affinity();
+                self.shared.published.create(&Default::default(), &serde_json::from_value(manifest)?).await?;
+                self.shared.announce(claim, format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool));
+            }
+            Some(Step::SetIntent(volume, intent)) => self.patch(volume, intent_patch(volume, intent, None)).await?,
+            Some(Step::GrowImage(volume, claim, bytes)) => self.grow(volume, bytes).await.inspect_err(|error| {
+                if error.is::<CephError>() {
+                    self.shared.events.warning(&subject(claim), "VolumeResizeFailed", error);
+                }
+            })?,
+            Some(Step::Resize(step)) => return Ok(self.shared.resize(name, *step).await?),
+            Some(Step::Retire(published)) => self.shared.retire(published).await?,
+            Some(Step::HoldPublished(published, held)) => self.shared.set_finalizer(published, held).await?,
+            Some(Step::RemoveImage(volume)) => self.remove(volume, facts.published.as_ref()).await?,
+            Some(Step::Forget(volume)) if volume.is_deleting() => {
+                let others = Vec::from_iter(volume.finalizers().iter().filter(|other| *other != FINALIZER));
+                let metadata = json!({"resourceVersion": volume.resource_version(), "finalizers": others});
+                self.patch(volume, json!({"metadata": metadata})).await?;
+            }
+            Some(Step::Forget(volume)) => {
+                drop(self.volumes.delete(name.as_str(), &unchanged(volume.uid(), None)).await?)
+            }
+        }
+        Ok(true)
+    }
+
+    /// The NetworkVolume is read first. Writes are conditional on it, so they fail if a PV was begun after this read.
+    async fn read_again(&self, name: &VolumeName, cached: Facts) -> Result<Facts> {
+        let volume = self.volumes.get_opt(name.as_str()).await?;
+        let published = self.shared.published.get_opt(name.as_str()).await?;
+        let published = published.and_then(|published| Published::read(&published, Driver::Rbd));
+        let owner = match &published {
+            Some(published) => published.claim.as_ref(),
+            None => volume.as_ref().and_then(|volume| volume.spec.claim.as_ref()),
+        };
+        let claim = match (owner, &cached.claim) {
+            (Some(owner), _) => self.shared.read_claim(&owner.namespace, &owner.name, &owner.uid).await?,
+            (None, Some(claim)) if published.is_none() && claim.volume_name() == *name => {
+                self.shared.read_claim(&claim.at.namespace, &claim.at.name, &claim.uid).await?
+            }
+            (None, _) => None,
+        };
+        Ok(Facts { volume, published, claim, ..cached })
+    }
+
+    async fn make(&self, volume: &NetworkVolume) -> Result<()> {
+        let wanted = volume.spec.bytes;
+        match self.call(volume, move |ceph, image| ceph.create(image, wanted)).await? {
+            Ok(bytes) => self.record(volume, |status| set_size(status, bytes)).await,
+            Err(error) => Err(self.failed(volume, error).await),
+        }
+    }
+
+    async fn grow(&self, volume: &NetworkVolume, wanted: Bytes) -> Result<()> {
+        let metadata = json!({"resourceVersion": volume.resource_version()});
+        self.patch(volume, json!({"metadata": metadata, "spec": {"bytes": wanted}})).await?;
+        let bytes = self.call(volume, move |ceph, image| ceph.resize(image, wanted)).await??;
+        self.record(volume, |status| set_size(status, bytes)).await
+    }
+
+    async fn remove(&self, volume: &NetworkVolume, published: Option<&Published>) -> Result<()> {
+        match self.call(volume, Ceph::remove).await? {
+            Ok(()) => info!(volume = volume.name_any(), pool = volume.spec.pool, "removed the image"),
+            // The name was taken, so Berth never made an image of its own.
+            Err(CephError::Foreign(_)) if volume.phase() == Phase::Pending => {}
+            Err(error) => {
+                published.iter().for_each(|published| self.shared.warn_of_reclaim(published, &error.to_string()));
+                return Err(self.failed(volume, error).await);
+            }
+        }
+        self.record(volume, |status| {
+            status.phase = Phase::Erased;
+            set_condition(&mut status.conditions, NetworkVolume::READY, false, "Erased", "");
+        })
+        .await
+    }
+
+    /// Shows the error in kubectl. Each write brings an attempt at once, so one of the same kind is not written again.
+    async fn failed(&self, volume: &NetworkVolume, error: CephError) -> anyhow::Error {
+        let reason = match error {
+            CephError::Config { .. } => "BadConnection",
+            CephError::NoSuchPool(_) => "PoolNotFound",
+            CephError::Unreachable(_) => "CephUnreachable",
+            CephError::InUse(_) => "InUse",
+            _ => "CephRefused",
+        };
+        if !volume.status.iter().flat_map(|status| &status.conditions).any(|shown| shown.reason == reason) {
+            let message = error.to_string();
+            let show = |status: &mut NetworkVolumeStatus| {
+                set_condition(&mut status.conditions, NetworkVolume::READY, false, reason, &message);
+            };
+            // Ceph's error matters more, and the next attempt writes again.
+            self.record(volume, show).await.ok();
+        }
+        error.into()
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        volume: &NetworkVolume,
+        call: impl FnOnce(&Ceph, &Image) -> berth_ceph::Result<T> + Send + 'static,
+    ) -> Result<berth_ceph::Result<T>> {
+        let (ceph, image) = (self.ceph.clone(), Image::new(&volume.spec.pool, &volume.name_any())?);
+        Ok(tokio::task::spawn_blocking(move || call(&ceph, &image)).await?)
+    }
+
+    /// Others write the status too, and may have done so while Ceph was at work.
+    async fn record(&self, volume: &NetworkVolume, edit: impl FnOnce(&mut NetworkVolumeStatus)) -> Result<()> {
+        let live = self.volumes.get_opt(&volume.name_any()).await?;
+        let mut live = live.filter(|live| live.uid() == volume.uid()).context("the NetworkVolume is gone")?;
+        live.edit_status(edit);
+        self.volumes.replace_status(&volume.name_any(), &Default::default(), &live).await?;
+        Ok(())
+    }
+
+    async fn patch(&self, volume: &NetworkVolume, patch: Value) -> Result<()> {
+        self.volumes.patch(&volume.name_any(), &Default::default(), &merge(patch)).await?;
+        Ok(())
+    }
+}
+
+fn set_size(status: &mut NetworkVolumeStatus, bytes: Bytes) {
+    (status.phase, status.bytes, status.size) = (Phase::Ready, Some(bytes), Some(bytes.to_string()));
+    set_condition(&mut status.conditions, NetworkVolume::READY, true, "Made", "");
+}

@@ -1,0 +1,155 @@
+//! Decides the next step for a volume of the RBD driver. As for local volumes, nothing is remembered between steps.
+
+#[cfg(test)]
+mod tests;
+mod view;
+
+use berth_crds::{ClaimReference, Intent, NetworkVolume, NetworkVolumeSpec, Phase};
+use berth_model::{Bytes, Driver};
+use kube::ResourceExt;
+pub use view::View;
+
+use crate::{
+    claim::{Claim, Unsupported},
+    class::OwnClass,
+    lifecycle::PUBLISHING,
+    published::{Published, Reclaim},
+    resize::{Progress, Resize},
+};
+
+/// Keeps a NetworkVolume while a PV refers to it or its image is to go. Only it says where the image is.
+pub const FINALIZER: &str = "berth.storage/provisioner";
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub volume: Option<NetworkVolume>,
+    pub published: Option<Published>,
+    /// The PV's claim or, without a PV, the one that the volume is named after.
+    pub claim: Option<Claim>,
+    pub class: Option<OwnClass>,
+    /// A PV of another name refers to the same image.
+    pub aliased: bool,
+    /// A VolumeAttachment names the PV.
+    pub attached: bool,
+}
+
+#[derive(Debug)]
+pub enum Step<'a> {
+    Explain(&'a Claim, String),
+    WriteIntent(NetworkVolumeSpec),
+    MakeImage(&'a NetworkVolume),
+    /// Set the intent to Keep, then create the PV.
+    Publish(&'a NetworkVolume, &'a Claim, &'a OwnClass),
+    SetIntent(&'a NetworkVolume, Intent),
+    GrowImage(&'a NetworkVolume, &'a Claim, Bytes),
+    Resize(Box<Resize>),
+    Retire(&'a Published),
+    HoldPublished(&'a Published, bool),
+    RemoveImage(&'a NetworkVolume),
+    /// Let the object go, whatever has become of the image.
+    Forget(&'a NetworkVolume),
+}
+
+impl Facts {
+    pub fn next_step(&self) -> Option<Step<'_>> {
+        match (&self.volume, &self.published) {
+            (None, None) => self.admission(),
+            (Some(volume), None) => self.before_publishing(volume),
+            (Some(volume), Some(published)) => self.after_publishing(volume, published),
+            (None, Some(published)) => {
+                (published.deleting && published.is_held()).then_some(Step::HoldPublished(published, false))
+            }
+        }
+    }
+
+    fn admission(&self) -> Option<Step<'_>> {
+        let (claim, class) = (self.claim.as_ref().filter(|claim| claim.needs_volume())?, self.class.as_ref()?);
+        let (placement, request) = match (&class.placement, claim.request(Driver::Rbd)) {
+            (_, Err(Unsupported::Populated)) => return None,
+            (Err(error), _) => {
+                return Some(Step::Explain(claim, format!("StorageClass {}: {error}", claim.class.as_ref()?)));
+            }
+            (_, Err(unsupported)) => return Some(Step::Explain(claim, unsupported.to_string())),
+            (Ok(placement), Ok(request)) => (placement, request),
+        };
+        let (namespace, name) = (claim.at.namespace.to_string(), claim.at.name.to_string());
+        let spec = NetworkVolumeSpec {
+            pool: placement.pools.names.first()?.clone(),
+            bytes: placement.round(request),
+            intent: Intent::Create,
+            claim: Some(ClaimReference { namespace, name, uid: claim.uid.clone() }),
+        };
+        (claim.delegated && (!class.waits_for_pod || claim.node.is_some())).then_some(Step::WriteIntent(spec))
+    }
+
+    fn before_publishing<'a>(&'a self, volume: &'a NetworkVolume) -> Option<Step<'a>> {
+        let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name()));
+        if bound || self.aliased {
+            return None;
+        }
+        let forget = is_held(volume).then_some(Step::Forget(volume));
+        if volume.phase() == Phase::Erased {
+            return if volume.is_deleting() { forget } else { Some(Step::Forget(volume)) };
+        }
+        if volume.spec.intent == Intent::Erase {
+            return self.erasure(volume);
+        }
+        if !is_unpublished(volume) {
+            return forget.filter(|_| volume.is_deleting());
+        }
+        Some(match (self.claim.as_ref().filter(|claim| claim.needs_volume() && !volume.is_deleting()), &self.class) {
+            (None, _) => Step::SetIntent(volume, Intent::Erase),
+            _ if volume.phase() != Phase::Ready => Step::MakeImage(volume),
+            (Some(claim), Some(class)) => Step::Publish(volume, claim, class),
+            (Some(claim), None) => {
+                Step::Explain(claim, "the image is made, but cannot be bound until its StorageClass is back".into())
+            }
+        })
+    }
+
+    fn after_publishing<'a>(&'a self, volume: &'a NetworkVolume, published: &'a Published) -> Option<Step<'a>> {
+        if is_unpublished(volume) {
+            return Some(Step::SetIntent(volume, Intent::Keep));
+        }
+        match published.reclaim(self.claim.as_ref(), self.aliased) {
+            None => self.expansion(volume, published),
+            Some(Reclaim::Hold(held)) => Some(Step::HoldPublished(published, held)),
+            Some(_) if self.attached => None,
+            Some(Reclaim::Retire) => Some(Step::Retire(published)),
+            Some(Reclaim::Erase) if volume.phase() == Phase::Erased => {
+                published.is_held().then_some(Step::HoldPublished(published, false))
+            }
+            Some(Reclaim::Erase) if volume.spec.intent != Intent::Erase => Some(Step::SetIntent(volume, Intent::Erase)),
+            Some(Reclaim::Erase) => self.erasure(volume),
+        }
+    }
+
+    fn erasure<'a>(&self, volume: &'a NetworkVolume) -> Option<Step<'a>> {
+        (volume.may_erase() && !self.attached).then_some(Step::RemoveImage(volume))
+    }
+
+    fn expansion<'a>(&'a self, volume: &'a NetworkVolume, published: &Published) -> Option<Step<'a>> {
+        let claim = self.claim.as_ref().filter(|claim| claim.bound_to.as_ref() == Some(&published.name))?;
+        let has = volume.status.as_ref().filter(|_| volume.spec.intent == Intent::Keep)?.bytes?;
+        let wanted = claim.size.wanted?;
+        let step = if published.provisioned? < has {
+            Resize::Record(published.clone(), has)
+        } else if wanted <= has {
+            Resize::Report(claim.clone(), Progress::once_grown(claim, has, !claim.block)?)
+        } else if !Progress::is_growing(claim) {
+            Resize::Report(claim.clone(), Progress::Growing)
+        } else {
+            return Some(Step::GrowImage(volume, claim, Driver::Rbd.round(wanted)));
+        };
+        Some(Step::Resize(Box::new(step)))
+    }
+}
+
+fn is_held(volume: &NetworkVolume) -> bool {
+    volume.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+}
+
+fn is_unpublished(volume: &NetworkVolume) -> bool {
+    let is_publishing = volume.spec.intent == Intent::Keep && volume.annotations().contains_key(PUBLISHING);
+    volume.spec.claim.is_some() && (volume.spec.intent == Intent::Create || is_publishing)
+}

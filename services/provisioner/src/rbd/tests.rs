@@ -1,0 +1,37 @@
+use serde_json::json;
+
+use super::*;
+use crate::fixtures::{claim, parse};
+
+fn volume(intent: Intent) -> NetworkVolume {
+    let claim = Some(ClaimReference { namespace: "default".into(), name: "x".into(), uid: "x".into() });
+    let mut volume =
+        NetworkVolume::new("pvc-x", NetworkVolumeSpec { pool: "p".into(), bytes: Bytes::gib(1), intent, claim });
+    volume.finalizers_mut().push(FINALIZER.into());
+    volume.edit_status(|status| status.phase = Phase::Ready);
+    volume
+}
+
+#[test]
+fn with_claim_and_pv_gone_only_an_image_that_nobody_had_is_erased() {
+    let is_erased = |volume, aliased| {
+        let facts = Facts { volume: Some(volume), aliased, ..Facts::default() };
+        matches!(facts.next_step(), Some(Step::SetIntent(_, Intent::Erase)))
+    };
+    let mut publishing = volume(Intent::Keep);
+    publishing.annotations_mut().insert(PUBLISHING.into(), "true".into());
+    assert!(is_erased(volume(Intent::Create), false) && is_erased(publishing.clone(), false));
+    assert!(!is_erased(volume(Intent::Keep), false) && !is_erased(publishing, true));
+}
+
+#[test]
+fn an_image_stays_while_it_is_attached_or_its_claim_is_bound() {
+    let mut facts = Facts { volume: Some(volume(Intent::Erase)), attached: true, ..Facts::default() };
+    assert!(facts.next_step().is_none());
+    facts.attached = false;
+    assert!(matches!(facts.next_step(), Some(Step::RemoveImage(_))));
+    let mut bound = claim("x", 1);
+    bound["spec"]["volumeName"] = json!("pvc-x");
+    facts.claim = Some(Claim::read(&parse(bound)));
+    assert!(facts.next_step().is_none());
+}
