@@ -53,7 +53,9 @@ CREATE TABLE attachment_events (
     volume          text,
     claim_namespace text,
     claim_name      text,
-    error           text
+    error           text,
+    pod             text,
+    detail          text
 );
 CREATE INDEX attachment_events_by_time ON attachment_events (time);
 CREATE INDEX attachment_events_by_attachment ON attachment_events (attachment_uid);

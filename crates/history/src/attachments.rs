@@ -10,15 +10,15 @@ use crate::{
 /// A repeated detach also closes its attachment, which repairs a race between two writers.
 const INSERT: &str = "
     WITH batch AS (
-        SELECT * FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) AS batch
+        SELECT * FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) AS batch
             (micros, duration, seen_late, id, kind, attachment, attachment_uid, driver, node,
-             volume, claim_namespace, claim_name, error)
+             volume, claim_namespace, claim_name, error, pod, detail)
     ), closed AS (
         DELETE FROM open_attachments
         WHERE attachment_uid IN (SELECT attachment_uid FROM batch WHERE kind = 'detached')
     ), opened AS (
         INSERT INTO open_attachments
-        SELECT attachment_uid FROM batch
+        SELECT attachment_uid FROM batch WHERE attachment_uid <> ''
         GROUP BY attachment_uid
         HAVING NOT bool_or(kind = 'detached') AND NOT EXISTS (
             SELECT FROM attachment_events earlier
@@ -28,10 +28,11 @@ const INSERT: &str = "
     )
     INSERT INTO attachment_events
         (time, duration, seen_late, id, kind, attachment, attachment_uid, driver, node,
-         volume, claim_namespace, claim_name, error)
+         volume, claim_namespace, claim_name, error, pod, detail)
     SELECT timestamptz 'epoch' + micros * interval '1 microsecond', duration * interval '1 microsecond', seen_late,
            id, kind, attachment, attachment_uid, driver, node,
-           NULLIF(volume, ''), NULLIF(claim_namespace, ''), NULLIF(claim_name, ''), NULLIF(error, '')
+           NULLIF(volume, ''), NULLIF(claim_namespace, ''), NULLIF(claim_name, ''), NULLIF(error, ''),
+           NULLIF(pod, ''), NULLIF(detail, '')
     FROM batch
     ON CONFLICT DO NOTHING";
 
@@ -39,7 +40,7 @@ const SELECT_OPEN: &str = "
     SELECT attachment_uid, max(attachment) AS attachment, max(driver) AS driver, max(node) AS node,
            coalesce(max(volume), '') AS volume,
            coalesce(max(claim_namespace), '') AS claim_namespace, coalesce(max(claim_name), '') AS claim_name,
-           array_agg(id) AS event_ids
+           coalesce(max(pod), '') AS pod, array_agg(id) AS event_ids
     FROM open_attachments JOIN attachment_events USING (attachment_uid)
     GROUP BY attachment_uid";
 
@@ -69,6 +70,8 @@ impl Record for AttachmentEvent {
             .bind(column(events, |event| event.claim_namespace.as_str()))
             .bind(column(events, |event| event.claim_name.as_str()))
             .bind(column(events, |event| event.error.as_str()))
+            .bind(column(events, |event| event.pod.as_str()))
+            .bind(column(events, |event| event.detail.as_str()))
     }
 }
 
@@ -88,6 +91,7 @@ fn open_attachment(row: &PgRow) -> Result<OpenAttachment, Error> {
         volume: row.try_get("volume")?,
         claim_namespace: row.try_get("claim_namespace")?,
         claim_name: row.try_get("claim_name")?,
+        pod: row.try_get("pod")?,
         ..AttachmentEvent::default()
     };
     Ok(OpenAttachment { subject, event_ids: row.try_get("event_ids")? })

@@ -31,6 +31,10 @@ pub const LINSTOR_REMOTE_ACCESS: &str = "linstor.csi.linbit.com/remote-access-po
 
 /// On a pod: it may run only where each of its replicated volumes has a current replica.
 pub const LOCAL_ONLY: &str = "stork.libopenstorage.org/preferLocalNodeOnly";
+/// On a pod: `"true"` lets its local claims be replaced with empty ones once their Node has stayed deleted.
+pub const REASSIGN: &str = "berth.storage/reassign-missing-node";
+/// On a PV, as a label: its claim was replaced, and its data left on a lost node.
+pub const ORPHANED: &str = "berth.storage/orphaned";
 /// On a pod: the place of its data does not count toward its scores.
 pub const IGNORE_LOCALITY: &str = "stork.libopenstorage.org/disableHyperconvergence";
 

@@ -18,6 +18,9 @@ impl AttachmentKind {
             Self::AttachFailed => "attach-failed",
             Self::DetachRequested => "detach-requested",
             Self::Detached => "detached",
+            Self::Fenced => "fenced",
+            Self::Unfenced => "unfenced",
+            Self::Reassigned => "reassigned",
             Self::DetachFailed => "detach-failed",
         }
     }

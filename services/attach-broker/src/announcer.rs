@@ -10,33 +10,42 @@ use futures::StreamExt;
 use k8s_openapi::{api::storage::v1::VolumeAttachment, jiff::Timestamp};
 use kube::{Api, runtime::watcher};
 use opentelemetry::{KeyValue, metrics::Counter};
-use tokio::{sync::mpsc::Receiver, time::timeout};
+use tokio::{
+    sync::mpsc::{Receiver, UnboundedReceiver},
+    time::timeout,
+};
 use tracing::{info, warn};
 
 use crate::{claims::Claims, tracker::Tracker};
 
 /// How long a start waits to learn what has been announced before.
-const RECALL_TIMEOUT: Duration = Duration::from_secs(2);
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+pub const RECALL_TIMEOUT: Duration = Duration::from_secs(2);
+pub const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Audits = Receiver<Option<Vec<OpenAttachment>>>;
+pub type Audits = Receiver<Option<Vec<OpenAttachment>>>;
 
 pub struct Announcer {
     api: Api<VolumeAttachment>,
     claims: Claims,
     tracker: Tracker,
     outbox: Outbox<AttachmentEvent>,
+    entries: UnboundedReceiver<AttachmentEvent>,
     listed: Gate,
     announced: Counter<u64>,
 }
 
 impl Announcer {
-    pub fn new(service: &Service, outbox: Outbox<AttachmentEvent>) -> Self {
+    pub fn new(
+        service: &Service,
+        outbox: Outbox<AttachmentEvent>,
+        entries: UnboundedReceiver<AttachmentEvent>,
+    ) -> Self {
         Self {
             api: Api::all(service.kube()),
             claims: Claims::new(service.kube()),
             tracker: Tracker::default(),
             outbox,
+            entries,
             listed: service.gate("volume attachments"),
             announced: service.meter().u64_counter("berth.broker.events").with_description("Events announced").build(),
         }
@@ -44,6 +53,9 @@ impl Announcer {
 
     pub async fn run(mut self, audits: Audits, shutdown: CancellationToken) -> anyhow::Result<()> {
         shutdown.run_until_cancelled(self.follow(audits)).await;
+        while let Ok(entry) = self.entries.try_recv() {
+            self.announce(entry);
+        }
         self.outbox.flush().await;
         Ok(())
     }
@@ -57,6 +69,7 @@ impl Announcer {
             tokio::select! {
                 () = self.claims.follow() => {}
                 Some(change) = changes.next() => self.apply(change).await,
+                Some(entry) = self.entries.recv() => self.complete(entry).await,
                 Some(open) = audits.recv(), if self.tracker.has_listed() => self.audit(open.unwrap_or_default()).await,
             }
         }
@@ -79,6 +92,15 @@ impl Announcer {
             }
         };
         events.into_iter().for_each(|event| self.announce(event));
+    }
+
+    async fn complete(&mut self, mut entry: AttachmentEvent) {
+        if entry.claim_name.is_empty()
+            && let Ok(Some(claim)) = timeout(LOOKUP_TIMEOUT, self.claims.of(&entry.volume)).await
+        {
+            (entry.claim_namespace, entry.claim_name) = (claim.namespace.to_string(), claim.name.to_string());
+        }
+        self.announce(entry);
     }
 
     /// Finds the detaches that history still lacks, because no broker ran or because NATS lost them.

@@ -2,12 +2,18 @@
 
 mod announcer;
 mod claims;
+mod holders;
+mod journal;
 mod occurrence;
+mod rbd;
+mod recovery;
 mod tracker;
+mod view;
 
 use std::{process::ExitCode, time::Duration};
 
 use berth_bus::{Bus, BusArgs};
+use berth_ceph::CephArgs;
 use berth_history::{History, HistoryArgs, OpenAttachment};
 use berth_proto::v1::AttachmentEvent;
 use berth_runtime::CommonArgs;
@@ -15,7 +21,7 @@ use clap::Parser;
 use tokio::sync::mpsc;
 use tracing::debug;
 
-use crate::announcer::Announcer;
+use crate::{announcer::Announcer, journal::Journal};
 
 const NAME: &str = "attach-broker";
 const FIRST_AUDIT_PERIOD: Duration = Duration::from_secs(1);
@@ -27,7 +33,11 @@ struct Args {
     #[command(flatten)]
     bus: BusArgs,
     #[command(flatten)]
+    ceph: CephArgs,
+    #[command(flatten)]
     history: HistoryArgs,
+    #[command(flatten)]
+    recovery: recovery::Policy,
     #[command(flatten)]
     common: CommonArgs,
 }
@@ -38,9 +48,16 @@ fn main() -> ExitCode {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
         let (audits, audited) = mpsc::channel(1);
-        let (announcer, shutdown) = (Announcer::new(&service, bus.outbox()), service.shutdown());
+        let (journal, entries) = Journal::new();
+        if let Some(ceph) = args.ceph.ceph() {
+            rbd::spawn(&service, ceph, journal.clone());
+        }
+        let (announcer, shutdown) = (Announcer::new(&service, bus.outbox(), entries), service.shutdown());
         service.spawn_draining("announce", announcer.run(audited, shutdown));
-        service.spawn("audit", read_open_attachments(history.clone(), audits));
+        let (hold_audits, holds_audited) = mpsc::channel(1);
+        let view = view::follow::spawn(&service, journal.clone(), holds_audited);
+        recovery::spawn(&service, args.recovery, view, journal.clone());
+        service.spawn("audit", read_open_attachments(history.clone(), audits, hold_audits));
         service.spawn("record", history.record::<AttachmentEvent>(bus));
         Ok(())
     })
@@ -51,12 +68,14 @@ fn main() -> ExitCode {
 async fn read_open_attachments(
     history: History,
     audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
+    hold_audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
 ) -> anyhow::Result<()> {
     let mut period = FIRST_AUDIT_PERIOD;
     loop {
         let open = history.open_attachments().await.inspect_err(|error| debug!(%error, "cannot read history")).ok();
         period = if open.is_some() { LAST_AUDIT_PERIOD.min(period * 2) } else { FIRST_AUDIT_PERIOD };
-        if audits.send(open).await.is_err() {
+        let (attachments, holds) = open.map(|open| open.into_iter().partition(|it| it.subject.pod.is_empty())).unzip();
+        if audits.send(attachments).await.is_err() || hold_audits.send(holds).await.is_err() {
             return Ok(());
         }
         tokio::time::sleep(period).await;

@@ -1,4 +1,4 @@
-//! Turns the states of VolumeAttachments into events, each once. No I/O.
+//! Turns the states of attachments into events, each once. No I/O.
 
 use std::collections::HashMap;
 
@@ -51,17 +51,29 @@ impl Tracker {
         claim: Option<ObjectRef>,
         now: Timestamp,
     ) -> Vec<AttachmentEvent> {
-        let tracked = self.by_name.entry(object.name_any()).or_insert_with(|| {
-            match object.uid().and_then(|uid| self.recalled.remove(&uid)) {
+        let mut subject = subject(object);
+        if let Some(claim) = claim {
+            (subject.claim_namespace, subject.claim_name) = (claim.namespace.to_string(), claim.name.to_string());
+        }
+        self.observe(subject, occurrences(object), now)
+    }
+
+    pub fn observe(
+        &mut self,
+        subject: AttachmentEvent,
+        occurrences: Vec<Occurrence>,
+        now: Timestamp,
+    ) -> Vec<AttachmentEvent> {
+        let tracked = self.by_name.entry(name(&subject).into()).or_insert_with(|| {
+            match self.recalled.remove(&subject.attachment_uid) {
                 Some(open) => Tracked { subject: open.subject, announced: open.event_ids, ..Tracked::default() },
-                None => Tracked { subject: subject(object), ..Tracked::default() },
+                None => Tracked { subject: subject.clone(), ..Tracked::default() },
             }
         });
-        if let Some(claim) = claim.filter(|_| tracked.subject.claim_name.is_empty()) {
-            tracked.subject.claim_namespace = claim.namespace.to_string();
-            tracked.subject.claim_name = claim.name.to_string();
+        if tracked.subject.claim_name.is_empty() {
+            (tracked.subject.claim_namespace, tracked.subject.claim_name) =
+                (subject.claim_namespace, subject.claim_name);
         }
-        let occurrences = occurrences(object);
         let ids = occurrences.iter().map(|occurrence| occurrence.id.clone()).collect();
         let announced = std::mem::replace(&mut tracked.announced, ids);
         let new = occurrences.into_iter().filter(|occurrence| !announced.contains(&occurrence.id));
@@ -81,7 +93,7 @@ impl Tracker {
 
     /// The detach of an attachment that history has open, unless the watch still shows it.
     pub fn missed_detach(&self, subject: AttachmentEvent, now: Timestamp) -> Option<AttachmentEvent> {
-        let shown = self.by_name.get(&subject.attachment).map(|tracked| &tracked.subject.attachment_uid);
+        let shown = self.by_name.get(name(&subject)).map(|tracked| &tracked.subject.attachment_uid);
         (shown != Some(&subject.attachment_uid)).then(|| Tracked { subject, ..Tracked::default() }.detach(now, false))
     }
 }
@@ -106,7 +118,7 @@ impl Tracked {
             }
             AttachmentKind::Attached | AttachmentKind::AttachFailed => self.attach_requested,
             AttachmentKind::Detached | AttachmentKind::DetachFailed => self.detach_requested,
-            AttachmentKind::Unspecified => None,
+            _ => None,
         };
         let duration = seen.zip(requested).map(|(seen, requested)| seen.duration_since(requested));
         AttachmentEvent {
@@ -119,6 +131,11 @@ impl Tracked {
             ..self.subject.clone()
         }
     }
+}
+
+/// A pod's hold on a local volume has no object, so its UID serves as its name.
+fn name(subject: &AttachmentEvent) -> &str {
+    if subject.attachment.is_empty() { &subject.attachment_uid } else { &subject.attachment }
 }
 
 fn subject(object: &VolumeAttachment) -> AttachmentEvent {

@@ -1,0 +1,84 @@
+//! What is under way, kept in one ConfigMap. Every write is conditional, so the caps hold for any number of brokers.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+use berth_model::{ClaimUid, NodeName, ObjectRef, VolumeName};
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
+use kube::{Api, Client, ResourceExt, core::ObjectMeta};
+use serde::{Deserialize, Serialize};
+
+const NAME: &str = "attach-broker-recovery";
+const KEY: &str = "ledger.json";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ledger {
+    /// Nodes that have the broker's taint, or may be given it.
+    pub failovers: BTreeSet<NodeName>,
+    /// Makes each attempt a change, since the API server ignores a write that changes nothing.
+    pub failovers_begun: u64,
+    pub reassignments: Vec<Reassignment>,
+    #[serde(skip)]
+    version: Option<String>,
+}
+
+/// Once written it is carried through, so that a pod never has some old volumes and some empty ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reassignment {
+    pub workload: String,
+    pub pod: String,
+    pub claims: Vec<Replacement>,
+    /// Every new claim has been made, and the pod has yet to be ready.
+    pub replaced: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replacement {
+    pub old_uid: ClaimUid,
+    pub volume: VolumeName,
+    pub driver: String,
+    pub node: NodeName,
+    pub new: PersistentVolumeClaim,
+}
+
+impl Replacement {
+    pub fn at(&self) -> ObjectRef {
+        ObjectRef::new(&self.new.namespace().unwrap_or_default(), &self.new.name_any())
+    }
+}
+
+pub struct Store(Api<ConfigMap>);
+
+impl Store {
+    pub fn new(client: Client, namespace: &str) -> Self {
+        Self(Api::namespaced(client, namespace))
+    }
+
+    pub async fn read(&self) -> Result<Ledger> {
+        let Some(map) = self.0.get_opt(NAME).await? else { return Ok(Ledger::default()) };
+        let text = map.data.as_ref().and_then(|data| data.get(KEY)).map_or("{}", String::as_str);
+        let ledger = serde_json::from_str(text).with_context(|| format!("ConfigMap {NAME} is damaged"))?;
+        Ok(Ledger { version: map.resource_version(), ..ledger })
+    }
+
+    /// Fails with a conflict if the ledger has changed since it was read.
+    pub async fn write(&self, ledger: &mut Ledger) -> Result<()> {
+        let map = ConfigMap {
+            metadata: ObjectMeta {
+                name: Some(NAME.into()),
+                resource_version: ledger.version.clone(),
+                ..Default::default()
+            },
+            data: Some([(KEY.into(), serde_json::to_string_pretty(ledger)?)].into()),
+            ..Default::default()
+        };
+        let written = match ledger.version {
+            Some(_) => self.0.replace(NAME, &Default::default(), &map).await?,
+            None => self.0.create(&Default::default(), &map).await?,
+        };
+        ledger.version = written.resource_version();
+        Ok(())
+    }
+}

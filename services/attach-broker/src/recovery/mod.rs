@@ -1,0 +1,112 @@
+//! Recovery from the loss of a node: failover of RBD volumes, and reassignment of local claims.
+
+mod failover;
+mod ledger;
+mod reassign;
+mod replace;
+mod taints;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    num::NonZeroUsize,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use berth_runtime::{Events, Service};
+use kube::{Client, Resource, ResourceExt};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+use tracing::{debug, warn};
+
+use self::ledger::Store;
+use crate::{journal::Journal, view::follow::SharedView};
+
+const PERIOD: Duration = Duration::from_secs(1);
+/// A pass that is cut short is taken up by the next.
+const PASS_TIMEOUT: Duration = Duration::from_secs(15);
+const REPEAT_WARNINGS: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Policy {
+    /// Taint a node out of service once it has been NotReady for this long with RBD volumes [default: never]
+    #[arg(long, env = "BERTH_FAILOVER_AFTER", value_parser = humantime::parse_duration)]
+    failover_after: Option<Duration>,
+    /// How many nodes may have the broker's taint at once
+    #[arg(long, env = "BERTH_FAILOVER_LIMIT", default_value = "1")]
+    failover_limit: NonZeroUsize,
+    /// How long a Node must stay deleted before the local claims of pods that allow it are replaced
+    #[arg(long, env = "BERTH_REASSIGN_AFTER", default_value = "5m", value_parser = humantime::parse_duration)]
+    reassign_after: Duration,
+    /// How many pods may be under reassignment at once
+    #[arg(long, env = "BERTH_REASSIGN_LIMIT", default_value = "3")]
+    reassign_limit: NonZeroUsize,
+    /// How long a Node must stay deleted before other drivers' PVs of deleted claims are removed
+    #[arg(long, env = "BERTH_NODE_GONE_AFTER", default_value = "1h", value_parser = humantime::parse_duration)]
+    node_gone_after: Duration,
+}
+
+struct Recovery {
+    client: Client,
+    events: Events,
+    journal: Journal,
+    store: Store,
+    view: SharedView,
+    policy: Policy,
+    /// By the object's UID and the note.
+    warned: HashMap<(Option<String>, String), Instant>,
+    /// By workload: since when no pod has wanted its replaced claims.
+    unwanted_since: HashMap<String, Instant>,
+}
+
+pub fn spawn(service: &Service, policy: Policy, view: oneshot::Receiver<SharedView>, journal: Journal) {
+    let (client, events, store) = (service.kube(), service.events(), Store::new(service.kube(), service.namespace()));
+    service.spawn("recovery", async move {
+        let (view, warned, unwanted_since) = (view.await?, HashMap::new(), HashMap::new());
+        Recovery { client, events, journal, store, view, policy, warned, unwanted_since }.run().await
+    });
+}
+
+impl Recovery {
+    async fn run(mut self) -> Result<()> {
+        loop {
+            match bounded(self.store.read()).await {
+                Ok(ledger) => {
+                    self.view.lock().await.review(Instant::now());
+                    self.warned.retain(|_, when| when.elapsed() < REPEAT_WARNINGS);
+                    report("fail over", bounded(self.fail_over(&ledger)).await);
+                    report("reassign claims", bounded(self.reassign(ledger)).await);
+                    report("remove dead volumes", bounded(self.remove_dead_volumes()).await);
+                }
+                Err(error) => {
+                    self.view.lock().await.restart_waits();
+                    report("read the recovery ledger", Err(error));
+                }
+            }
+            sleep(PERIOD).await;
+        }
+    }
+
+    fn warn(&mut self, object: &impl Resource<DynamicType = ()>, reason: &str, note: String) {
+        self.warned.entry((object.uid(), note.clone())).or_insert_with(|| {
+            self.events.warning(object, reason, note);
+            Instant::now()
+        });
+    }
+}
+
+async fn bounded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(PASS_TIMEOUT, work).await?
+}
+
+fn report(what: &str, outcome: Result<()>) {
+    let Err(error) = outcome else { return };
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if status.code == 409 => debug!(what, "another writer came first"),
+        _ => warn!(error = format!("{error:#}"), "cannot {what}; retrying"),
+    }
+}

@@ -1,0 +1,271 @@
+//! Carries out reassignments, and removes dead PVs. Every write names the UID or version that it was decided on.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use berth_model::{Driver, keys};
+use berth_proto::v1::{AttachmentEvent, AttachmentKind};
+use k8s_openapi::{
+    api::{
+        core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+        storage::v1::StorageClass,
+    },
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Error, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, Preconditions},
+    core::ObjectMeta,
+};
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::{
+    Recovery,
+    ledger::{Ledger, Reassignment, Replacement},
+    reassign::{Progress, Verdict, empty_copy, progress, verdict},
+    report,
+};
+use crate::view::{Home, LocalPv, PodFacts};
+
+const WAITING: &str = "WaitingForLostNode";
+const PROVISIONER_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+/// In one pass, so that failover is not kept waiting.
+const MAX_REMOVALS: usize = 20;
+
+impl Recovery {
+    pub(super) async fn reassign(&mut self, mut ledger: Ledger) -> Result<()> {
+        let waiting: Vec<_> = self.view.lock().await.pods.values().filter(|pod| pod.is_waiting()).cloned().collect();
+        for pod in waiting {
+            let verdict = verdict(&*self.view.lock().await, &pod, &ledger.reassignments, &self.policy, Instant::now());
+            match verdict {
+                Some(Verdict::Wait(note)) => self.warn(&reference(&pod), WAITING, note),
+                Some(Verdict::Replace(volumes)) => {
+                    let prepared = self.prepare(&pod, volumes).await;
+                    let Some(reassignment) = prepared.unwrap_or_else(|error| {
+                        report("prepare a reassignment", Err(error));
+                        None
+                    }) else {
+                        continue;
+                    };
+                    ledger.reassignments.push(reassignment);
+                    self.store.write(&mut ledger).await?;
+                    let note = "its node has stayed deleted, so its local claims are replaced with empty ones. The old data is kept";
+                    self.events.warning(
+                        &reference(&pod),
+                        "Reassigned",
+                        format!("{note}: kubectl get pv -l {}", keys::ORPHANED),
+                    );
+                }
+                None => {}
+            }
+        }
+        for index in (0..ledger.reassignments.len()).rev() {
+            let reassignment = &mut ledger.reassignments[index];
+            if !reassignment.replaced {
+                reassignment.replaced = self.replace_all(reassignment).await;
+                if !reassignment.replaced {
+                    continue;
+                }
+            } else if self.is_over(reassignment).await {
+                ledger.reassignments.remove(index);
+            } else {
+                continue;
+            }
+            self.store.write(&mut ledger).await?;
+        }
+        self.unwanted_since.retain(|workload, _| ledger.reassignments.iter().any(|it| it.workload == *workload));
+        Ok(())
+    }
+
+    /// Confirms the verdict with the API server, since the watches may lag.
+    async fn prepare(&mut self, pod: &PodFacts, volumes: Vec<LocalPv>) -> Result<Option<Reassignment>> {
+        let live = Api::<Pod>::namespaced(self.client.clone(), &pod.at.namespace).get_opt(&pod.at.name).await?;
+        if live.as_ref().and_then(PodFacts::read).as_ref() != Some(pod) {
+            return Ok(None);
+        }
+        let mut claims = Vec::new();
+        for LocalPv { name: volume, driver, home, claim, .. } in volumes {
+            let Some((home, (at, old_uid))) = home.zip(claim) else { return Ok(None) };
+            let old =
+                Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &at.namespace).get_opt(&at.name).await?;
+            let is_bound = |old: &PersistentVolumeClaim| {
+                old.uid().as_deref() == Some(old_uid.as_str())
+                    && old.metadata.deletion_timestamp.is_none()
+                    && old.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()) == Some(volume.as_str())
+            };
+            let Some(old) = old.filter(is_bound) else { return Ok(None) };
+            if !self.can_provision(&old).await? {
+                let note = format!(
+                    "claim {} is on a lost node, but has no StorageClass that could make a new volume",
+                    at.name
+                );
+                self.warn(&reference(pod), WAITING, note);
+                return Ok(None);
+            }
+            if self.exists(&home).await? {
+                return Ok(None);
+            }
+            claims.push(Replacement { old_uid, volume, driver, node: home.node, new: empty_copy(&old) });
+        }
+        Ok(Some(Reassignment { workload: pod.workload.clone(), pod: pod.at.name.to_string(), claims, replaced: false }))
+    }
+
+    async fn can_provision(&self, claim: &PersistentVolumeClaim) -> Result<bool> {
+        let name = claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref());
+        let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(false) };
+        let class = Api::<StorageClass>::all(self.client.clone()).get_opt(name).await?;
+        Ok(class.is_some_and(|class| Driver::named(&class.provisioner).is_some()))
+    }
+
+    async fn exists(&self, home: &Home) -> Result<bool> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        Ok(nodes.get_metadata_opt(home.node.as_str()).await?.is_some()
+            || !nodes.list_metadata(&ListParams::default().labels(&home.selector)).await?.items.is_empty())
+    }
+
+    /// No new claim is made while an old one exists, so that they are all placed together.
+    async fn replace_all(&mut self, reassignment: &Reassignment) -> bool {
+        let outcome = async {
+            let mut are_gone = true;
+            for claim in &reassignment.claims {
+                are_gone &= self.retire(claim).await?;
+            }
+            for claim in reassignment.claims.iter().filter(|_| are_gone) {
+                self.create(claim).await?;
+                self.journal.write(entry(claim, &reassignment.pod));
+            }
+            anyhow::Ok(are_gone)
+        };
+        let error = match outcome.await {
+            Ok(are_replaced) => return are_replaced,
+            Err(error) => error,
+        };
+        let first = reassignment.claims.first().map(Replacement::at);
+        let users: Vec<_> = {
+            let view = self.view.lock().await;
+            first.iter().flat_map(|claim| view.users_of(claim)).map(reference).collect()
+        };
+        for pod in users {
+            self.warn(&pod, "ReassignmentFailed", format!("cannot replace the pod's claims yet: {error}"));
+        }
+        report(&format!("replace the claims of pod {} of {}", reassignment.pod, reassignment.workload), Err(error));
+        false
+    }
+
+    /// Returns whether the old claim is gone. It is deleted only once its PV is sure to keep the data.
+    async fn retire(&self, claim: &Replacement) -> Result<bool> {
+        let at = claim.at();
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &at.namespace);
+        let is_old = |old: &PersistentVolumeClaim| old.uid().as_deref() == Some(claim.old_uid.as_str());
+        let Some(old) = claims.get_opt(&at.name).await?.filter(is_old) else { return Ok(true) };
+        let keep = json!({"metadata": {"labels": {keys::ORPHANED: "true"}}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+        let volumes = Api::<PersistentVolume>::all(self.client.clone());
+        volumes
+            .patch(claim.volume.as_str(), &Default::default(), &Patch::Merge(keep))
+            .await
+            .context("retaining the PV")?;
+        if old.metadata.deletion_timestamp.is_none() {
+            claims.delete(&at.name, &only(old.uid(), None)).await?;
+            info!(claim = %at, volume = %claim.volume, node = %claim.node, "deleted a claim, and kept its volume");
+            return Ok(false);
+        }
+        // The node came back too late, and a pod got there first. It would hold the old claim for ever.
+        let is_in_the_way = |pod: &&PodFacts| {
+            pod.node.is_some()
+                && pod.deleted.is_none()
+                && (pod.has_ended || (pod.has_controller && pod.allows_reassignment))
+        };
+        let holders: Vec<_> = self.view.lock().await.users_of(&at).filter(is_in_the_way).cloned().collect();
+        for pod in holders {
+            if claims.get_opt(&at.name).await?.as_ref().is_some_and(is_old) {
+                let pods = Api::<Pod>::namespaced(self.client.clone(), &at.namespace);
+                pods.delete(&pod.at.name, &only(Some(pod.uid.to_string()), None)).await?;
+            }
+        }
+        Ok(false)
+    }
+
+    async fn create(&self, claim: &Replacement) -> Result<()> {
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.at().namespace);
+        match claims.create(&Default::default(), &claim.new).await {
+            // Its StatefulSet or another broker has made it, or its namespace is going.
+            Err(Error::Api(status))
+                if matches!(status.code, 404 | 409) || status.message.contains("being terminated") =>
+            {
+                Ok(())
+            }
+            created => Ok(created.map(drop)?),
+        }
+    }
+
+    async fn is_over(&mut self, reassignment: &Reassignment) -> bool {
+        let (grace, now) = (self.policy.reassign_after, Instant::now());
+        match progress(&*self.view.lock().await, reassignment, grace, now) {
+            Progress::Over => true,
+            Progress::Starting => {
+                self.unwanted_since.remove(&reassignment.workload);
+                false
+            }
+            Progress::Unwanted => {
+                now - *self.unwanted_since.entry(reassignment.workload.clone()).or_insert(now) >= grace
+            }
+        }
+    }
+
+    /// Their driver would wait for the node for ever. The provisioner does the same for Berth's own.
+    pub(super) async fn remove_dead_volumes(&self) -> Result<()> {
+        let dead: Vec<_> = {
+            let (view, now) = (self.view.lock().await, Instant::now());
+            let is_dead =
+                |it: &&LocalPv| it.awaits_erasure && view.missing_for(it, now) >= Some(self.policy.node_gone_after);
+            view.volumes.values().filter(is_dead).take(MAX_REMOVALS).cloned().collect()
+        };
+        let volumes = Api::<PersistentVolume>::all(self.client.clone());
+        for seen in dead {
+            let live =
+                volumes.get_opt(seen.name.as_str()).await?.filter(|live| LocalPv::read(live).as_ref() == Some(&seen));
+            let Some((live, home)) = live.zip(seen.home) else { continue };
+            if self.exists(&home).await? {
+                continue;
+            }
+            let others: Vec<_> = live.finalizers().iter().filter(|other| *other != PROVISIONER_FINALIZER).collect();
+            if live.metadata.deletion_timestamp.is_none() {
+                volumes.delete(seen.name.as_str(), &only(live.uid(), live.resource_version())).await?;
+                warn!(volume = %seen.name, node = %home.node, "removing a PV that its driver cannot erase");
+            } else if others.len() < live.finalizers().len() {
+                let patch = json!({"metadata": {"resourceVersion": live.resource_version(), "finalizers": others}});
+                volumes.patch(seen.name.as_str(), &Default::default(), &Patch::Merge(patch)).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn only(uid: Option<String>, resource_version: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid, resource_version })
+}
+
+fn reference(pod: &PodFacts) -> Pod {
+    let (name, namespace) = (Some(pod.at.name.to_string()), Some(pod.at.namespace.to_string()));
+    Pod {
+        metadata: ObjectMeta { name, namespace, uid: Some(pod.uid.to_string()), ..Default::default() },
+        ..Default::default()
+    }
+}
+
+fn entry(claim: &Replacement, pod: &str) -> AttachmentEvent {
+    let (kind, at) = (AttachmentKind::Reassigned, claim.at());
+    AttachmentEvent {
+        id: format!("{}/{}", claim.old_uid, kind.as_str()),
+        kind: kind.into(),
+        time_unix_micros: Timestamp::now().as_microsecond(),
+        driver: claim.driver.clone(),
+        volume: claim.volume.to_string(),
+        claim_namespace: at.namespace.to_string(),
+        claim_name: at.name.to_string(),
+        node: claim.node.to_string(),
+        pod: pod.into(),
+        ..AttachmentEvent::default()
+    }
+}

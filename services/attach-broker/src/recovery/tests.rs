@@ -1,0 +1,169 @@
+use std::time::{Duration, Instant};
+
+use berth_model::{NodeName, keys};
+use clap::Parser;
+use serde_json::{Value, from_value, json};
+
+use super::{
+    Policy,
+    failover::{Step, steps},
+    ledger::Reassignment,
+    reassign::{Verdict, empty_copy, verdict},
+};
+use crate::view::{Attachment, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, View};
+
+const HOUR: Duration = Duration::from_secs(3600);
+const RBD: &str = "rbd.berth.storage";
+
+fn policy(flags: &str) -> Policy {
+    #[derive(Parser)]
+    struct Args {
+        #[command(flatten)]
+        policy: Policy,
+    }
+    Args::parse_from(["broker"].into_iter().chain(flags.split_whitespace())).policy
+}
+
+fn set_node(view: &mut View, name: &str, ready: &str, taint: Option<&str>) {
+    let taints = taint.map(|value| json!([{"key": OUT_OF_SERVICE, "value": value, "effect": "NoExecute"}]));
+    let ready = json!({"type": "Ready", "status": ready, "lastTransitionTime": "2020-01-02T00:00:00Z"});
+    let node = json!({"metadata": {"name": name}, "spec": {"taints": taints}, "status": {"conditions": [ready]}});
+    view.set_node(name.into(), Some(NodeFacts::read(&from_value(node).unwrap())));
+}
+
+fn attach(view: &mut View, node: &str, driver: &str) {
+    let created = "2020-01-01T00:00:00Z".parse().unwrap();
+    let attachment = Attachment { node: node.into(), driver: driver.into(), created, attached: true, detaching: false };
+    view.attachments.insert(format!("{node}/{driver}"), attachment);
+}
+
+/// Nodes a, b and so on, each with an RBD volume.
+fn rbd_nodes(states: &[&str]) -> View {
+    let mut view = View::default();
+    for (name, ready) in ["a", "b", "c", "d"].into_iter().zip(states) {
+        set_node(&mut view, name, ready, None);
+        attach(&mut view, name, RBD);
+    }
+    view
+}
+
+fn failover(view: &mut View, places: &[&str], flags: &str) -> Vec<(NodeName, Step)> {
+    let now = Instant::now();
+    view.review(now);
+    steps(view, &places.iter().map(|name| (*name).into()).collect(), &policy(flags), now + HOUR)
+}
+
+fn explains(step: &(NodeName, Step), words: &str) -> bool {
+    matches!(&step.1, Step::Explain(note) if note.contains(words))
+}
+
+#[test]
+fn failover_is_opt_in_waits_and_is_capped() {
+    let view = &mut rbd_nodes(&["Unknown", "False", "True", "True"]);
+    assert_eq!(failover(view, &[], ""), []);
+    assert_eq!(failover(view, &[], "--failover-after 2h"), []);
+    let due = failover(view, &[], "--failover-after 1m");
+    assert!(due[0] == ("a".into(), Step::Taint) && explains(&due[1], "--failover-limit"), "{due:?}");
+    // A broker was killed between taking b's place and tainting it.
+    let due = failover(view, &["b"], "--failover-after 1m");
+    assert!(explains(&due[0], "--failover-limit") && due[1] == ("b".into(), Step::Taint), "{due:?}");
+}
+
+#[test]
+fn a_partition_or_another_drivers_volume_holds_failover_back() {
+    let due = failover(&mut rbd_nodes(&["Unknown", "Unknown", "True"]), &[], "--failover-after 1m");
+    assert!(due.len() == 2 && due.iter().all(|step| explains(step, "more than half")), "{due:?}");
+    let view = &mut rbd_nodes(&["Unknown", "True"]);
+    attach(view, "a", "disk.example.com");
+    assert!(explains(&failover(view, &[], "--failover-after 1m")[0], "disk.example.com"));
+}
+
+#[test]
+fn only_its_own_taint_is_removed_and_only_after_the_detach() {
+    let view = &mut rbd_nodes(&["True", "True"]);
+    set_node(view, "a", "True", Some(OWN_TAINT));
+    set_node(view, "b", "True", Some("nodeshutdown"));
+    assert_eq!(failover(view, &["a", "gone"], ""), [("gone".into(), Step::Release), ("a".into(), Step::Untaint)]);
+    view.attachments.values_mut().for_each(|attachment| attachment.detaching = true);
+    assert_eq!(failover(view, &["a"], ""), []);
+}
+
+fn set_volume(view: &mut View, claim: &str, node: &str) {
+    let rule = json!({"key": keys::OPENEBS_TOPOLOGY, "operator": "In", "values": [node]});
+    let volume = json!({"metadata": {"name": claim}, "status": {"phase": "Bound"}, "spec": {
+        "csi": {"driver": "local.csi.openebs.io", "volumeHandle": claim},
+        "claimRef": {"namespace": "shop", "name": claim, "uid": claim},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
+    }});
+    view.set_volume(claim.into(), LocalPv::read(&from_value(volume).unwrap()));
+}
+
+fn add_pod(view: &mut View, name: &str, claims: &[&str], annotation: &str) -> PodFacts {
+    let volumes: Value =
+        claims.iter().map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})).collect();
+    let metadata = json!({"namespace": "shop", "name": name, "uid": name, "annotations": {keys::REASSIGN: annotation}});
+    let pod = from_value(json!({"metadata": metadata, "spec": {"containers": [], "volumes": volumes}})).unwrap();
+    let pod = PodFacts::read(&pod).unwrap();
+    view.pods.insert(pod.at.clone(), pod.clone());
+    pod
+}
+
+fn judge(view: &mut View, pod: &PodFacts, under_way: &[&str], flags: &str) -> String {
+    let other = |workload: &&str| Reassignment {
+        workload: (*workload).into(),
+        pod: "other".into(),
+        claims: vec![],
+        replaced: true,
+    };
+    let now = Instant::now();
+    view.review(now);
+    match verdict(view, pod, &under_way.iter().map(other).collect::<Vec<_>>(), &policy(flags), now + HOUR) {
+        Some(Verdict::Replace(volumes)) => {
+            format!("replace {:?}", volumes.iter().map(|it| &it.name).collect::<Vec<_>>())
+        }
+        Some(Verdict::Wait(note)) => note,
+        None => String::new(),
+    }
+}
+
+#[test]
+fn only_claims_on_a_node_that_stayed_deleted_are_replaced_with_every_users_consent() {
+    let view = &mut View::default();
+    set_node(view, "a", "Unknown", None);
+    set_node(view, "b", "True", None);
+    for (claim, node) in [("data", "a"), ("log", "a"), ("safe", "b")] {
+        set_volume(view, claim, node);
+    }
+    let pod = &add_pod(view, "db", &["data", "log", "safe"], " True");
+    assert!(judge(view, pod, &[], "").contains("NotReady"));
+    view.set_node("a".into(), None);
+    assert!(judge(view, pod, &[], "--reassign-after 2h").contains("Unless it returns within 2h"));
+    assert_eq!(judge(view, pod, &[], ""), r#"replace ["data", "log"]"#);
+    assert!(judge(view, pod, &["shop/Pod/db"], "").contains("one at a time"));
+    assert!(judge(view, pod, &["x", "y"], "--reassign-limit 2").contains("--reassign-limit"));
+    let sharer = &add_pod(view, "backup", &["log"], "false");
+    assert!(judge(view, sharer, &[], "").contains("annotate the pod"));
+    assert!(judge(view, pod, &[], "").contains("backup shares a claim"));
+}
+
+#[test]
+fn a_node_that_was_back_for_a_moment_starts_its_grace_period_again() {
+    let (view, start) = (&mut View::default(), Instant::now());
+    set_volume(view, "data", "a");
+    view.review(start);
+    set_node(view, "a", "True", None);
+    view.set_node("a".into(), None);
+    view.review(start + HOUR);
+    assert_eq!(view.missing_for(&view.volumes["data"], start + HOUR), Some(Duration::ZERO));
+}
+
+#[test]
+fn a_replacement_keeps_the_request_and_drops_the_binding() {
+    let annotations =
+        json!({"team": "x", keys::SELECTED_NODE: "a", keys::PLAN: "{}", "pv.kubernetes.io/bind-completed": "yes"});
+    let spec =
+        json!({"storageClassName": "fast", "volumeName": "pv", "dataSource": {"kind": "VolumeSnapshot", "name": "s"}});
+    let old = json!({"metadata": {"name": "data", "uid": "u", "annotations": annotations}, "spec": spec});
+    let new = json!({"metadata": {"name": "data", "annotations": {"team": "x"}}, "spec": {"storageClassName": "fast"}});
+    assert_eq!(empty_copy(&from_value(old).unwrap()), from_value(new).unwrap());
+}
