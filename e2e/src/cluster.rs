@@ -95,7 +95,12 @@ impl Cluster {
 
     /// Starts what binds claims, runs StatefulSets and lets claims and PVs be deleted. Nothing needs to wait for it.
     pub fn start_controller_manager(&self) -> Result<Process> {
-        self.control_plane.start_controller_manager(&self.sandbox)
+        self.start_controller_manager_with(&[])
+    }
+
+    /// As [`Self::start_controller_manager`], with these controllers too.
+    pub fn start_controller_manager_with(&self, controllers: &[&str]) -> Result<Process> {
+        self.control_plane.start_controller_manager(&self.sandbox, controllers)
     }
 
     /// Starts kube-scheduler, and waits until it has read the cluster.

@@ -81,9 +81,12 @@ impl ControlPlane {
         write_kubeconfig(path, &self.api_port, &self.certificate, token)
     }
 
-    pub fn start_controller_manager(&self, sandbox: &Sandbox) -> Result<Process> {
+    pub fn start_controller_manager(&self, sandbox: &Sandbox, extra: &[&str]) -> Result<Process> {
         let mut command = kubernetes_command("kube-controller-manager")?;
-        command.arg("--kubeconfig").arg(&self.kubeconfig).args(["--controllers", CONTROLLERS]);
+        command
+            .arg("--kubeconfig")
+            .arg(&self.kubeconfig)
+            .args(["--controllers", &[&[CONTROLLERS], extra].concat().join(",")]);
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
         // The default is a directory under /usr, which it would create.
         command.arg("--flex-volume-plugin-dir").arg(sandbox.directory("flex-volumes")?);

@@ -1,5 +1,7 @@
 use std::{fmt, str::FromStr};
 
+use berth_model::Driver;
+
 use crate::v1::{
     VolumeCapability,
     volume_capability::{AccessType, access_mode::Mode},
@@ -45,6 +47,10 @@ pub enum CapabilityError {
 
 impl Capability {
     pub fn check(capability: Option<&VolumeCapability>) -> Result<Self, CapabilityError> {
+        Self::check_for(Driver::Local, capability)
+    }
+
+    pub fn check_for(driver: Driver, capability: Option<&VolumeCapability>) -> Result<Self, CapabilityError> {
         let capability = capability.ok_or(CapabilityError::Missing("volume capability"))?;
         let access = match capability.access_type.as_ref().ok_or(CapabilityError::Missing("access type"))? {
             AccessType::Block(_) => Access::Block,
@@ -56,6 +62,7 @@ impl Capability {
         let sharing = match capability.access_mode.unwrap_or_default().mode() {
             Mode::Unknown => return Err(CapabilityError::Missing("access mode")),
             Mode::SingleNodeReaderOnly => Sharing::Readers,
+            Mode::MultiNodeReaderOnly if driver == Driver::Rbd => Sharing::Readers,
             Mode::SingleNodeWriter | Mode::SingleNodeSingleWriter => Sharing::OneWriter,
             Mode::SingleNodeMultiWriter => Sharing::Writers,
             many @ (Mode::MultiNodeReaderOnly | Mode::MultiNodeSingleWriter | Mode::MultiNodeMultiWriter) => {

@@ -72,6 +72,11 @@ impl Ceph {
         self.run("rbd", args).await
     }
 
+    /// Starts `rbd` as the administrator, for a client that stays.
+    pub fn spawn_rbd(&self, args: &[&str]) -> Result<Process> {
+        self.sandbox.spawn("rbd", self.command("rbd", args))
+    }
+
     /// The clients that are fenced, each as `IP:PORT/NONCE`.
     pub async fn blocklist(&self) -> Result<Vec<String>> {
         #[derive(Deserialize)]

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Guest, shell::PATIENCE};
-use crate::{Cluster, Objects, Process, Program, fixtures, within};
+use crate::{Ceph, Cluster, Objects, Process, Program, fixtures, within};
 
 /// The one image that a [`VmNode`] has: busybox. By default it waits until it is told to end.
 pub const IMAGE: &str = "localhost/busybox:test";
@@ -76,10 +76,20 @@ impl VmNode {
 
     /// Starts the node agent with this configuration, as the job `node-agent`. The process returned follows its log.
     pub async fn start_agent(&self, config: &Value) -> Result<Process> {
+        self.start_agent_with(config, "").await
+    }
+
+    /// As [`Self::start_agent`], with no pools and the RBD driver on.
+    pub async fn start_rbd_agent(&self, ceph: &Ceph) -> Result<Process> {
+        let flags = format!("--ceph-config {}", ceph.config(Program::Agent).display());
+        self.start_agent_with(&json!({"pools": []}), &flags).await
+    }
+
+    async fn start_agent_with(&self, config: &Value, flags: &str) -> Result<Process> {
         let config = self.write("agent.json", config)?;
         let (agent, node, kubeconfig) = (Program::Agent.name(), &self.name, &self.kubeconfig);
         self.run(&format!("cp --update /berth/{agent} /usr/local/bin/")).await?;
-        let flags = format!("--node-name {node} --config {config} --kubelet-dir /var/lib/kubelet");
+        let flags = format!("--node-name {node} --config {config} --kubelet-dir /var/lib/kubelet {flags}");
         self.start(agent, &format!("env KUBECONFIG={kubeconfig} {agent} {flags}"))
     }
 

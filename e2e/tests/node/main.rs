@@ -1,9 +1,10 @@
-//! Local volumes under a real kubelet, on real LVM, in a VM. `make test-node` runs it.
+//! Volumes under a real kubelet, on real LVM and Ceph, in VMs. `make test-node` runs it.
 //!
-//! A guest is slow to boot, so there is one test, whose scenarios share the guest and run side by side.
+//! A guest is slow to boot, so each driver has one test, whose scenarios share its guests.
 
 mod data;
 mod disks;
+mod failover;
 mod network;
 mod stage;
 
@@ -15,9 +16,20 @@ use futures::{
     future::{LocalBoxFuture, join_all},
 };
 use stage::Stage;
+use tokio::sync::Mutex;
+
+/// Emulated guests starve each other, so the tests take turns.
+static MACHINE: Mutex<()> = Mutex::const_new(());
+
+#[tokio::test]
+async fn an_rbd_volume_moves_from_a_node_that_is_cut_off() -> Result<()> {
+    let _turn = MACHINE.lock().await;
+    failover::run().await
+}
 
 #[tokio::test]
 async fn local_volumes_on_a_real_node() -> Result<()> {
+    let _turn = MACHINE.lock().await;
     let began = Instant::now();
     let stage = Stage::start().await?;
     println!("the node is ready after {:.0?}", began.elapsed());
@@ -42,7 +54,7 @@ async fn local_volumes_on_a_real_node() -> Result<()> {
     passed.push(report(("the agent restarts under a mount", data::outlives_the_agent(&stage).boxed_local())).await);
     passed.push(report(("the guest reaches only what it is given", network::is_confined(&stage).boxed_local())).await);
     if passed.contains(&false) {
-        stage.print_warnings().await?;
+        stage::print_warnings(&stage.cluster).await?;
     }
     ensure!(!passed.contains(&false), "a scenario failed");
     Ok(())

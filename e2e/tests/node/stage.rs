@@ -113,21 +113,21 @@ impl Stage {
         .await
     }
 
-    pub async fn print_warnings(&self) -> Result<()> {
-        for event in self.cluster.list::<Event>().await? {
-            if event.type_.as_deref() == Some("Warning") {
-                println!("{}: {}", event.involved_object.name.unwrap_or_default(), event.message.unwrap_or_default());
-            }
-        }
-        Ok(())
-    }
-
     /// Fails unless the script fails in the pod with this message.
     pub async fn refused(&self, pod: &str, script: &str, message: &str) -> Result<()> {
         let said = self.node.exec(pod, &format!("if {script} 2>&1; then exit 1; fi")).await?;
         ensure!(said.contains(message), "`{script}` said {said:?}");
         Ok(())
     }
+}
+
+pub async fn print_warnings(cluster: &Cluster) -> Result<()> {
+    for event in cluster.list::<Event>().await? {
+        if event.type_.as_deref() == Some("Warning") {
+            println!("{}: {}", event.involved_object.name.unwrap_or_default(), event.message.unwrap_or_default());
+        }
+    }
+    Ok(())
 }
 
 pub fn container(pod: &mut Value) -> &mut Value {

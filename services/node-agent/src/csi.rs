@@ -7,44 +7,67 @@ mod node;
 mod options;
 mod publish;
 mod raw;
+mod rbd;
 mod registration;
 mod stage;
+mod store;
+mod turn;
 mod usage;
 
 use std::{
     path::{self, Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
+use berth_ceph::Ceph;
 use berth_csi::{Socket, registration::registration_server::RegistrationServer, v1::node_server::NodeServer};
-use berth_model::{Driver, NodeName};
+use berth_model::NodeName;
 use berth_runtime::Service;
 use tonic::service::Routes;
 
-use self::{node::NodeService, registration::Registrar};
+use self::{node::NodeService, rbd::Rbd, registration::Registrar, store::Store, turn::Turns};
 use crate::volumes::SharedAllocator;
 
-const DRIVER: Driver = Driver::Local;
 const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Serves nothing if given neither a socket nor the kubelet's directory.
-pub fn start(
+pub fn start_local(
     service: &Service,
     node: &NodeName,
     allocator: SharedAllocator,
     socket: Option<PathBuf>,
     kubelet_dir: Option<&Path>,
 ) -> Result<()> {
-    let usual = kubelet_dir.map(|directory| directory.join("plugins").join(DRIVER.name()).join("csi.sock"));
+    start(service, node, Arc::new(allocator), Turns::default(), socket, kubelet_dir)
+}
+
+pub fn start_rbd(service: &Service, node: &NodeName, ceph: Ceph, kubelet_dir: Option<&Path>) -> Result<()> {
+    anyhow::ensure!(kubelet_dir.is_some(), "--ceph-config needs --kubelet-dir");
+    let (rbd, turns) = (Arc::new(Rbd::new(node.clone(), ceph, service.kube())), Turns::default());
+    service.spawn("rbd mappings", rbd::sweep::run(rbd.clone(), turns.clone()));
+    start(service, node, rbd, turns, None, kubelet_dir)
+}
+
+fn start(
+    service: &Service,
+    node: &NodeName,
+    store: Arc<dyn Store>,
+    turns: Turns,
+    socket: Option<PathBuf>,
+    kubelet_dir: Option<&Path>,
+) -> Result<()> {
+    let driver = store.driver();
+    let usual = kubelet_dir.map(|directory| directory.join("plugins").join(driver.name()).join("csi.sock"));
     let Some(endpoint) = socket.or(usual).map(path::absolute).transpose()? else { return Ok(()) };
-    // Mounting needs only the disks, so it does not wait for the API server as the agent's readiness does.
-    let identity = berth_csi::identity(DRIVER, || true);
-    let routes = Routes::new(identity).add_service(NodeServer::new(NodeService::new(node.clone(), allocator)));
+    // Local volumes need only the disks, so this does not wait for the API server as the agent's readiness does.
+    let identity = berth_csi::identity(driver, || true);
+    let routes = Routes::new(identity).add_service(NodeServer::new(NodeService::new(node.clone(), store, turns)));
     serve(service, "csi", endpoint.clone(), routes)?;
     let Some(kubelet_dir) = kubelet_dir else { return Ok(()) };
-    let routes = Routes::new(RegistrationServer::new(Registrar { endpoint }));
-    serve(service, "kubelet registration", registration::socket(kubelet_dir), routes)
+    let routes = Routes::new(RegistrationServer::new(Registrar { driver, endpoint }));
+    serve(service, "kubelet registration", registration::socket(driver, kubelet_dir), routes)
 }
 
 /// Listens at once, and again if the socket is removed, as when the kubelet's directory is reset.

@@ -10,11 +10,12 @@ mod fixtures;
 mod in_use;
 mod lvm;
 mod mount_table;
-mod tool;
 mod volumes;
 
+use berth_tool as tool;
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
+use berth_ceph::CephArgs;
 use berth_model::{MAX_POOLS_PER_NODE, NodeName};
 use berth_runtime::CommonArgs;
 use clap::Parser;
@@ -33,6 +34,8 @@ use crate::{
 struct Args {
     #[command(flatten)]
     common: CommonArgs,
+    #[command(flatten)]
+    ceph: CephArgs,
     /// The name of the Node that this agent runs on.
     #[arg(long, env = "BERTH_NODE_NAME", required_unless_present = "check_config", value_parser = config::node_name)]
     node_name: Option<NodeName>,
@@ -49,7 +52,7 @@ struct Args {
     /// Pools on its filesystem, or else on that of /var/lib/kubelet, keep clear of the eviction threshold.
     #[arg(long, env = "BERTH_KUBELET_DIR")]
     kubelet_dir: Option<PathBuf>,
-    /// Where to serve CSI. The default with --kubelet-dir is plugins/local.berth.storage/csi.sock in that directory.
+    /// Where to serve the local driver. The default with --kubelet-dir is plugins/local.berth.storage/csi.sock in that directory.
     #[arg(long, env = "BERTH_CSI_SOCKET")]
     csi_socket: Option<PathBuf>,
 }
@@ -62,7 +65,7 @@ fn scan_interval(text: &str) -> anyhow::Result<Duration> {
 }
 
 fn main() -> ExitCode {
-    let Args { common, node_name, config, check_config, scan_interval, kubelet_dir, csi_socket } = Args::parse();
+    let Args { common, ceph, node_name, config, check_config, scan_interval, kubelet_dir, csi_socket } = Args::parse();
     let pools = match Config::load(&config) {
         Ok(loaded) => loaded.of_node(node_name.as_ref()),
         Err(error) => {
@@ -81,7 +84,10 @@ fn main() -> ExitCode {
         let lvm = Lvm::new(groups, MAX_POOLS_PER_NODE - directories.len(), wake.clone());
         let directories = Directories::new(directories, Arc::new(host), wake.clone());
         let allocator = SharedAllocator::new(Allocator::new(vec![Box::new(directories), Box::new(lvm)]));
-        csi::start(&service, &node, allocator.clone(), csi_socket, kubelet_dir.as_deref())?;
+        csi::start_local(&service, &node, allocator.clone(), csi_socket, kubelet_dir.as_deref())?;
+        if let Some(ceph) = ceph.ceph() {
+            csi::start_rbd(&service, &node, ceph, kubelet_dir.as_deref())?;
+        }
         cluster::start(&service, node, allocator, wake, scan_interval);
         Ok(())
     })

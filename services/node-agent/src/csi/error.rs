@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use berth_crds::AccessRefusal;
 use berth_csi::{CapabilityError, FsType};
 use berth_model::Bytes;
 use tonic::{Code, Status};
@@ -24,6 +25,14 @@ pub enum Error {
     Busy,
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
+    #[error("the volume has no NetworkVolume")]
+    NoNetworkVolume,
+    #[error(transparent)]
+    Refused(#[from] AccessRefusal),
+    #[error("the volume's old mapping is still in use at {0}")]
+    StillPublished(PathBuf),
+    #[error("the volume is attached read-only and shows no filesystem")]
+    NothingToRead,
     #[error("the volume is not mounted at {0}")]
     NotMounted(PathBuf),
     #[error("the volume is not staged at {0}")]
@@ -49,9 +58,14 @@ impl From<Error> for Status {
                 Code::InvalidArgument
             }
             Error::Busy => Code::Aborted,
-            Error::Unavailable(Unavailable::Unknown | Unavailable::Erasing) | Error::NotMounted(_) => Code::NotFound,
+            Error::Unavailable(Unavailable::Unknown | Unavailable::Erasing)
+            | Error::NotMounted(_)
+            | Error::NoNetworkVolume => Code::NotFound,
             Error::Unavailable(Unavailable::Lost(_))
             | Error::NotADevice
+            | Error::Refused(_)
+            | Error::StillPublished(_)
+            | Error::NothingToRead
             | Error::NotStaged(_)
             | Error::InUse(_)
             | Error::OtherContent { .. }

@@ -53,6 +53,14 @@ pub fn prepare(device: &Path, is_blank: bool, wanted: Option<FsType>) -> Result<
     }
 }
 
+/// The filesystem that the device has already.
+pub fn identify(device: &Path, wanted: Option<FsType>) -> Result<FsType> {
+    match plan(probe(device)?, true, wanted)? {
+        Plan::Keep(kind) => Ok(kind),
+        Plan::Format(_) => Err(Error::NothingToRead),
+    }
+}
+
 pub fn mount(device: &Path, point: &Path, kind: FsType, options: &str) -> anyhow::Result<()> {
     tool::run(Command::new("mount").args(["-n", "-t", kind.as_str(), "-o", options]).args([device, point])).map(drop)
 }

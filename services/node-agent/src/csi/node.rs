@@ -1,9 +1,8 @@
 //! The Node service: checks each request, and runs one change at a time for each volume.
 
 use std::{
-    collections::BTreeSet,
     path::{Component, Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 use berth_csi::{
@@ -15,36 +14,35 @@ use berth_csi::{
     },
 };
 use berth_model::{NodeName, VolumeName, keys};
-use tokio::{runtime::Handle, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 use tonic::{Request, Response};
 
 use super::{
     error::{Error, Result},
-    mounts, publish, stage, usage,
+    mounts, publish,
+    store::Store,
+    turn::Turns,
+    usage,
 };
-use crate::volumes::{Opened, SharedAllocator, Unavailable};
+use crate::volumes::{Opened, Unavailable};
 
 type Reply<T> = tonic::Result<Response<T>>;
-type Changing = Arc<Mutex<BTreeSet<VolumeName>>>;
 
 pub struct NodeService {
     node: NodeName,
-    allocator: SharedAllocator,
-    changing: Changing,
+    store: Arc<dyn Store>,
+    turns: Turns,
 }
 
 /// A request's volume, for use on a thread that may block.
 struct Volume {
     name: VolumeName,
-    allocator: SharedAllocator,
+    store: Arc<dyn Store>,
 }
 
-/// The right to change a volume.
-struct Turn(Changing, VolumeName);
-
 impl NodeService {
-    pub fn new(node: NodeName, allocator: SharedAllocator) -> Self {
-        Self { node, allocator, changing: Changing::default() }
+    pub fn new(node: NodeName, store: Arc<dyn Store>, turns: Turns) -> Self {
+        Self { node, store, turns }
     }
 
     /// The work keeps its turn until it ends, even if the caller gives up.
@@ -53,7 +51,7 @@ impl NodeService {
         id: &str,
         work: impl FnOnce(Volume) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        let turn = Turn::take(&self.changing, id.into())?;
+        let turn = self.turns.take(id.into())?;
         let in_turn = move |volume| {
             let _turn = turn;
             work(volume)
@@ -66,7 +64,7 @@ impl NodeService {
         id: &str,
         work: impl FnOnce(Volume) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        let volume = Volume { name: required(id, "volume id")?.into(), allocator: self.allocator.clone() };
+        let volume = Volume { name: required(id, "volume id")?.into(), store: self.store.clone() };
         let outcome = spawn_blocking(move || work(volume)).await.map_err(|panic| Error::Failed(panic.into()))?;
         Ok(Response::new(outcome?))
     }
@@ -81,9 +79,7 @@ impl Node for NodeService {
         let v1::NodeStageVolumeRequest { volume_id, staging_target_path, volume_capability, .. } = request.into_inner();
         self.change(&volume_id, move |volume| {
             let staging = mount_point(&staging_target_path, "staging path")?;
-            let Capability { access, .. } = Capability::check(volume_capability.as_ref())?;
-            let opened = volume.open()?;
-            stage::stage(&opened.source, &staging, &access, || volume.mark_used())?;
+            volume.store.stage(&volume.name, &staging, &volume.check(volume_capability.as_ref())?)?;
             Ok(v1::NodeStageVolumeResponse {})
         })
         .await
@@ -94,8 +90,8 @@ impl Node for NodeService {
         request: Request<v1::NodeUnstageVolumeRequest>,
     ) -> Reply<v1::NodeUnstageVolumeResponse> {
         let v1::NodeUnstageVolumeRequest { volume_id, staging_target_path } = request.into_inner();
-        self.change(&volume_id, move |_| {
-            stage::unstage(&mount_point(&staging_target_path, "staging path")?)?;
+        self.change(&volume_id, move |volume| {
+            volume.store.unstage(&volume.name, &mount_point(&staging_target_path, "staging path")?)?;
             Ok(v1::NodeUnstageVolumeResponse {})
         })
         .await
@@ -108,9 +104,9 @@ impl Node for NodeService {
         let request = request.into_inner();
         self.change(&request.volume_id, move |volume| {
             let target = mount_point(&request.target_path, "target path")?;
-            let capability = Capability::check(request.volume_capability.as_ref())?;
+            let capability = volume.check(request.volume_capability.as_ref())?;
             let staging = mount_point(&request.staging_target_path, "staging path")?;
-            let opened = volume.open()?;
+            let opened = volume.store.open_to_publish(&volume.name, &staging, &capability)?;
             publish::publish(&opened.source, &staging, &target, &capability, request.readonly)?;
             Ok(v1::NodePublishVolumeResponse {})
         })
@@ -179,24 +175,11 @@ impl Node for NodeService {
 
 impl Volume {
     fn open(&self) -> Result<Opened, Unavailable> {
-        Handle::current().block_on(self.allocator.open(&self.name))
+        self.store.open(&self.name)
     }
 
-    fn mark_used(&self) -> Result<()> {
-        Ok(Handle::current().block_on(self.allocator.mark_used(&self.name))?)
-    }
-}
-
-impl Turn {
-    fn take(changing: &Changing, name: VolumeName) -> Result<Self> {
-        let is_free = changing.lock().unwrap_or_else(PoisonError::into_inner).insert(name.clone());
-        if is_free { Ok(Self(changing.clone(), name)) } else { Err(Error::Busy) }
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.1);
+    fn check(&self, capability: Option<&v1::VolumeCapability>) -> Result<Capability> {
+        Ok(Capability::check_for(self.store.driver(), capability)?)
     }
 }
 

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use berth_csi::registration::{
     InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, registration_server::Registration,
 };
+use berth_model::Driver;
 use tonic::{Request, Response, Result};
 
-use super::DRIVER;
-
 pub struct Registrar {
+    pub driver: Driver,
     pub endpoint: PathBuf,
 }
 
 /// The kubelet sends this path, percent-encoded, as the HTTP/2 authority. A host may not contain `%`, so the server
 /// would reset every call. The `@` makes all that precedes it user information, which may.
-pub fn socket(kubelet_dir: &Path) -> PathBuf {
-    kubelet_dir.join("plugins_registry").join(format!("{DRIVER}@reg.sock"))
+pub fn socket(driver: Driver, kubelet_dir: &Path) -> PathBuf {
+    kubelet_dir.join("plugins_registry").join(format!("{driver}@reg.sock"))
 }
 
 #[tonic::async_trait]
@@ -24,7 +24,7 @@ impl Registration for Registrar {
     async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>> {
         Ok(Response::new(PluginInfo {
             r#type: "CSIPlugin".into(),
-            name: DRIVER.name().into(),
+            name: self.driver.name().into(),
             endpoint: self.endpoint.display().to_string(),
             supported_versions: vec!["1.0.0".into()],
         }))
@@ -35,7 +35,9 @@ impl Registration for Registrar {
         request: Request<RegistrationStatus>,
     ) -> Result<Response<RegistrationStatusResponse>> {
         match request.into_inner() {
-            RegistrationStatus { plugin_registered: true, .. } => tracing::info!("registered with the kubelet"),
+            RegistrationStatus { plugin_registered: true, .. } => {
+                tracing::info!(driver = %self.driver, "registered with the kubelet")
+            }
             RegistrationStatus { error, .. } => {
                 tracing::error!(error, "the kubelet refused the driver, and will retry")
             }
@@ -52,7 +54,7 @@ mod tests {
 
     #[test]
     fn the_authority_that_the_kubelet_sends_is_valid() {
-        let sent = socket(Path::new("/var/lib/kubelet")).display().to_string().replace('/', "%2F");
+        let sent = socket(Driver::Local, Path::new("/var/lib/kubelet")).display().to_string().replace('/', "%2F");
         assert!(sent.parse::<Authority>().is_ok());
         assert!(sent.replace('@', "-").parse::<Authority>().is_err());
     }

@@ -38,6 +38,27 @@ pub fn stage(source: &Source, staging: &Path, access: &Access, mark_used: impl F
     Ok(())
 }
 
+/// For a device that takes no writes, so its filesystem is neither made nor checked.
+pub fn stage_read_only(device: &Path, staging: &Path, access: &Access) -> Result<()> {
+    let source = Source::Device { path: device.into(), is_blank: false };
+    let Access::Mount { fs_type, flags } = access else { return stage(&source, staging, access, || Ok(())) };
+    if !is_staged(&source, staging, access)? {
+        let options = options::for_device(flags)? + ",ro";
+        let kind = filesystem::identify(device, *fs_type)?;
+        mounts::make_point(staging, true)?;
+        filesystem::mount(device, staging, kind, &options)?;
+    }
+    Ok(())
+}
+
+/// The staging path that a mount belongs to, going by the kubelet's names. `None` for a pod's mount.
+pub fn kubelet_staging_path(point: &Path) -> Option<&Path> {
+    point
+        .parent()
+        .filter(|parent| raw::staged_node(parent) == point)
+        .or(point.ends_with("globalmount").then_some(point))
+}
+
 /// The staging directory is the caller's, and stays.
 pub fn unstage(staging: &Path) -> Result<()> {
     mounts::remove_draft(staging)?;

@@ -32,6 +32,13 @@ pub struct Opened {
     _pin: Arc<()>,
 }
 
+impl Opened {
+    /// For a volume that is not the allocator's to erase.
+    pub fn unpinned(source: Source, bytes: Bytes) -> Self {
+        Self { source, bytes, _pin: Arc::default() }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
     #[error("no pool on this node holds the volume")]

@@ -6,11 +6,15 @@ use futures::FutureExt;
 use tonic::Code;
 
 use super::*;
-use crate::{fixtures, volumes::Allocator};
+use crate::{
+    fixtures,
+    volumes::{Allocator, SharedAllocator},
+};
 
 #[tokio::test]
 async fn a_call_whose_caller_gave_up_still_keeps_others_off_its_volume() {
-    let service = NodeService::new("node".into(), SharedAllocator::new(Allocator::new(Vec::new())));
+    let service =
+        NodeService::new("node".into(), Arc::new(SharedAllocator::new(Allocator::new(Vec::new()))), Turns::default());
     let (finish, finished) = mpsc::channel::<()>();
     assert!(service.change("a", move |_| Ok(finished.recv())).now_or_never().is_none());
     assert_eq!(service.change("a", |_| Ok(())).await.unwrap_err().code(), Code::Aborted);
@@ -29,7 +33,7 @@ async fn nothing_empty_is_published_in_place_of_a_volume() {
     node.stop();
     fs::remove_dir(node.config[0].directory.join("volumes/lost")).unwrap();
     let allocator = Allocator::new(vec![Box::new(node.directories())]);
-    let service = NodeService::new("node".into(), SharedAllocator::new(allocator));
+    let service = NodeService::new("node".into(), Arc::new(SharedAllocator::new(allocator)), Turns::default());
     let staging = tempfile::tempdir().unwrap();
     let target = staging.path().join("target");
     for (volume, code, cause) in [

@@ -1,0 +1,242 @@
+//! An RBD volume moves from a node that goes on writing to a second one.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use berth_crds::NetworkVolume;
+use berth_e2e::{
+    Ceph, Cluster, Program, fixtures,
+    vm::{VmNode, eventually},
+};
+use berth_model::{ClientAddress, Driver};
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolumeClaim, Pod},
+    storage::v1::CSINode,
+};
+use serde_json::{Value, json};
+
+use crate::stage::{container, print_warnings};
+
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+/// Prints each record's number once it is synced, and each error.
+const WRITER: &str = r"trap 'exit 0' TERM; n=0
+while sleep 1; do
+    printf '%015d\n' $n | dd of=/data/records bs=16 seek=$n conv=notrunc,fsync status=none && echo $n && n=$((n + 1))
+done";
+
+struct Scene {
+    cluster: Cluster,
+    ceph: Ceph,
+    old: VmNode,
+    new: VmNode,
+}
+
+pub async fn run() -> Result<()> {
+    let began = Instant::now();
+    let scene = Scene::start().await?;
+    println!("two nodes and Ceph are ready after {:.0?}", began.elapsed());
+    let outcome = async {
+        tokio::try_join!(scene.start_writers(), scene.a_reader_cannot_write())?;
+        println!("ok after {:.0?}: two writers and a reader run", began.elapsed());
+        let fenced = scene.move_the_volume().await?;
+        println!("ok after {:.0?}: only the old writer is shut out, and nothing synced is lost", began.elapsed());
+        tokio::try_join!(scene.old_node_returns(fenced), scene.grows_and_detaches_cleanly())?;
+        println!("ok after {:.0?}: the old node is unfenced; the volume grows and detaches", began.elapsed());
+        anyhow::Ok(())
+    };
+    let outcome = outcome.await;
+    if outcome.is_err() {
+        print_warnings(&scene.cluster).await?;
+    }
+    outcome
+}
+
+impl Scene {
+    async fn start() -> Result<Self> {
+        let cluster = Cluster::start().await?;
+        cluster.start_controller_manager_with(&["taint-eviction-controller", "podgc"])?;
+        let ceph = Ceph::start(cluster.sandbox.clone()).await?;
+        for program in [Program::Provisioner, Program::Broker] {
+            ceph.connect(program, cluster.service(program)?)?.spawn()?;
+        }
+        cluster.nats.start().await?;
+        let mut driver = fixtures::csi_driver(Driver::Rbd, false);
+        driver["spec"]["attachRequired"] = json!(true);
+        cluster.apply(driver).await?;
+        let mut class = fixtures::class("rbd", Driver::Rbd, json!({"pool": Ceph::POOL}));
+        class["volumeBindingMode"] = json!("Immediate");
+        class["allowVolumeExpansion"] = json!(true);
+        class["mountOptions"] = json!(["noatime"]);
+        let claims = [
+            fixtures::claim("data", "rbd", "64Mi"),
+            raw_claim("neighbour", "ReadWriteOnce"),
+            raw_claim("reader", "ReadOnlyMany"),
+        ];
+        cluster.create(class).await?;
+        cluster.create_all(claims).await?;
+        let boot = async |name| {
+            let node = cluster.boot_vm_node(name, &ceph.ports()).await?;
+            node.start_kubelet().await?;
+            node.start_rbd_agent(&ceph).await?;
+            // A pod that came sooner would wait out the kubelet's backoff.
+            eventually("the driver to be registered", async || {
+                let drivers = cluster.get::<CSINode>(name).await?.spec.drivers;
+                ensure!(drivers.iter().any(|driver| driver.name == Driver::Rbd.name()), "there are {drivers:?}");
+                Ok(())
+            })
+            .await?;
+            anyhow::Ok(node)
+        };
+        let (old, new) = tokio::try_join!(boot("old"), boot("new"))?;
+        Ok(Self { cluster, ceph, old, new })
+    }
+
+    async fn start_writers(&self) -> Result<()> {
+        let mut writer = pod_on(&self.old, "writer", "data");
+        container(&mut writer)["command"] = json!(["sh", "-c", WRITER]);
+        let mut neighbour = raw_pod_on(&self.old, "neighbour");
+        neighbour["spec"]["tolerations"] = json!([{"key": OUT_OF_SERVICE, "operator": "Exists"}]);
+        self.cluster.create_all([writer, neighbour]).await?;
+        self.old.exec("neighbour", "echo before | dd of=/disk conv=fsync").await?;
+        let mount = self.old.exec("writer", "grep ' /data ' /proc/mounts").await?;
+        ensure!(mount.starts_with("/dev/rbd") && mount.contains("noatime"), "the mount is {mount}");
+        Ok(())
+    }
+
+    async fn a_reader_cannot_write(&self) -> Result<()> {
+        self.cluster.create(raw_pod_on(&self.new, "reader")).await?;
+        self.new.exec("reader", "dd if=/disk of=/dev/null count=1; ! echo x | dd of=/disk conv=fsync").await?;
+        let flags = self.new.run("cat /sys/block/rbd*/ro").await?;
+        ensure!(flags == "1", "the kernel's read-only flags are {flags:?}");
+        Ok(())
+    }
+
+    /// Returns the old writer's client.
+    async fn move_the_volume(&self) -> Result<ClientAddress> {
+        let Self { cluster, ceph, old, new } = self;
+        let client = self.client_of("data").await?;
+        old.cut_off(cluster.api_port()).await?;
+        let before = self.writer_log().await?.0;
+        eventually("the writer to go on while it is cut off", async || {
+            ensure!(self.writer_log().await?.0 >= before + 2, "it has synced no more");
+            Ok(())
+        })
+        .await?;
+
+        // The test does what the node lifecycle controller and a StatefulSet would.
+        let unreachable = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+        cluster.patch_status::<Node>(&old.name, unreachable).await?;
+        let taint = json!({"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"});
+        cluster.patch::<Node>(&old.name, json!({"spec": {"taints": [taint]}})).await?;
+        let tainted = Instant::now();
+        cluster.gone::<Pod>("writer").await?;
+        println!("{:.1?} after the taint, Kubernetes has removed the pod", tainted.elapsed());
+        cluster.create(pod_on(new, "successor", "data")).await?;
+        eventually("the volume to be granted to the new node", async || {
+            Ok(self.volume("data").await?.access().may_map(&new.name.as_str().into()).map(drop)?)
+        })
+        .await?;
+        println!("{:.1?} after the taint, the volume is attached to the new node", tainted.elapsed());
+        ensure!(ceph.blocklist().await?.contains(&client.to_string()), "it was granted without a fence");
+        new.running("successor").await?;
+        println!("{:.1?} after the taint, the pod runs there", tainted.elapsed());
+
+        let (synced, errors) = self.writer_log().await?;
+        ensure!(errors.contains("Input/output error"), "the old writer's errors are {errors:?}");
+        let records = new.exec("successor", "cat /data/records; echo new | dd of=/data/mark conv=fsync").await?;
+        let intact = records.lines().zip(0..).take_while(|(line, number)| line.parse() == Ok(*number)).count();
+        ensure!(intact >= synced, "{synced} records were synced, but the volume has:\n{records}");
+        println!("{synced} records were synced, and {intact} read back");
+        ensure!(self.writer_log().await?.0 == synced, "the old writer has synced a record since the move");
+
+        let write_and_read =
+            "echo after | dd of=/disk seek=1 conv=fsync; dd if=/disk count=2 iflag=direct | tr -d '\\0'";
+        let kept = old.exec("neighbour", write_and_read).await?;
+        ensure!(kept == "before\nafter", "the neighbour reads {kept:?}");
+        println!("the blocklist is {}", ceph.ceph(&["osd", "blocklist", "ls"]).await?);
+        Ok(client)
+    }
+
+    /// Its agent starts afresh, so it knows only what the kernel and the API say.
+    async fn old_node_returns(&self, fenced: ClientAddress) -> Result<()> {
+        let Self { cluster, ceph, old, .. } = self;
+        let neighbour = self.client_of("neighbour").await?;
+        old.stop(Program::Agent.name()).await?;
+        ensure!(ceph.blocklist().await?.contains(&fenced.to_string()), "the fence went before the node was clean");
+        old.reconnect(cluster.api_port()).await?;
+        old.start_rbd_agent(ceph).await?;
+        eventually("the fence to be lifted", async || {
+            let fences = self.volume("data").await?.access().fences.clone();
+            ensure!(fences.is_empty(), "there is still {fences:?}");
+            Ok(())
+        })
+        .await?;
+        ensure!(!ceph.blocklist().await?.contains(&fenced.to_string()), "Ceph still has the fence");
+        let clients = old.run("cat /sys/bus/rbd/devices/*/client_addr").await?;
+        ensure!(clients == neighbour.to_string(), "the old node's clients are {clients:?}");
+        Ok(())
+    }
+
+    async fn grows_and_detaches_cleanly(&self) -> Result<()> {
+        let Self { cluster, new, .. } = self;
+        let larger = json!({"spec": {"resources": {"requests": {"storage": "256Mi"}}}});
+        cluster.patch::<PersistentVolumeClaim>("data", larger).await?;
+        eventually("the kubelet to grow the filesystem", async || {
+            let capacity = cluster.get::<PersistentVolumeClaim>("data").await?.status.and_then(|it| it.capacity);
+            ensure!(capacity.is_some_and(|capacity| capacity["storage"].0 == "256Mi"), "the claim has its old size");
+            Ok(())
+        })
+        .await?;
+        let mib: u32 = new.exec("successor", "df -Pm /data | awk 'END { print $2 }'").await?.parse()?;
+        ensure!(mib > 200, "the filesystem has {mib} MiB");
+
+        let client = self.client_of("data").await?;
+        new.delete_pod("successor").await?;
+        let access = eventually("the volume to be detached", async || {
+            Some(self.volume("data").await?.access().clone()).filter(|it| it.grants.is_empty()).context("it is granted")
+        })
+        .await?;
+        ensure!(access.fences.iter().all(|fence| fence.client != client), "a clean detach was fenced");
+        let clients = new.run("cat /sys/bus/rbd/devices/*/client_addr").await?;
+        ensure!(!clients.contains(&client.to_string()), "the volume is still mapped");
+        Ok(())
+    }
+
+    /// How many records the old writer has synced, and its errors.
+    async fn writer_log(&self) -> Result<(usize, String)> {
+        let log = self.old.run("cut -d ' ' -f 4- /var/log/pods/default_writer_*/*/*.log").await?;
+        let (synced, errors): (Vec<_>, Vec<_>) = log.lines().partition(|line| line.parse::<usize>().is_ok());
+        Ok((synced.len(), errors.join("\n")))
+    }
+
+    async fn volume(&self, claim: &str) -> Result<NetworkVolume> {
+        self.cluster.get(&self.cluster.bound(claim).await?).await
+    }
+
+    async fn client_of(&self, claim: &str) -> Result<ClientAddress> {
+        let volume = self.volume(claim).await?;
+        volume.access().grants.iter().find_map(|grant| Some(grant.mapping.as_ref()?.client)).context("none is recorded")
+    }
+}
+
+fn raw_claim(name: &str, access_mode: &str) -> Value {
+    let mut claim = fixtures::claim(name, "rbd", "16Mi");
+    claim["spec"]["volumeMode"] = json!("Block");
+    claim["spec"]["accessModes"] = json!([access_mode]);
+    claim
+}
+
+fn pod_on(node: &VmNode, name: &str, claim: &str) -> Value {
+    let mut pod = VmNode::pod(name, &[claim]);
+    pod["spec"]["nodeName"] = json!(node.name);
+    pod
+}
+
+/// It has the claim of its name as `/disk`.
+fn raw_pod_on(node: &VmNode, name: &str) -> Value {
+    let mut pod = pod_on(node, name, name);
+    container(&mut pod)["volumeMounts"] = json!([]);
+    container(&mut pod)["volumeDevices"] = json!([{"name": "v0", "devicePath": "/disk"}]);
+    pod
+}
