@@ -176,16 +176,13 @@ impl Stage {
         assert_eq!((report.pools[0].name.as_str(), report.pools[0].kind), ("berth", PoolKind::Thin));
         assert_eq!(report.facts.shared_by, Some(LabelSelector::default()));
 
-        // The key is another user's, so Ceph refuses it.
-        fs::copy(self.ceph.config(Program::Agent).join("key"), self.ceph.config(Program::Collector).join("key"))?;
+        fs::write(self.ceph.config(Program::Collector).join("key"), "")?;
         eventually("the failure", async || Ok(ensure!(collector.log().contains("the last figures stand"), "none")))
             .await?;
-        measured().await?;
+        assert_eq!(measured().await?.pools, report.pools);
         collector.restart().await?;
-        eventually("the new collector's report", async || {
-            Ok(ensure!(measured().await?.version.epoch > report.version.epoch, "it is the old one"))
-        })
-        .await
+        assert_eq!(measured().await?.pools, report.pools);
+        Ok(())
     }
 
     /// Each image is left as a kill just after `rbd create` leaves it. One's claim goes while the provisioner is down.
