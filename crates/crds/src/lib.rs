@@ -9,14 +9,15 @@ mod network_volume;
 mod node_storage;
 mod policy;
 
+pub use berth_model::ClientAddress;
 pub use condition::set_condition;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use local_volume::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, Phase};
 pub use names::{AGENT_LEASE_SELECTOR, agent_lease_labels, agent_lease_name, topology_value};
 pub use network_volume::{
-    Access, AccessMode, AccessRefusal, AccessSummary, AddressError, AttachmentReference, ClientAddress, Fence,
-    FenceState, Grant, Mapping, NetworkVolume, NetworkVolumeSpec, NetworkVolumeStatus,
+    Access, AccessMode, AccessRefusal, AccessSummary, AttachmentReference, Fence, FenceState, Grant, Mapping,
+    NetworkVolume, NetworkVolumeSpec, NetworkVolumeStatus,
 };
 pub use node_storage::{
     LimitStatus, ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus, StatusError,

@@ -1,11 +1,9 @@
 //! An RBD image and who may use it. Every write of this object is conditional on its resourceVersion.
 
 mod access;
-mod address;
 mod summary;
 
 pub use access::{Access, AccessMode, AccessRefusal, AttachmentReference, Fence, FenceState, Grant, Mapping};
-pub use address::{AddressError, ClientAddress};
 use berth_model::{Bytes, VolumeName};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
@@ -64,6 +62,8 @@ pub struct NetworkVolumeStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<String>,
     pub conditions: Vec<Condition>,
+    /// Set before a pod is first given the image. From then on it is never formatted.
+    pub used: bool,
     pub access: Access,
     pub summary: AccessSummary,
 }

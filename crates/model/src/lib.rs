@@ -2,6 +2,7 @@
 
 mod bytes;
 mod class;
+mod client_address;
 mod driver;
 mod ids;
 pub mod keys;
@@ -15,6 +16,7 @@ mod selector;
 
 pub use bytes::Bytes;
 pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector};
+pub use client_address::{AddressError, ClientAddress};
 pub use driver::Driver;
 pub use ids::{
     ClaimUid, ClassName, ClassUid, NodeName, ObjectRef, PodUid, PoolId, PoolName, SpaceId, VolumeKey, VolumeName,

@@ -3,11 +3,9 @@
 //! Every client that may do I/O is recorded, in a grant or in a fence. It leaves the record only when its own node
 //! reports it gone, and nothing is granted while a fence is neither in force nor reported gone.
 
-use berth_model::NodeName;
+use berth_model::{ClientAddress, NodeName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::ClientAddress;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,0 +1,124 @@
+//! The attacher of Berth's RBD driver. Any number of brokers may run it at once.
+
+mod attacher;
+mod decide;
+mod renewal;
+#[cfg(test)]
+mod simulation;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use berth_ceph::Ceph;
+use berth_crds::NetworkVolume;
+use berth_model::VolumeName;
+use berth_runtime::{Change, Gate, Service, watch};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::{Api, ResourceExt, runtime::watcher};
+use tokio::time::{interval, sleep};
+use tracing::warn;
+
+use self::attacher::Attacher;
+use crate::journal::Journal;
+
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// How often a volume is looked at while it waits for a change that is not watched: to a Node or a PersistentVolume.
+const REVISIT_PERIOD: Duration = Duration::from_secs(30);
+
+pub fn spawn(service: &Service, ceph: Ceph, journal: Journal) {
+    service.spawn("renew fences", renewal::run(service.clone(), ceph.clone()));
+    let attacher = Arc::new(Attacher::new(service, ceph, journal));
+    service.spawn("attach", run(service.clone(), attacher, service.gate("network volumes")));
+}
+
+/// Watches say only which volumes to look at. Each is settled apart from the others, from fresh reads.
+async fn run(service: Service, attacher: Arc<Attacher>, listed: Gate) -> anyhow::Result<()> {
+    let mut volumes = watch(Api::<NetworkVolume>::all(service.kube()), watcher::Config::default());
+    let mut attachments = watch(Api::<VolumeAttachment>::all(service.kube()), watcher::Config::default());
+    let (mut index, mut revisits) = (Index::default(), interval(REVISIT_PERIOD));
+    let (mut due, mut waiting, mut busy) = (HashSet::<VolumeName>::new(), HashSet::new(), HashSet::new());
+    let mut work = FuturesUnordered::new();
+    loop {
+        tokio::select! {
+            Some(change) = volumes.next() => match change {
+                Change::Applied(volume) => due.extend([volume.volume_name()]),
+                Change::Deleted(address) => due.extend([(*address.name).into()]),
+                Change::Synced => listed.open(),
+            },
+            Some(change) = attachments.next() => due.extend(index.apply(change)),
+            _ = revisits.tick() => due.extend(waiting.drain()),
+            Some((volume, outcome)) = work.next() => {
+                busy.remove(&volume);
+                match outcome {
+                    Outcome::Settled => {}
+                    Outcome::Waiting => waiting.extend([volume]),
+                    Outcome::Unfinished => due.extend([volume]),
+                }
+            }
+        }
+        for volume in due.extract_if(|volume| busy.insert(volume.clone())) {
+            let names = index.names.get(&volume).cloned().unwrap_or_default();
+            work.push(settle(&attacher, volume.clone(), names).map(|outcome| (volume, outcome)));
+        }
+    }
+}
+
+enum Outcome {
+    Settled,
+    Waiting,
+    Unfinished,
+}
+
+async fn settle(attacher: &Attacher, volume: VolumeName, attachments: BTreeSet<String>) -> Outcome {
+    match attacher.advance(&volume, attachments).await {
+        Ok(outcome) => outcome,
+        Err(error) if error.downcast_ref().is_some_and(lost_a_race) => Outcome::Unfinished,
+        Err(error) => {
+            warn!(%volume, error = format!("{error:#}"), "will try again");
+            sleep(RETRY_PAUSE).await;
+            Outcome::Unfinished
+        }
+    }
+}
+
+fn lost_a_race(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 409)
+}
+
+/// Which of the driver's attachments belong to which volume.
+#[derive(Default)]
+struct Index {
+    names: HashMap<VolumeName, BTreeSet<String>>,
+    volumes: HashMap<String, VolumeName>,
+}
+
+impl Index {
+    /// Returns the volumes that the change concerns.
+    fn apply(&mut self, change: Change<VolumeAttachment>) -> Vec<VolumeName> {
+        let (name, volume) = match change {
+            Change::Applied(attachment) => {
+                let volume = attachment.spec.source.persistent_volume_name.as_deref().map(VolumeName::from);
+                (attachment.name_any(), volume.filter(|_| decide::is_ours(&attachment)))
+            }
+            Change::Deleted(address) => (address.name.to_string(), None),
+            Change::Synced => return Vec::new(),
+        };
+        let earlier = self.volumes.remove(&name);
+        if let Some(earlier) = &earlier
+            && let Some(names) = self.names.get_mut(earlier)
+            && names.remove(&name)
+            && names.is_empty()
+        {
+            self.names.remove(earlier);
+        }
+        if let Some(volume) = &volume {
+            self.names.entry(volume.clone()).or_default().insert(name.clone());
+            self.volumes.insert(name, volume.clone());
+        }
+        earlier.into_iter().chain(volume).collect()
+    }
+}
