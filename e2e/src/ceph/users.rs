@@ -34,7 +34,8 @@ impl Ceph {
             let (user, key, directory) = (format!("berth-{}", program.name()), new_key()?, self.config(program));
             keyring += &entry(&format!("client.{user}"), &key, capabilities);
             fs::create_dir(&directory)?;
-            for (file, content) in [("monitors", self.monitor_port.address().to_string()), ("user", user), ("key", key)]
+            for (file, content) in
+                [("monitors", format!("v2:{}", self.monitor_port.address())), ("user", user), ("key", key)]
             {
                 fs::write(directory.join(file), content + "\n")?;
             }

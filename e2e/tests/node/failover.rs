@@ -55,7 +55,8 @@ pub async fn run() -> Result<()> {
 impl Scene {
     async fn start() -> Result<Self> {
         let cluster = Cluster::start().await?;
-        cluster.start_controller_manager_with(&["taint-eviction-controller", "podgc"])?;
+        // Eviction looks pods up in an index that the node lifecycle controller makes.
+        cluster.start_controller_manager_with(&["nodelifecycle", "taint-eviction-controller", "podgc"])?;
         let ceph = Ceph::start(cluster.sandbox.clone()).await?;
         for program in [Program::Provisioner, Program::Broker] {
             ceph.connect(program, cluster.service(program)?)?.spawn()?;
@@ -124,7 +125,7 @@ impl Scene {
         })
         .await?;
 
-        // The test does what the node lifecycle controller and a StatefulSet would.
+        // The node lifecycle controller would say the same after 50 s.
         let unreachable = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
         cluster.patch_status::<Node>(&old.name, unreachable).await?;
         let taint = json!({"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"});
