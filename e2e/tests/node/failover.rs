@@ -155,7 +155,6 @@ impl Scene {
             "echo after | dd of=/disk seek=1 conv=fsync; dd if=/disk count=2 iflag=direct | tr -d '\\0'";
         let kept = old.exec("neighbour", write_and_read).await?;
         ensure!(kept == "before\nafter", "the neighbour reads {kept:?}");
-        println!("the blocklist is {}", ceph.ceph(&["osd", "blocklist", "ls"]).await?);
         Ok(client)
     }
 
