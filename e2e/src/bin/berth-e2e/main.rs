@@ -1,5 +1,6 @@
-//! What `make demo` and `make stack` run.
+//! What `make demo`, `make churn` and `make stack` run.
 
+mod churn;
 mod demo;
 mod guest;
 mod stack;
@@ -15,6 +16,8 @@ enum Command {
     Install,
     /// Place one burst of pods with the stock scheduler, then with Berth, and compare.
     Demo,
+    /// Create and delete pods for a long time, then look for leaks.
+    Churn(churn::Args),
     /// Run the services, NATS and Postgres against a cluster, until interrupted.
     Stack(stack::Args),
     /// Boot a guest beside a control plane, until interrupted.
@@ -28,6 +31,7 @@ async fn main() -> Result<()> {
     match Command::parse() {
         Command::Install => Tools::WITHOUT_GUEST.into_iter().try_for_each(|tools| tools.install().map(drop)),
         Command::Demo => demo::run().await,
+        Command::Churn(args) => churn::run(args).await,
         Command::Stack(args) => stack::run(args).await,
         Command::Guest(args) => guest::boot(args).await,
         Command::InGuest(args) => guest::run(args).await,
