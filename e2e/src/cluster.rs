@@ -110,7 +110,10 @@ impl Cluster {
 
     /// Prepares a service. It is told where NATS and Postgres will be, but neither is started.
     pub fn service(&self, program: Program) -> Result<ServiceBuilder> {
-        ServiceBuilder::new(program, self.sandbox.clone(), self.kubeconfig(), &self.nats, &self.postgres)
+        let service =
+            ServiceBuilder::new(program, self.sandbox.clone(), self.kubeconfig(), &self.nats, &self.postgres)?;
+        // Nothing here restarts a leader that a crowded machine or a stopped API server has cost its Lease.
+        Ok(service.env("BERTH_LEADER_LEASE_DURATION", "5m").env("BERTH_LEADER_RENEW_DEADLINE", "4m"))
     }
 
     /// Starts services together, and NATS if one uses it, and waits until all are ready. Postgres is not started.

@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{path::Path, process::Command};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -10,6 +10,8 @@ use crate::{Process, Sandbox, control_plane::kubernetes_command};
 pub struct Scheduler {
     /// A KubeSchedulerConfiguration, which a test may adjust.
     pub config: Value,
+    /// A host name of its own, with which it signs its Lease. It takes a user namespace.
+    pub host: Option<String>,
 }
 
 impl Scheduler {
@@ -20,7 +22,7 @@ impl Scheduler {
             "leaderElection": {"leaderElect": false},
             "clientConnection": {"qps": 500, "burst": 1000},
         });
-        Self { config }
+        Self { config, host: None }
     }
 
     /// With the gateway at this URL as its extender.
@@ -42,6 +44,9 @@ impl Scheduler {
         self.config["clientConnection"]["kubeconfig"] = json!(kubeconfig);
         let config = sandbox.write(&format!("scheduler-{}.json", Uuid::new_v4()), self.config.to_string())?;
         let mut command = kubernetes_command("kube-scheduler")?;
+        if let Some(host) = &self.host {
+            command = on_host(host, &command);
+        }
         // With no port to ask on, this line of its log is the one sign that it has read the cluster.
         command.args(["--secure-port=0", "--vmodule=server=3", "--config"]).arg(config);
         let process = sandbox.spawn("kube-scheduler", command)?;
@@ -52,4 +57,11 @@ impl Scheduler {
         process.ready_when(synced).await?;
         Ok(process)
     }
+}
+
+fn on_host(host: &str, program: &Command) -> Command {
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--uts", "sh", "-c", r#"hostname "$0" && exec "$@""#, host]);
+    command.arg(program.get_program()).envs(program.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
 }

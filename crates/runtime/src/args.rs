@@ -67,7 +67,7 @@ fn namespace(text: &str) -> Result<String, String> {
         .ok_or_else(|| format!("expected 1 to {MAX_NAMESPACE_LENGTH} lower-case letters, digits and inner dashes"))
 }
 
-fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+pub(crate) fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     humantime::parse_duration(text.trim())
 }
 

@@ -1,8 +1,9 @@
-//! What every service shares: flags, logs, telemetry, health, watches and draining.
+//! What every service shares: flags, logs, telemetry, health, election, watches and draining.
 
 mod args;
 mod class;
 mod contact;
+mod election;
 mod events;
 mod health;
 mod run;
@@ -12,6 +13,7 @@ mod watch;
 
 pub use args::CommonArgs;
 pub use class::parse_class;
+pub use election::ElectionArgs;
 pub use events::Events;
 pub use health::Gate;
 pub use run::run;

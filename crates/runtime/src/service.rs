@@ -15,23 +15,29 @@ use opentelemetry::metrics::Meter;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::error;
 
-use crate::{Events, Gate, health::Readiness};
+use crate::{Events, Gate, election::Election, health::Readiness};
 
 #[derive(Clone)]
 pub struct Service {
+    pub(crate) name: &'static str,
     kube: Client,
     namespace: Arc<str>,
     events: Events,
     pub(crate) readiness: Readiness,
     pub(crate) tasks: Tasks,
+    pub(crate) election: Arc<Election>,
+    /// Opens when the service has started, or stands by.
+    pub(crate) started: Gate,
 }
 
 impl Service {
-    pub(crate) fn new(name: &str, kube: Client, namespace: &str) -> Self {
+    pub(crate) fn new(name: &'static str, kube: Client, namespace: &str, election: Arc<Election>) -> Self {
         let tasks = Tasks::default();
         let (events, publish_events) = Events::new(kube.clone(), name);
         tasks.spawn("events", publish_events);
-        Self { kube, namespace: namespace.into(), events, readiness: Readiness::new(tasks.shutdown.clone()), tasks }
+        let readiness = Readiness::new(tasks.shutdown.clone());
+        let started = readiness.gate("start");
+        Self { name, kube, namespace: namespace.into(), events, readiness, tasks, election, started }
     }
 
     pub fn kube(&self) -> Client {

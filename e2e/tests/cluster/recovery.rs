@@ -8,7 +8,9 @@ use berth_e2e::{Cluster, Program, Service, eventually};
 use k8s_openapi::api::core::v1::Event;
 
 async fn start_brokers(cluster: &Cluster, flags: &str) -> Result<[Service; 2]> {
-    let start = async || cluster.service(Program::Broker)?.args(flags.split(' ')).start().await;
+    // With no election, so that they race.
+    let start =
+        async || cluster.service(Program::Broker)?.args(["--leader-elect=false"]).args(flags.split(' ')).start().await;
     Ok(tokio::try_join!(start(), start())?.into())
 }
 

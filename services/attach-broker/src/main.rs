@@ -16,7 +16,7 @@ use berth_bus::{Bus, BusArgs};
 use berth_ceph::CephArgs;
 use berth_history::{History, HistoryArgs, OpenAttachment};
 use berth_proto::v1::AttachmentEvent;
-use berth_runtime::CommonArgs;
+use berth_runtime::{CommonArgs, ElectionArgs};
 use clap::Parser;
 use tokio::sync::mpsc;
 use tracing::debug;
@@ -40,6 +40,8 @@ struct Args {
     recovery: recovery::Policy,
     #[command(flatten)]
     common: CommonArgs,
+    #[command(flatten)]
+    election: ElectionArgs,
 }
 
 fn main() -> ExitCode {
@@ -47,6 +49,7 @@ fn main() -> ExitCode {
     berth_runtime::run(NAME, args.common, async |service| {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
+        service.lead(args.election).await?;
         let (audits, audited) = mpsc::channel(1);
         let (journal, entries) = Journal::new();
         if let Some(ceph) = args.ceph.ceph() {

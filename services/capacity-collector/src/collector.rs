@@ -211,7 +211,7 @@ impl Collector {
 
     fn keep_house(&mut self) {
         if self.reports.overtake(self.outputs.reports.highest_epoch()) {
-            warn!("another collector has published since this one started; run only one");
+            warn!("another collector has used a higher epoch; overtaking it");
             self.reports.all().for_each(|report| self.outputs.reports.put(report));
         }
         self.volumes.overtake();

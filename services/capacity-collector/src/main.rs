@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use berth_bus::{Bus, BusArgs};
 use berth_history::{History, HistoryArgs};
 use berth_proto::v1::CapacitySample;
-use berth_runtime::{CommonArgs, Service};
+use berth_runtime::{CommonArgs, ElectionArgs, Service};
 use clap::Parser;
 
 use crate::sources::{
@@ -31,6 +31,8 @@ struct Args {
     #[command(flatten)]
     common: CommonArgs,
     #[command(flatten)]
+    election: ElectionArgs,
+    #[command(flatten)]
     bus: BusArgs,
     #[command(flatten)]
     history: HistoryArgs,
@@ -45,11 +47,13 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { common, bus, history, openebs, topolvm, linstor, ceph } = Args::parse();
+    let Args { common, election, bus, history, openebs, topolvm, linstor, ceph } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
         let (openebs, linstor, ceph) = (OpenEbs(openebs), Linstor::new(linstor)?, CephPools::new(&ceph));
         let bus = Bus::connect(&bus, NAME).await?;
-        service.spawn("history", History::new(&history)?.record::<CapacitySample>(bus.clone()));
+        let history = History::new(&history)?;
+        service.lead(election).await?;
+        service.spawn("history", history.record::<CapacitySample>(bus.clone()));
         let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities];
         sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
         sources.extend(ceph.as_ref().map(|ceph| ceph as &dyn Source));

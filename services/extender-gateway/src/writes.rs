@@ -1,6 +1,7 @@
 //! The gateway's only writes: three annotations on claims, which kube-scheduler's own role allows.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -63,6 +64,8 @@ enum Written {
 impl Writer {
     async fn do_chores(self) -> anyhow::Result<()> {
         let mut reviewed = Instant::now();
+        // The latest estimate of each pool waits here while another gateway is in charge.
+        let mut unsaved = HashMap::new();
         loop {
             let changed = self.state.changed();
             let now = Instant::now();
@@ -77,8 +80,9 @@ impl Writer {
                 }
                 (inner.ledger.chores(now), inner.is_in_charge())
             };
+            unsaved.extend(outside.into_iter().map(|change| ((change.node.clone(), change.pool.clone()), change)));
             if in_charge {
-                outside.into_iter().for_each(|change| self.save(change));
+                unsaved.drain().for_each(|(_, change)| self.save(change));
                 for write in plans {
                     self.launch(self.clone().write_plan(write)).await?;
                 }

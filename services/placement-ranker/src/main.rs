@@ -13,7 +13,7 @@ use berth_bus::{Bus, BusArgs, Heard, Update};
 use berth_history::{History, HistoryArgs};
 use berth_model::NodeReport;
 use berth_proto::v1::Decision;
-use berth_runtime::{CommonArgs, Gate, Service};
+use berth_runtime::{CommonArgs, ElectionArgs, Gate, Service};
 use clap::Parser;
 use futures::{StreamExt, stream};
 use tracing::debug;
@@ -35,6 +35,8 @@ struct Args {
     history: HistoryArgs,
     #[command(flatten)]
     common: CommonArgs,
+    #[command(flatten)]
+    election: ElectionArgs,
 }
 
 enum Input {
@@ -48,6 +50,7 @@ fn main() -> ExitCode {
     berth_runtime::run(NAME, args.common, async |service| {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
+        service.lead(args.election).await?;
         service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), service.gate("storage classes")));
         service.spawn("volume rankings", volumes::keep_rankings(service.clone(), bus.clone()));
         service.spawn("decisions", history.record::<Decision>(bus));

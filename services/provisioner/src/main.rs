@@ -22,7 +22,7 @@ mod watches;
 use std::{path::PathBuf, process::ExitCode};
 
 use berth_ceph::CephArgs;
-use berth_runtime::{CommonArgs, Service};
+use berth_runtime::{CommonArgs, ElectionArgs, Service};
 use clap::Parser;
 
 use crate::{admission::Patience, controller::Controller};
@@ -34,6 +34,8 @@ struct Args {
     #[command(flatten)]
     common: CommonArgs,
     #[command(flatten)]
+    election: ElectionArgs,
+    #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
     ceph: CephArgs,
@@ -43,8 +45,9 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { common, patience, ceph, csi_socket } = Args::parse();
+    let Args { common, election, patience, ceph, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
+        service.lead(election).await?;
         let controller = Controller::new(&service, patience, ceph.ceph());
         let (view, calls) = csi::View::new(&service);
         service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));

@@ -1,0 +1,182 @@
+//! Leader election on a Lease. A process leads at most once: it ends with its term.
+
+mod args;
+mod observer;
+mod signature;
+mod term;
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use backon::{ConstantBuilder, Retryable};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
+use kube::{Api, Client};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+pub use self::args::ElectionArgs;
+use self::{
+    observer::{Observer, holder},
+    signature::Signature,
+    term::Term,
+};
+use crate::Service;
+
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// What outlives the service's tasks.
+#[derive(Default)]
+pub(crate) struct Election {
+    pub term: Term,
+    candidate: OnceLock<Arc<Candidate>>,
+}
+
+struct Candidate {
+    namespace: String,
+    lease: &'static str,
+    signature: Signature,
+    args: ElectionArgs,
+}
+
+enum Outcome {
+    Won,
+    HeldBy(String),
+}
+
+impl Service {
+    /// Returns once this process leads, and stands by, ready, until then. Call it once, before any task that writes.
+    pub async fn lead(&self, args: ElectionArgs) -> anyhow::Result<()> {
+        if !args.leader_elect {
+            return Ok(());
+        }
+        args.check()?;
+        let signature = Signature::new(&args.identity()).context("cannot make this process's signature")?;
+        let candidate = Candidate { namespace: self.namespace().into(), lease: self.name, signature, args };
+        let candidate = self.election.candidate.get_or_init(|| Arc::new(candidate)).clone();
+        let api = Api::namespaced(self.kube(), self.namespace());
+        let leader = self.meter().u64_gauge("berth.leader").with_description("1 in the leader, 0 in a standby").build();
+        let mut observer = Observer::default();
+        let mut last_holder = None;
+        loop {
+            let asked = Instant::now();
+            match candidate.attempt(&api, |lease| candidate.may_take(lease, &mut observer)).await {
+                Some(Outcome::Won) => {
+                    self.election.term.extend(asked + candidate.args.leader_renew_deadline);
+                    break;
+                }
+                Some(Outcome::HeldBy(holder)) if last_holder.as_ref() != Some(&holder) => {
+                    info!(leader = holder, "standing by");
+                    leader.record(0, &[]);
+                    self.started.open();
+                    last_holder = Some(holder);
+                }
+                _ => {}
+            }
+            sleep(candidate.args.leader_retry_period).await;
+        }
+        info!(signature = candidate.signature.as_str(), "leading");
+        leader.record(1, &[]);
+        let election = self.election.clone();
+        std::thread::Builder::new().name("term".into()).spawn(move || election.term.guard())?;
+        // Not one of the service's tasks: the term must last throughout the drain.
+        tokio::spawn(candidate.renew(api, self.election.clone()));
+        Ok(())
+    }
+}
+
+impl Candidate {
+    fn holds(&self, lease: &Lease) -> bool {
+        holder(lease) == Some(self.signature.as_str())
+    }
+
+    fn may_take(&self, lease: Option<&Lease>, observer: &mut Observer) -> bool {
+        observer.is_vacant(lease, Instant::now())
+            || lease.is_some_and(|lease| self.holds(lease))
+            || lease.and_then(holder).is_some_and(|holder| self.signature.succeeds(holder))
+    }
+
+    async fn renew(self: Arc<Self>, api: Api<Lease>, election: Arc<Election>) {
+        loop {
+            sleep(self.args.leader_retry_period).await;
+            let asked = Instant::now();
+            match self.attempt(&api, |lease| lease.is_none_or(|lease| self.holds(lease))).await {
+                Some(Outcome::Won) => election.term.extend(asked + self.args.leader_renew_deadline),
+                Some(Outcome::HeldBy(_)) => election.term.end("the Lease has been taken away"),
+                None => {}
+            }
+        }
+    }
+
+    /// Reads the Lease and, if `may_sign` agrees, signs that very version of it. `None` settles nothing.
+    async fn attempt(&self, api: &Api<Lease>, may_sign: impl FnOnce(Option<&Lease>) -> bool) -> Option<Outcome> {
+        let attempt = async {
+            let lease = api.get_opt(self.lease).await?;
+            if !may_sign(lease.as_ref()) {
+                return Ok(Outcome::HeldBy(lease.as_ref().and_then(holder).unwrap_or_default().into()));
+            }
+            match lease {
+                Some(lease) => api.replace(self.lease, &Default::default(), &self.sign(lease)).await?,
+                None => api.create(&Default::default(), &self.sign(Lease::default())).await?,
+            };
+            Ok(Outcome::Won)
+        };
+        // A request that hangs must leave time for another.
+        let error = match timeout(self.args.leader_renew_deadline / 2, attempt).await {
+            Ok(Ok(outcome)) => return Some(outcome),
+            Ok(Err(kube::Error::Api(status))) if status.code == 409 => return None,
+            Ok(Err(error)) => error.to_string(),
+            Err(error) => error.to_string(),
+        };
+        warn!(namespace = self.namespace, lease = self.lease, error, "cannot use the election's Lease; retrying");
+        None
+    }
+
+    /// The times are for people. No candidate reads them.
+    fn sign(&self, mut lease: Lease) -> Lease {
+        let (is_new_term, now) = (!self.holds(&lease), MicroTime(Timestamp::now()));
+        lease.metadata.name = Some(self.lease.into());
+        let spec = lease.spec.get_or_insert_default();
+        if is_new_term {
+            spec.holder_identity = Some(self.signature.as_str().into());
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = Some(now);
+        spec.lease_duration_seconds = Some(self.args.lease_seconds());
+        lease
+    }
+
+    async fn release(&self) -> anyhow::Result<()> {
+        let api = Api::<Lease>::namespaced(Client::try_default().await?, &self.namespace);
+        let release = async || {
+            if let Some(mut lease) = api.get_opt(self.lease).await?.filter(|lease| self.holds(lease)) {
+                lease.spec.get_or_insert_default().holder_identity = None;
+                api.replace(self.lease, &Default::default(), &lease).await?;
+                info!("released the Lease");
+            }
+            anyhow::Ok(())
+        };
+        // The last renewal may still be on its way.
+        release.retry(ConstantBuilder::new().with_delay(Duration::ZERO)).await
+    }
+}
+
+impl Election {
+    /// Lets a standby start at once. Call it only when the runtime is gone, and with it every task that could write.
+    pub fn release(&self) {
+        let Some(candidate) = self.candidate.get() else { return };
+        self.term.resign();
+        let release = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let outcome = runtime.block_on(async { timeout(RELEASE_TIMEOUT, candidate.release()).await });
+            runtime.shutdown_background();
+            outcome?
+        };
+        if let Err(error) = release() {
+            warn!(error = format!("{error:#}"), "cannot release the Lease; a standby will wait it out");
+        }
+    }
+}
