@@ -76,6 +76,12 @@ impl Ceph {
         self.grow(image, size)
     }
 
+    /// Fails if the image is missing, or is not Berth's.
+    pub fn size(&self, image: &Image) -> Result<Bytes> {
+        self.require(image)?;
+        self.measure(image)
+    }
+
     /// Never shrinks the image. Returns its size.
     pub fn resize(&self, image: &Image, size: Bytes) -> Result<Bytes> {
         self.require(image)?;
@@ -125,12 +131,16 @@ impl Ceph {
         self.exists(image)?.then_some(()).ok_or_else(|| Error::NotFound(format!("Ceph has no image {image}")))
     }
 
-    fn grow(&self, image: &Image, size: Bytes) -> Result<Bytes> {
+    fn measure(&self, image: &Image) -> Result<Bytes> {
         #[derive(Deserialize)]
         struct Info {
             size: u64,
         }
-        let present = Bytes::new(self.ask::<Info>(&["info"], image)?.size);
+        Ok(Bytes::new(self.ask::<Info>(&["info"], image)?.size))
+    }
+
+    fn grow(&self, image: &Image, size: Bytes) -> Result<Bytes> {
+        let present = self.measure(image)?;
         if present < size {
             self.rbd(&["resize", "--no-progress", &size_argument(size)], image, TIMEOUT)?;
         }

@@ -16,7 +16,7 @@ use kube::CustomResourceExt;
 pub use local_volume::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, Phase};
 pub use names::{AGENT_LEASE_SELECTOR, agent_lease_labels, agent_lease_name, topology_value};
 pub use network_volume::{
-    Access, AccessMode, AccessRefusal, AccessSummary, AttachmentReference, Fence, FenceState, Grant, Mapping,
+    Access, AccessMode, AccessRefusal, AccessSummary, AttachmentReference, Boot, Fence, FenceState, Grant, Mapping,
     NetworkVolume, NetworkVolumeSpec, NetworkVolumeStatus,
 };
 pub use node_storage::{

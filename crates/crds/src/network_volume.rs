@@ -3,7 +3,7 @@
 mod access;
 mod summary;
 
-pub use access::{Access, AccessMode, AccessRefusal, AttachmentReference, Fence, FenceState, Grant, Mapping};
+pub use access::{Access, AccessMode, AccessRefusal, AttachmentReference, Boot, Fence, FenceState, Grant, Mapping};
 use berth_model::{Bytes, VolumeName};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};

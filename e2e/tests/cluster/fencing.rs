@@ -1,7 +1,7 @@
 //! Two brokers on a real API server and a real Ceph. The test plays the attach-detach controller and the node agents.
 
 use anyhow::{Context, Result, ensure};
-use berth_crds::{Access, AccessRefusal, FenceState, Mapping, NetworkVolume};
+use berth_crds::{Access, AccessRefusal, Boot, FenceState, Mapping, NetworkVolume};
 use berth_e2e::{Ceph, Cluster, Process, Program, Service, eventually, fixtures};
 use berth_model::{ClientAddress, Driver};
 use k8s_openapi::{
@@ -26,7 +26,12 @@ impl Site {
         let (ceph, ..) =
             tokio::try_join!(Ceph::start(cluster.sandbox.clone()), cluster.nats.start(), cluster.postgres.start())?;
         cluster.create_all(["a", "b", "c"].map(fixtures::node)).await?;
-        let broker = async || ceph.connect(Program::Broker, cluster.service(Program::Broker)?)?.start().await;
+        // With no election, so that they race.
+        let broker = async || {
+            ceph.connect(Program::Broker, cluster.service(Program::Broker)?.args(["--leader-elect=false"]))?
+                .start()
+                .await
+        };
         let brokers = tokio::try_join!(broker(), broker())?.into();
         Ok(Self { cluster, ceph, brokers })
     }
@@ -94,13 +99,29 @@ impl Site {
         self.attached(volume, node).await?;
         self.as_agent(volume, |access| {
             let attachment = access.may_map(&node.into())?.attachment.clone();
-            Ok(access.record_mapping(&node.into(), &attachment, Mapping { client, device: "/dev/rbd0".into() })?)
+            let mapping = Mapping { client, device: "/dev/rbd0".into(), boot: boot(node) };
+            Ok(access.record_mapping(&node.into(), &attachment, mapping)?)
         })
         .await
     }
 
     async fn unmap(&self, volume: &str, node: &str) -> Result<()> {
-        self.as_agent(volume, |access| access.report_clients(&node.into(), &[]).then_some(()).context("no news")).await
+        self.ceph_commands_end().await?;
+        let report = |access: &mut Access| access.report_clients(&node.into(), &boot(node), &[]);
+        self.as_agent(volume, |access| report(access).then_some(()).context("no news")).await
+    }
+
+    /// Both brokers fence, and the slower one's command would put back an entry that was removed meanwhile.
+    async fn ceph_commands_end(&self) -> Result<()> {
+        let parents = self.brokers.each_ref().map(|broker| format!("PPid:\t{}", broker.id()));
+        eventually("the brokers' Ceph commands to end", async || {
+            for process in std::fs::read_dir("/proc")? {
+                let status = std::fs::read_to_string(process?.path().join("status")).unwrap_or_default();
+                ensure!(!status.lines().any(|line| parents.iter().any(|parent| line == parent)), "one runs");
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn access(&self, volume: &str) -> Result<Access> {
@@ -117,7 +138,9 @@ impl Site {
     }
 
     async fn assert_blocklist(&self, expected: &[ClientAddress]) -> Result<()> {
-        assert_eq!(self.ceph.blocklist().await?, Vec::from_iter(expected.iter().map(ToString::to_string)));
+        let mut listed = self.ceph.blocklist().await?;
+        listed.sort();
+        assert_eq!(listed, Vec::from_iter(expected.iter().map(ToString::to_string)));
         Ok(())
     }
 
@@ -155,6 +178,10 @@ fn attachment(driver: &str, volume: &str, node: &str) -> Value {
     })
 }
 
+fn boot(machine: &str) -> Boot {
+    Boot { machine: machine.into(), id: format!("{machine}-1") }
+}
+
 fn client(nonce: u32) -> Result<ClientAddress> {
     Ok(format!("127.0.0.1:0/{nonce}").parse()?)
 }
@@ -165,7 +192,8 @@ async fn a_volume_moves_only_once_its_old_client_is_unmapped_or_fenced() -> Resu
     racing_requests_give_one_writer_or_many_readers(&site).await?;
     a_forced_detach_stops_the_writer_until_its_node_is_clean(&site).await?;
     a_late_broker_fences_the_recorded_client_and_not_the_watcher(&site).await?;
-    a_silent_ceph_blocks_the_move_and_is_named(&site).await
+    a_silent_ceph_blocks_the_move_and_is_named(&site).await?;
+    a_fence_is_renewed_and_outlasts_its_machine(&site).await
 }
 
 async fn racing_requests_give_one_writer_or_many_readers(site: &Site) -> Result<()> {
@@ -189,7 +217,8 @@ async fn racing_requests_give_one_writer_or_many_readers(site: &Site) -> Result<
     );
     assert_eq!(site.cluster.get::<VolumeAttachment>("raced-c").await?.resource_version(), foreign.resource_version());
 
-    site.provide("shared", "ReadOnlyMany").await?;
+    site.provide("shared", "ReadWriteOnce").await?;
+    site.cluster.patch::<PersistentVolume>("shared", json!({"spec": {"accessModes": ["ReadOnlyMany"]}})).await?;
     tokio::try_join!(site.request("shared", "a"), site.request("shared", "b"), site.request("unknown", "a"))?;
     tokio::try_join!(site.attached("shared", "a"), site.attached("shared", "b"))?;
     assert!(site.columns("shared").await?.contains("|ReadOnly|-,-|Attached|"));
@@ -276,20 +305,33 @@ async fn a_silent_ceph_blocks_the_move_and_is_named(site: &Site) -> Result<()> {
     site.restart_brokers().await?;
     site.attached("silent", "b").await?;
     assert_eq!(site.columns("silent").await?, "b|ReadWrite|-|Attached|a|");
-    site.history_is("silent", &["fenced a"]).await?;
+    site.history_is("silent", &["fenced a"]).await
+}
 
-    // Breaking the old client's lock cuts its entry to an hour, like this.
+/// The client is one that no broker has heard of: a killed broker's `ceph` command lives on, and would renew its fence.
+async fn a_fence_is_renewed_and_outlasts_its_machine(site: &Site) -> Result<()> {
+    let old = client(4)?;
+    site.map("silent", "b", old).await?;
     site.brokers.iter().for_each(|broker| broker.kill());
-    let old = client(3)?;
-    site.ceph.ceph(&["osd", "blocklist", "add", &old.to_string()]).await?;
-    assert!(site.is_fenced_for_years(old).await.is_err());
+    site.as_agent("silent", |access| {
+        access.report_clients(&"b".into(), &boot("replacement"), &[]);
+        access.confirm_blocklisted(old);
+        Ok(())
+    })
+    .await?;
+    // Its entry is missing, as if it had lapsed or been removed.
+    site.assert_blocklist(&[client(3)?]).await?;
     site.restart_brokers().await?;
     eventually("the fence's renewal", async || site.is_fenced_for_years(old).await).await?;
+    // Breaking the old client's lock blocklists it again, for an hour. Ceph keeps the entry that it has.
+    site.ceph_commands_end().await?;
+    site.ceph.ceph(&["osd", "blocklist", "add", &old.to_string()]).await?;
+    site.is_fenced_for_years(old).await?;
 
-    // With the volume and the node both gone, only Ceph's entry stays.
+    // With the volume gone, one node deleted and the other replaced, only Ceph's entries stay.
     site.detach("silent", "b").await?;
     site.cluster.delete::<Node>("a").await?;
     site.cluster.delete::<NetworkVolume>("silent").await?;
     site.cluster.gone::<NetworkVolume>("silent").await?;
-    site.assert_blocklist(&[client(3)?]).await
+    site.assert_blocklist(&[client(3)?, old]).await
 }

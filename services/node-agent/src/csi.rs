@@ -45,7 +45,7 @@ pub fn start_local(
 
 pub fn start_rbd(service: &Service, node: &NodeName, ceph: Ceph, kubelet_dir: Option<&Path>) -> Result<()> {
     anyhow::ensure!(kubelet_dir.is_some(), "--ceph-config needs --kubelet-dir");
-    let (rbd, turns) = (Arc::new(Rbd::new(node.clone(), ceph, service.kube())), Turns::default());
+    let (rbd, turns) = (Arc::new(Rbd::new(node.clone(), ceph, service.kube())?), Turns::default());
     service.spawn("rbd mappings", rbd::sweep::run(rbd.clone(), turns.clone()));
     start(service, node, rbd, turns, None, kubelet_dir)
 }

@@ -38,6 +38,8 @@ pub enum Step<'a> {
     Explain(&'a Claim, String),
     WriteIntent(NetworkVolumeSpec),
     MakeImage(&'a NetworkVolume),
+    /// The object was restored without its status. Its image has had a user, so a missing one is not made again.
+    FindImage(&'a NetworkVolume),
     /// Set the intent to Keep, then create the PV.
     Publish(&'a NetworkVolume, &'a Claim, &'a OwnClass),
     SetIntent(&'a NetworkVolume, Intent),
@@ -112,6 +114,9 @@ impl Facts {
             return Some(Step::SetIntent(volume, Intent::Keep));
         }
         match published.reclaim(self.claim.as_ref(), self.aliased) {
+            None if volume.spec.intent == Intent::Keep && volume.phase() == Phase::Pending => {
+                Some(Step::FindImage(volume))
+            }
             None => self.expansion(volume, published),
             Some(Reclaim::Hold(held)) => Some(Step::HoldPublished(published, held)),
             Some(_) if self.attached => None,

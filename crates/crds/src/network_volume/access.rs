@@ -1,7 +1,10 @@
 //! The protocol that keeps a volume to one writer. A transition counts only once its conditional write has succeeded.
 //!
-//! Every client that may do I/O is recorded, in a grant or in a fence. It leaves the record only when its own node
+//! Every client that may do I/O is recorded, in a grant or in a fence. It leaves the record only when its own machine
 //! reports it gone, and nothing is granted while a fence is neither in force nor reported gone.
+
+#[cfg(test)]
+mod tests;
 
 use berth_model::{ClientAddress, NodeName};
 use schemars::JsonSchema;
@@ -49,9 +52,23 @@ pub struct Mapping {
     #[schemars(with = "String", regex(pattern = r"^[\[\]0-9a-f.:]+:[0-9]+/[1-9][0-9]*$"))]
     pub client: ClientAddress,
     pub device: String,
+    pub boot: Boot,
 }
 
-/// A client whose grant was revoked while it was still mapped.
+/// One run of a machine's kernel. A node's name does not tell this, since it can pass to another machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Boot {
+    pub machine: String,
+    pub id: String,
+}
+
+impl Boot {
+    fn is_same_machine(&self, other: &Self) -> bool {
+        self.id == other.id || self.machine == other.machine
+    }
+}
+
+/// A client that lost its grant without a confirmed unmap.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Fence {
     #[schemars(with = "String")]
@@ -59,8 +76,12 @@ pub struct Fence {
     pub attachment: AttachmentReference,
     #[schemars(with = "String")]
     pub client: ClientAddress,
+    pub boot: Boot,
     pub state: FenceState,
-    /// The node has reported that the client no longer exists, so the fence can be lifted.
+    /// Another machine has reported under the node's name. The fence stands, but does not keep that machine out.
+    #[serde(default)]
+    pub replaced: bool,
+    /// The client's machine has reported that the client no longer exists, so the fence can be lifted.
     #[serde(default)]
     pub clean: bool,
 }
@@ -80,13 +101,30 @@ pub enum AccessRefusal {
     Fenced(NodeName),
     #[error("the volume's earlier client on node {0} is not fenced yet")]
     FenceDue(NodeName),
-    #[error("the volume is attached to node {0}, and takes one writer or many readers")]
+    #[error(
+        "the volume is attached to node {0}, and takes one writer or many readers. To share it among readers, stop its \
+         pods and set its PersistentVolume's accessModes to [ReadOnlyMany] alone"
+    )]
     Held(NodeName),
     #[error("client {0} is recorded for the volume, and has not been reported gone")]
     OtherClient(ClientAddress),
 }
 
 impl Fence {
+    fn new(node: NodeName, attachment: AttachmentReference, Mapping { client, boot, .. }: Mapping) -> Self {
+        Self { node, attachment, client, boot, state: FenceState::Intended, replaced: false, clean: false }
+    }
+
+    /// Whether the machine that has the node's name may still have the client.
+    pub fn awaits_node(&self) -> bool {
+        !self.clean && !self.replaced
+    }
+
+    /// Whether this machine may still have the client.
+    fn awaits_machine(&self, boot: &Boot) -> bool {
+        !self.clean && self.boot.is_same_machine(boot)
+    }
+
     pub fn is_due(&self) -> bool {
         self.state == FenceState::Intended && !self.clean
     }
@@ -108,7 +146,10 @@ impl Access {
         mapping: Mapping,
     ) -> Result<(), AccessRefusal> {
         self.refuse_if_fenced(node)?;
-        if self.fences.iter().any(|fence| fence.client == mapping.client) {
+        let bars = |fence: &Fence| {
+            fence.client == mapping.client || (fence.node == *node && fence.awaits_machine(&mapping.boot))
+        };
+        if self.fences.iter().any(bars) {
             return Err(AccessRefusal::Fenced(node.clone()));
         }
         let grant = self.grants.iter_mut().find(|grant| grant.node == *node && grant.attachment == *attachment);
@@ -127,16 +168,28 @@ impl Access {
 
     /// Confirms unmaps and marks fences clean, given every client that the node has of this image. They must be listed
     /// after this object was read, or a mapping made in between would be reported gone. Says whether anything changed.
-    pub fn report_clients(&mut self, node: &NodeName, present: &[ClientAddress]) -> bool {
-        let mut changed = false;
+    pub fn report_clients(&mut self, node: &NodeName, boot: &Boot, present: &[ClientAddress]) -> bool {
+        let before = self.clone();
         for grant in self.grants.iter_mut().filter(|grant| grant.node == *node) {
-            changed |= grant.mapping.take_if(|mapping| !present.contains(&mapping.client)).is_some();
+            // A kernel can vouch only for its own mappings.
+            let unseen = grant.mapping.take_if(|mapping| mapping.boot.id != boot.id);
+            self.fences.extend(unseen.map(|mapping| Fence::new(node.clone(), grant.attachment.clone(), mapping)));
+            grant.mapping.take_if(|mapping| !present.contains(&mapping.client));
         }
         for fence in self.fences.iter_mut().filter(|fence| fence.node == *node && !fence.clean) {
-            fence.clean = !present.contains(&fence.client);
-            changed |= fence.clean;
+            if fence.awaits_machine(boot) {
+                fence.clean = !present.contains(&fence.client);
+            } else {
+                fence.replaced = true;
+            }
         }
-        changed
+        *self != before
+    }
+
+    /// Whether a client is on record that this machine may yet have to report on.
+    pub fn awaits_report(&self, node: &NodeName, boot: &Boot) -> bool {
+        let awaits = |fence: &Fence| fence.node == *node && (fence.awaits_node() || fence.awaits_machine(boot));
+        self.grants.iter().any(|grant| grant.node == *node && grant.mapping.is_some()) || self.fences.iter().any(awaits)
     }
 
     pub fn report_error(&mut self, node: &NodeName, error: String) {
@@ -146,8 +199,14 @@ impl Access {
     }
 
     fn refuse_if_fenced(&self, node: &NodeName) -> Result<(), AccessRefusal> {
-        let fenced = self.fences.iter().any(|fence| fence.node == *node && !fence.clean);
-        if fenced { Err(AccessRefusal::Fenced(node.clone())) } else { Ok(()) }
+        let fences = || self.fences.iter().filter(|fence| fence.node == *node);
+        if fences().any(Fence::awaits_node) {
+            Err(AccessRefusal::Fenced(node.clone()))
+        } else if fences().any(Fence::is_due) {
+            Err(AccessRefusal::FenceDue(node.clone()))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -188,9 +247,7 @@ impl Access {
     /// Ends a grant. A client that is still recorded becomes a fence in the same write.
     pub fn revoke(&mut self, attachment: &AttachmentReference) {
         let revoked = self.grants.extract_if(.., |grant| grant.attachment == *attachment);
-        self.fences.extend(revoked.filter_map(|Grant { node, attachment, mapping, .. }| {
-            Some(Fence { node, attachment, client: mapping?.client, state: FenceState::Intended, clean: false })
-        }));
+        self.fences.extend(revoked.filter_map(|grant| Some(Fence::new(grant.node, grant.attachment, grant.mapping?))));
     }
 
     pub fn confirm_blocklisted(&mut self, client: ClientAddress) {

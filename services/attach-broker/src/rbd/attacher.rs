@@ -23,6 +23,7 @@ use tracing::info;
 use super::{
     Outcome,
     decide::{Command, Report, Step, View, next_step},
+    renewal::KnownFences,
 };
 use crate::journal::Journal;
 
@@ -35,15 +36,16 @@ pub struct Attacher {
     ceph: Ceph,
     journal: Journal,
     events: Events,
+    fences: KnownFences,
     /// Apart, so that a hung Ceph holds up no attachment that needs no fence.
     api_turns: Semaphore,
     ceph_turns: Semaphore,
 }
 
 impl Attacher {
-    pub fn new(service: &Service, ceph: Ceph, journal: Journal) -> Self {
+    pub fn new(service: &Service, ceph: Ceph, journal: Journal, fences: KnownFences) -> Self {
         let (api_turns, ceph_turns) = (Semaphore::new(API_CALLS_AT_ONCE), Semaphore::new(CEPH_COMMANDS_AT_ONCE));
-        Self { client: service.kube(), ceph, journal, events: service.events(), api_turns, ceph_turns }
+        Self { client: service.kube(), ceph, journal, events: service.events(), fences, api_turns, ceph_turns }
     }
 
     /// Takes one step, if there is one to take.
@@ -67,6 +69,7 @@ impl Attacher {
 
     async fn read(&self, name: &str, mut attachments: BTreeSet<String>) -> Result<View> {
         let mut view = View { volume: self.get(name).await?, ..View::default() };
+        self.fences.note(&name.into(), view.volume.as_ref());
         if let Some(volume) = &view.volume {
             attachments.extend(volume.access().grants.iter().map(|grant| grant.attachment.name.clone()));
             for fence in volume.access().fences.iter().filter(|_| volume.is_deleting()) {

@@ -1,6 +1,6 @@
 //! The next thing to do for one volume. No I/O, and no clock.
 
-use berth_crds::{AccessMode, AccessRefusal, AttachmentReference, Fence, FenceState, Intent, NetworkVolume, Phase};
+use berth_crds::{AccessMode, AccessRefusal, AttachmentReference, Fence, Intent, NetworkVolume, Phase};
 use berth_model::{Driver, NodeName};
 use k8s_openapi::api::{core::v1::PersistentVolume, storage::v1::VolumeAttachment};
 use kube::{Resource, ResourceExt};
@@ -82,10 +82,6 @@ pub fn next_step(view: &View) -> Option<Step> {
         .or_else(|| release(volume?, &view.gone_nodes))
 }
 
-pub fn standing_fences(volume: &NetworkVolume) -> impl Iterator<Item = &Fence> {
-    volume.access().fences.iter().filter(|fence| fence.state == FenceState::Blocklisted && !fence.clean)
-}
-
 fn is_unused(volume: &NetworkVolume) -> bool {
     volume.access().grants.is_empty() && volume.access().due_fence().is_none()
 }
@@ -154,9 +150,10 @@ fn command(volume: &NetworkVolume) -> Option<Command> {
     volume.access().due_fence().cloned().map(Command::Blocklist).or_else(clean)
 }
 
-/// A node that is gone will never report, so its client is left on the blocklist.
+/// A machine that is gone or replaced will never report, so its client is left on the blocklist.
 fn release(volume: &NetworkVolume, gone_nodes: &[NodeName]) -> Option<Step> {
-    let awaits_node = volume.access().fences.iter().any(|fence| !gone_nodes.contains(&fence.node));
+    let awaits_node =
+        volume.access().fences.iter().any(|fence| fence.awaits_node() && !gone_nodes.contains(&fence.node));
     if !volume.is_deleting() || !is_unused(volume) || awaits_node {
         return None;
     }

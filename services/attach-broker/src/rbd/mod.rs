@@ -22,7 +22,7 @@ use kube::{Api, ResourceExt, runtime::watcher};
 use tokio::time::{interval, sleep};
 use tracing::warn;
 
-use self::attacher::Attacher;
+use self::{attacher::Attacher, renewal::KnownFences};
 use crate::journal::Journal;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -30,8 +30,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const REVISIT_PERIOD: Duration = Duration::from_secs(30);
 
 pub fn spawn(service: &Service, ceph: Ceph, journal: Journal) {
-    service.spawn("renew fences", renewal::run(service.clone(), ceph.clone()));
-    let attacher = Arc::new(Attacher::new(service, ceph, journal));
+    let fences = KnownFences::default();
+    service.spawn("renew fences", renewal::run(service.clone(), ceph.clone(), fences.clone()));
+    let attacher = Arc::new(Attacher::new(service, ceph, journal, fences));
     service.spawn("attach", run(service.clone(), attacher, service.gate("network volumes")));
 }
 

@@ -88,10 +88,12 @@ pub enum Progress {
 pub fn progress(view: &View, reassignment: &Reassignment, grace: Duration, now: Instant) -> Progress {
     let claims: Vec<_> = reassignment.claims.iter().map(Replacement::at).collect();
     let is_old = |volume: &LocalPv| reassignment.claims.iter().any(|claim| claim.volume == volume.name);
-    let volumes: Vec<_> = claims.iter().filter_map(|claim| view.volume_of(claim)).filter(|it| !is_old(it)).collect();
+    // A new claim may be bound to a PV that is not local, which the view does not have.
+    let (old, new): (Vec<_>, Vec<_>) =
+        claims.iter().filter_map(|claim| view.volume_of(claim)).partition(|it| is_old(it));
     let users = || claims.iter().flat_map(|claim| view.users_of(claim)).filter(|pod| !pod.has_ended);
-    let has_started = volumes.len() == claims.len() && users().any(|pod| pod.is_ready && pod.deleted.is_none());
-    let is_lost_again = volumes.iter().any(|volume| view.missing_for(volume, now) >= Some(grace));
+    let has_started = old.is_empty() && users().any(|pod| pod.is_ready && pod.deleted.is_none());
+    let is_lost_again = new.iter().any(|volume| view.missing_for(volume, now) >= Some(grace));
     if has_started || is_lost_again {
         Progress::Over
     } else if users().any(|pod| pod.allows_reassignment) {

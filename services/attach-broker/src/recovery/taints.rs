@@ -61,7 +61,10 @@ impl Recovery {
             Step::Untaint => {
                 let Some(node) = self.node_as_seen(name, seen).await? else { return Ok(()) };
                 let volumes = Api::<NetworkVolume>::all(self.client.clone()).list(&Default::default()).await?;
-                if !volumes.iter().any(|volume| volume.access().fences.iter().any(|fence| fence.node == *name)) {
+                if !volumes
+                    .iter()
+                    .any(|volume| volume.access().fences.iter().any(|fence| fence.node == *name && !fence.replaced))
+                {
                     self.set_taint(&node, false).await?;
                     self.events.normal(&node, "BackInService", "the node is Ready, and no fence on it is left");
                 }

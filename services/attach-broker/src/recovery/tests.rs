@@ -7,8 +7,8 @@ use serde_json::{Value, from_value, json};
 use super::{
     Policy,
     failover::{Step, steps},
-    ledger::Reassignment,
-    reassign::{Verdict, empty_copy, verdict},
+    ledger::{Reassignment, Replacement},
+    reassign::{Progress, Verdict, empty_copy, progress, verdict},
 };
 use crate::view::{Attachment, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, View};
 
@@ -166,4 +166,21 @@ fn a_replacement_keeps_the_request_and_drops_the_binding() {
     let old = json!({"metadata": {"name": "data", "uid": "u", "annotations": annotations}, "spec": spec});
     let new = json!({"metadata": {"name": "data", "annotations": {"team": "x"}}, "spec": {"storageClassName": "fast"}});
     assert_eq!(empty_copy(&from_value(old).unwrap()), from_value(new).unwrap());
+}
+
+#[test]
+fn a_reassignment_ends_with_a_ready_pod_even_if_its_new_volume_is_not_local() {
+    let view = &mut View::default();
+    let new = from_value(json!({"metadata": {"namespace": "shop", "name": "data"}})).unwrap();
+    let claim =
+        Replacement { old_uid: "data".into(), volume: "data".into(), driver: "d".into(), node: "a".into(), new };
+    let reassignment = Reassignment { workload: "w".into(), pod: "db".into(), claims: vec![claim], replaced: true };
+    let progress = |view: &View| progress(view, &reassignment, HOUR, Instant::now());
+    let pod = add_pod(view, "db", &["data"], "true");
+    assert_eq!(progress(view), Progress::Starting);
+    view.pods.insert(pod.at.clone(), PodFacts { is_ready: true, ..pod });
+    set_volume(view, "data", "a");
+    assert_eq!(progress(view), Progress::Starting);
+    view.set_volume("data".into(), None);
+    assert_eq!(progress(view), Progress::Over);
 }

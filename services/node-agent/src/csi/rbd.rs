@@ -1,5 +1,6 @@
 //! RBD volumes. A device is mapped only under a grant, and is not opened until its client is on record.
 
+mod boot;
 mod device;
 mod record;
 pub mod sweep;
@@ -12,7 +13,7 @@ use std::{
 
 use anyhow::Context;
 use berth_ceph::{Ceph, Image};
-use berth_crds::{AccessMode, AccessRefusal, Grant, NetworkVolume};
+use berth_crds::{AccessMode, AccessRefusal, Boot, Grant, NetworkVolume};
 use berth_csi::Capability;
 use berth_model::{Driver, NodeName, VolumeName};
 use kube::{Api, Client};
@@ -30,6 +31,7 @@ use crate::{
 
 pub struct Rbd {
     node: NodeName,
+    boot: Boot,
     ceph: Ceph,
     records: Records,
     /// The volumes of which this node may have a client, in the kernel or on record.
@@ -77,8 +79,9 @@ impl Store for Rbd {
 }
 
 impl Rbd {
-    pub fn new(node: NodeName, ceph: Ceph, kube: Client) -> Self {
-        Self { node, ceph, records: Records(Api::all(kube)), tracked: Mutex::default() }
+    pub fn new(node: NodeName, ceph: Ceph, kube: Client) -> anyhow::Result<Self> {
+        let boot = boot::read(Path::new("/"))?;
+        Ok(Self { node, boot, ceph, records: Records(Api::all(kube)), tracked: Mutex::default() })
     }
 
     fn map_and_mount(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<()> {
@@ -108,7 +111,8 @@ impl Rbd {
         let device = Device::all_of(&name)?.into_iter().find(|device| device.path() == path);
         let device = device.with_context(|| format!("the kernel does not list {}", path.display()))?;
         self.records.edit(&name, |volume| {
-            Ok(volume.edit_access(|access| access.record_mapping(&self.node, &grant.attachment, device.mapping()))?)
+            let mapping = device.mapping(&self.boot);
+            Ok(volume.edit_access(|access| access.record_mapping(&self.node, &grant.attachment, mapping))?)
         })?;
         tracing::info!(volume = %name, device = %path.display(), client = %device.client, "mapped");
         Ok(device)
@@ -149,7 +153,7 @@ impl Rbd {
     fn report(&self, name: &VolumeName) -> Result<NetworkVolume> {
         self.records.edit(name, |volume| {
             let present = Vec::from_iter(Device::all_of(name)?.iter().map(|device| device.client));
-            volume.edit_access(|access| access.report_clients(&self.node, &present));
+            volume.edit_access(|access| access.report_clients(&self.node, &self.boot, &present));
             Ok(())
         })
     }

@@ -45,6 +45,7 @@ impl RbdActions {
                 self.volumes.create(&Default::default(), &volume).await?;
             }
             Some(Step::MakeImage(volume)) => self.make(volume).await?,
+            Some(Step::FindImage(volume)) => self.find(volume).await?,
             Some(Step::Publish(volume, claim, class)) => {
                 self.patch(volume, intent_patch(volume, Intent::Keep, Some("true"))).await?;
                 let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
@@ -98,6 +99,19 @@ impl RbdActions {
         let wanted = volume.spec.bytes;
         match self.call(volume, move |ceph, image| ceph.create(image, wanted)).await? {
             Ok(bytes) => self.record(volume, |status| set_size(status, bytes)).await,
+            Err(error) => Err(self.failed(volume, error).await),
+        }
+    }
+
+    async fn find(&self, volume: &NetworkVolume) -> Result<()> {
+        match self.call(volume, Ceph::size).await? {
+            Ok(bytes) => {
+                let restore = |status: &mut NetworkVolumeStatus| {
+                    set_size(status, bytes);
+                    status.used = true;
+                };
+                self.record(volume, restore).await
+            }
             Err(error) => Err(self.failed(volume, error).await),
         }
     }

@@ -35,3 +35,13 @@ fn an_image_stays_while_it_is_attached_or_its_claim_is_bound() {
     facts.claim = Some(Claim::read(&parse(bound)));
     assert!(facts.next_step().is_none());
 }
+
+#[test]
+fn a_volume_restored_without_its_status_has_its_image_found_and_never_made() {
+    let csi = json!({"driver": Driver::Rbd.name(), "volumeHandle": "pvc-x"});
+    let published = Published::read(&parse(json!({"metadata": {"name": "pvc-x"}, "spec": {"csi": csi}})), Driver::Rbd);
+    let mut facts = Facts { volume: Some(volume(Intent::Keep)), published, ..Facts::default() };
+    assert!(facts.next_step().is_none());
+    facts.volume.as_mut().unwrap().status = None;
+    assert!(matches!(facts.next_step(), Some(Step::FindImage(_))));
+}

@@ -1,6 +1,6 @@
 //! Brokers and nodes. Each tick makes one call, so anything can happen between any two.
 
-use berth_crds::{AccessMode, ClientAddress, Grant, Mapping, NetworkVolume};
+use berth_crds::{AccessMode, Boot, ClientAddress, Grant, Mapping, NetworkVolume};
 use berth_model::NodeName;
 
 use super::world::{Flaw, World};
@@ -84,12 +84,14 @@ pub struct Node {
     pub client: Option<Client>,
     pub wants_volume: bool,
     pub is_cut_off: bool,
+    boot: Boot,
     agent: Agent,
 }
 
 impl Node {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), client: None, wants_volume: true, is_cut_off: false, agent: Agent::Idle }
+        let boot = Boot { machine: name.into(), id: name.into() };
+        Self { name: name.into(), boot, client: None, wants_volume: true, is_cut_off: false, agent: Agent::Idle }
     }
 
     pub fn restart_agent(&mut self) {
@@ -98,6 +100,7 @@ impl Node {
 
     pub fn reboot(&mut self) {
         (self.agent, self.client) = (Agent::Idle, None);
+        self.boot.id.push('+');
     }
 
     /// How the node can reach the image now.
@@ -116,7 +119,7 @@ impl Node {
             Agent::Reporting(volume) => drop(world.save_volume(volume)),
             Agent::Mapped => {
                 let (mut volume, client) = (world.volume.clone(), self.client.as_ref().unwrap());
-                let mapping = Mapping { client: client.address, device: "/dev/rbd0".into() };
+                let mapping = Mapping { client: client.address, device: "/dev/rbd0".into(), boot: self.boot.clone() };
                 match volume.edit_access(|access| access.record_mapping(&self.name, &client.grant.attachment, mapping))
                 {
                     Ok(()) => self.agent = Agent::Recording(volume),
@@ -138,7 +141,7 @@ impl Node {
         let is_kept = |client: &Client| client.in_use || volume.access().may_use(&self.name, client.address);
         self.client = self.client.take().filter(|client| self.wants_volume && is_kept(client));
         let present = Vec::from_iter(self.client.as_ref().map(|client| client.address));
-        if volume.edit_access(|access| access.report_clients(&self.name, &present)) {
+        if volume.edit_access(|access| access.report_clients(&self.name, &self.boot, &present)) {
             self.agent = Agent::Reporting(volume);
         } else if let Some(client) = &mut self.client {
             client.in_use = true;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use berth_crds::Mapping;
+use berth_crds::{Boot, Mapping};
 use berth_model::{Bytes, ClientAddress, VolumeName};
 
 use crate::{
@@ -67,8 +67,8 @@ impl Device {
         Source::Device { path: self.path(), is_blank }
     }
 
-    pub fn mapping(&self) -> Mapping {
-        Mapping { client: self.client, device: self.path().display().to_string() }
+    pub fn mapping(&self, boot: &Boot) -> Mapping {
+        Mapping { client: self.client, device: self.path().display().to_string(), boot: boot.clone() }
     }
 
     /// Of its filesystem, or of the device itself.
@@ -105,7 +105,7 @@ mod tests {
             }
         }
         let [device] = &Device::all_in(bus.path(), &"pvc-a".into()).unwrap()[..] else { panic!("not one device") };
-        assert_eq!(device.mapping(), Mapping { client: "10.0.0.2:0/1".parse().unwrap(), device: "/dev/rbd1".into() });
+        assert_eq!((device.client, device.path()), ("10.0.0.2:0/1".parse().unwrap(), "/dev/rbd1".into()));
 
         let table = MountTable::parse(
             "1 0 252:1 / /filesystem rw - ext4 /dev/rbd1 rw\n\

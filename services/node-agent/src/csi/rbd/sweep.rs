@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use berth_crds::{Access, NetworkVolume};
-use berth_model::{NodeName, VolumeName};
+use berth_crds::NetworkVolume;
+use berth_model::VolumeName;
 use kube::api::ListParams;
 use tokio::{task::spawn_blocking, time::sleep};
 
@@ -41,7 +41,8 @@ async fn find_volumes(rbd: &Rbd) -> Result<()> {
     loop {
         let page = rbd.records.0.list(&request).await?;
         for volume in &page.items {
-            if has_client(volume.access(), &rbd.node) || !Device::all_of(&volume.volume_name())?.is_empty() {
+            if volume.access().awaits_report(&rbd.node, &rbd.boot) || !Device::all_of(&volume.volume_name())?.is_empty()
+            {
                 rbd.tracked().insert(volume.volume_name());
             }
         }
@@ -66,15 +67,10 @@ fn sweep(rbd: &Rbd, turns: &Turns, name: &VolumeName) -> Result<(), Error> {
     let _turn = turns.take(name.clone())?;
     let is_done = match rbd.settle(name) {
         Err(Error::NoNetworkVolume) => true,
-        settled => !has_client(settled?.access(), &rbd.node),
+        settled => !settled?.access().awaits_report(&rbd.node, &rbd.boot),
     };
     if is_done {
         rbd.tracked().remove(name);
     }
     Ok(())
-}
-
-fn has_client(access: &Access, node: &NodeName) -> bool {
-    access.grants.iter().any(|grant| grant.node == *node && grant.mapping.is_some())
-        || access.fences.iter().any(|fence| fence.node == *node && !fence.clean)
 }
