@@ -1,24 +1,66 @@
 use std::{fs, path::PathBuf, process::Command, sync::Arc};
 
 use anyhow::{Context, Result};
+use async_nats::{Client, ConnectOptions};
 use tokio::sync::OnceCell;
+use uuid::Uuid;
 
-use crate::{Port, Process, Sandbox, Tools};
+use crate::{Port, Process, Program, Sandbox, Tls, Tools};
 
-/// A NATS server with JetStream. Its address is known before it starts, and never changes.
+const AUTHORIZATION: &str = include_str!("../../deploy/nats/authorization.conf");
+const ADMIN: &str = "admin";
+const USERS: [&str; 5] = [ADMIN, "capacity-collector", "placement-ranker", "extender-gateway", "attach-broker"];
+
+/// A NATS server with JetStream and the users that Berth ships. Its address is known before it starts, and never changes.
 pub struct Nats {
     sandbox: Arc<Sandbox>,
     port: Port,
+    secret: Uuid,
+    tls: Option<Tls>,
     process: OnceCell<Process>,
 }
 
 impl Nats {
     pub fn new(sandbox: Arc<Sandbox>) -> Result<Self> {
-        Ok(Self { sandbox, port: Port::reserve()?, process: OnceCell::new() })
+        Ok(Self { sandbox, port: Port::reserve()?, secret: Uuid::new_v4(), tls: None, process: OnceCell::new() })
     }
 
+    /// Makes the server demand TLS and a client certificate. Call it before the first start.
+    pub fn require_tls(&mut self, tls: &Tls) {
+        self.tls = Some(tls.clone());
+    }
+
+    /// The administrator's.
     pub fn url(&self) -> String {
-        self.port.url("nats")
+        self.url_of(ADMIN)
+    }
+
+    pub fn url_of(&self, user: &str) -> String {
+        format!("nats://{user}:{}@{}", self.password(user), self.port.address())
+    }
+
+    pub fn password(&self, user: &str) -> String {
+        format!("{user}-{}", self.secret.simple())
+    }
+
+    /// The administrator's.
+    pub async fn client(&self) -> Result<Client> {
+        self.client_of(ADMIN, ConnectOptions::new()).await
+    }
+
+    pub async fn client_of(&self, user: &str, mut options: ConnectOptions) -> Result<Client> {
+        if let Some(Tls { ca, cert, key }) = self.tls.clone() {
+            options = options.add_root_certificates(ca).add_client_certificate(cert, key);
+        }
+        Ok(options.user_and_password(user.into(), self.password(user)).connect(self.port.url("nats")).await?)
+    }
+
+    /// Gives a service its own login.
+    pub(crate) fn connect(&self, program: Program, command: &mut Command) {
+        command.env("BERTH_NATS_URL", self.url_of(program.name()));
+        if let Some(Tls { ca, cert, key }) = &self.tls {
+            command.envs([("BERTH_NATS_CA", ca), ("BERTH_NATS_CERT", cert), ("BERTH_NATS_KEY", key)]);
+        }
     }
 
     /// Starts the server unless it runs, and waits until it answers.
@@ -48,6 +90,13 @@ impl Nats {
         let mut command = Command::new(Tools::Nats.program("nats-server")?);
         command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &self.port.number().to_string()]);
         command.arg("--store_dir").arg(self.store()?);
+        command.arg("--config").arg(self.sandbox.write("nats.conf", AUTHORIZATION)?);
+        for user in USERS {
+            command.env(format!("{}_PASSWORD", user.to_uppercase().replace('-', "_")), self.password(user));
+        }
+        if let Some(Tls { ca, cert, key }) = &self.tls {
+            command.arg("--tlsverify").arg("--tlscacert").arg(ca).arg("--tlscert").arg(cert).arg("--tlskey").arg(key);
+        }
         self.sandbox.spawn("nats-server", command)
     }
 

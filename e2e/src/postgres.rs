@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-use crate::{Port, Process, Sandbox, Tools, eventually};
+use crate::{Port, Process, Sandbox, Tls, Tools, eventually};
 
 const SETTINGS: [&str; 5] = [
     "--listen_addresses=127.0.0.1",
@@ -35,17 +35,30 @@ pub struct Postgres {
     sandbox: Arc<Sandbox>,
     port: Port,
     password: String,
+    tls: Option<Tls>,
     process: Mutex<Option<Process>>,
 }
 
 impl Postgres {
     pub fn new(sandbox: Arc<Sandbox>) -> Result<Self> {
         let password = Uuid::new_v4().simple().to_string();
-        Ok(Self { sandbox, port: Port::reserve()?, password, process: Mutex::default() })
+        Ok(Self { sandbox, port: Port::reserve()?, password, tls: None, process: Mutex::default() })
+    }
+
+    /// Makes the server demand TLS and a client certificate. Call it before the first start.
+    pub fn require_tls(&mut self, tls: &Tls) {
+        self.tls = Some(tls.clone());
+    }
+
+    pub fn password(&self) -> &str {
+        &self.password
     }
 
     pub fn url(&self) -> String {
-        format!("postgres://berth:{}@{}/postgres?sslmode=disable", self.password, self.port.address())
+        let mode = self.tls.as_ref().map_or("disable".into(), |Tls { ca, cert, key }| {
+            format!("verify-full&sslrootcert={}&sslcert={}&sslkey={}", ca.display(), cert.display(), key.display())
+        });
+        format!("postgres://berth:{}@{}/postgres?sslmode={mode}", self.password, self.port.address())
     }
 
     /// Starts the server unless it runs, and waits until it answers.
@@ -102,6 +115,12 @@ impl Postgres {
     fn spawn(&self, data: PathBuf) -> Result<Process> {
         let mut command = self.command("postgres")?;
         command.arg("-D").arg(data).arg(format!("--port={}", self.port.number())).args(SETTINGS);
+        if let Some(Tls { ca, cert, key }) = &self.tls {
+            let rules =
+                self.sandbox.write("hba.conf", "hostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-ca\n")?;
+            let files = [("ssl_ca", ca), ("ssl_cert", cert), ("ssl_key", key), ("hba", &rules)];
+            command.arg("--ssl=on").args(files.map(|(name, path)| format!("--{name}_file={}", path.display())));
+        }
         Ok(self.current().insert(self.sandbox.spawn("postgres", command)?).clone())
     }
 

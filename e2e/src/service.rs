@@ -83,7 +83,7 @@ impl ServiceBuilder {
         let mut command = Command::new(program.path()?);
         command.env("KUBECONFIG", kubeconfig).env("BERTH_HEALTH_ADDRESS", health.address().to_string());
         if program.uses_nats() {
-            command.env("BERTH_NATS_URL", nats.url());
+            nats.connect(program, &mut command);
         }
         if program.uses_postgres() {
             command.env("BERTH_DATABASE_URL", postgres.url());
@@ -101,6 +101,11 @@ impl ServiceBuilder {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
+        self
+    }
+
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.command.env_remove(name);
         self
     }
 

@@ -1,15 +1,15 @@
 use std::{
-    sync::{Arc, OnceLock},
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
-use async_nats::{Client, ConnectOptions, Event, ServerAddr, connection::State, jetstream};
+use async_nats::{Client, Event, connection::State, jetstream};
 use opentelemetry::{KeyValue, metrics::Counter};
-use percent_encoding::percent_decode_str;
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
-use crate::mirror::Mirror;
+use crate::{BusArgs, mirror::Mirror};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -18,17 +18,12 @@ const LAST_RETRY: Duration = Duration::from_secs(2);
 /// Room for the headers, which count toward the server's payload limit.
 const HEADER_ALLOWANCE: usize = 512;
 
-#[derive(Clone, clap::Args)]
-pub struct BusArgs {
-    /// The NATS servers, separated by commas, each as nats://[USER:PASSWORD@]HOST[:PORT].
-    #[arg(long, env = "BERTH_NATS_URL", hide_env_values = true)]
-    pub nats_url: String,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum BusError {
     #[error("--nats-url is not valid: {0}")]
     Address(String),
+    #[error("cannot read {flag} {path}: {cause}")]
+    File { flag: &'static str, path: PathBuf, cause: std::io::Error },
     #[error("the connection to NATS is down or was interrupted")]
     Interrupted,
     #[error("NATS has lost messages")]
@@ -62,9 +57,10 @@ pub(crate) struct Link {
 impl Bus {
     /// Returns at once, whether or not a server is up. `service` names the connection and its reply subjects.
     pub async fn connect(args: &BusArgs, service: &str) -> Result<Self, BusError> {
-        let servers = parse_servers(&args.nats_url)?;
+        let (servers, options) = args.login()?;
+        let faults = Faults::default();
         let (interrupt, interruptions) = watch::channel(());
-        let mut options = ConnectOptions::new()
+        let options = options
             .name(service)
             .custom_inbox_prefix(format!("_INBOX.{service}"))
             .retry_on_initial_connect()
@@ -72,14 +68,12 @@ impl Bus {
             .reconnect_delay_callback(|attempt| if attempt <= 1 { Duration::ZERO } else { RECONNECT_DELAY })
             .ping_interval(PING_INTERVAL)
             .event_callback(move |event| {
+                faults.note(&event);
                 if matches!(event, Event::Connected | Event::Disconnected | Event::SlowConsumer(_)) {
                     interrupt.send_replace(());
                 }
                 async {}
             });
-        if let Some((user, password)) = servers.iter().find_map(credentials) {
-            options = options.user_and_password(user, password);
-        }
         let client = options.connect(servers).await.map_err(failed("set up the connection"))?;
         let set_aside = opentelemetry::global::meter("berth-bus")
             .u64_counter("berth_bus_set_aside")
@@ -105,6 +99,10 @@ impl Link {
 
     pub fn count_set_aside(&self, channel: &'static str, reason: &'static str) {
         self.set_aside.add(1, &[KeyValue::new("channel", channel), KeyValue::new("reason", reason)]);
+    }
+
+    pub fn count_overflow(&self, channel: &'static str, events: u64) {
+        self.set_aside.add(events, &[KeyValue::new("channel", channel), KeyValue::new("reason", "overflow")]);
     }
 
     pub fn sessions(&self, channel: &'static str) -> Sessions {
@@ -151,36 +149,21 @@ impl Sessions {
     }
 }
 
-fn parse_servers(list: &str) -> Result<Vec<ServerAddr>, BusError> {
-    let urls = list.split(',').map(str::trim).filter(|url| !url.is_empty());
-    let servers = urls.map(str::parse).collect::<Result<Vec<ServerAddr>, _>>();
-    match servers {
-        Ok(servers) if servers.is_empty() => Err(BusError::Address("it names no server".into())),
-        other => other.map_err(|cause| BusError::Address(cause.to_string())),
-    }
-}
+/// Logs each fault once until it changes, since the client retries several times a second.
+#[derive(Default)]
+struct Faults(Mutex<Option<String>>);
 
-/// The client does not use those in a URL by itself.
-fn credentials(server: &ServerAddr) -> Option<(String, String)> {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    Some((decode(server.username()?), decode(server.password()?)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_password_arrives_as_it_was_meant() {
-        let read = |url| credentials(&parse_servers(url).unwrap()[0]);
-        assert_eq!(read("nats://berth:a%2Fb==@nats"), Some(("berth".into(), "a/b==".into())));
-        assert_eq!(read("nats://nats"), None);
-    }
-
-    #[test]
-    fn server_lists_allow_spaces_and_name_their_faults() {
-        assert_eq!(parse_servers(" nats://a:1, b ,\n").unwrap().len(), 2);
-        assert_eq!(parse_servers(" ").unwrap_err().to_string(), "--nats-url is not valid: it names no server");
-        assert!(parse_servers("http://a").unwrap_err().to_string().contains("scheme"));
+impl Faults {
+    fn note(&self, event: &Event) {
+        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (error, message) = match event {
+            Event::ClientError(error) => (error.to_string(), "cannot connect to NATS; retrying"),
+            Event::ServerError(error) => (error.to_string(), "NATS refused a request"),
+            Event::Connected => return *last = None,
+            _ => return,
+        };
+        if last.replace(error.clone()) != *last {
+            warn!(error, "{message}");
+        }
     }
 }

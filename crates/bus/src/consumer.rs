@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use async_nats::jetstream::consumer::pull;
 use futures::StreamExt;
@@ -21,29 +21,64 @@ impl Bus {
     /// An event can come twice, and `write` can be cancelled.
     pub async fn consume<E: Event, Written: Future<Output = ()>>(&self, mut write: impl FnMut(Vec<E>) -> Written) {
         let mut sessions = self.link.sessions(E::STREAM);
+        let mut progress = None;
         loop {
-            sessions.run(session(&self.link, &mut write)).await;
+            sessions.run(session(&self.link, &mut progress, &mut write)).await;
         }
     }
 }
 
+/// How far a stream has been written out. It outlives a session, as NATS moves a consumer past what it discards.
+struct Progress {
+    /// When the stream was created, which tells it from one that replaces it.
+    stream: i128,
+    sequence: u64,
+}
+
 async fn session<E: Event, Written: Future<Output = ()>>(
     link: &Link,
+    progress: &mut Option<Progress>,
     write: &mut impl FnMut(Vec<E>) -> Written,
 ) -> Result<(), BusError> {
     let config = pull::Config { durable_name: Some(DURABLE_NAME.into()), ack_wait: ACK_WAIT, ..Default::default() };
     let stream = open_stream::<E>(link).await?;
     let consumer = stream.get_or_create_consumer(DURABLE_NAME, config).await.map_err(failed("create the consumer"))?;
+    let created = stream.cached_info().created.unix_timestamp_nanos();
+    progress.take_if(|progress| progress.stream != created);
+    let acknowledged = consumer.cached_info().ack_floor.stream_sequence;
+    let progress = progress.get_or_insert(Progress { stream: created, sequence: acknowledged });
     let messages = consumer.stream().max_messages_per_batch(BATCH).heartbeat(HEARTBEAT).messages().await;
     let mut batches = messages.map_err(failed("read the stream"))?.ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
         let messages = batch.into_iter().collect::<Result<Vec<_>, _>>().map_err(failed("read the stream"))?;
+        let sequences: Vec<_> =
+            messages.iter().filter_map(|message| Some(message.info().ok()?.stream_sequence)).collect();
+        // An event that is passed over but still in the stream will be delivered again.
+        let lost = match skipped(progress.sequence, &sequences, u64::MAX) {
+            0 => 0,
+            _ => {
+                let oldest = stream.get_info().await.map_err(failed("read the stream"))?.state.first_sequence;
+                skipped(progress.sequence, &sequences, oldest)
+            }
+        };
         write(messages.iter().filter_map(|message| decode(link, &message.payload)).collect()).await;
+        progress.sequence = sequences.into_iter().fold(progress.sequence, u64::max);
+        if lost > 0 {
+            warn!(stream = E::STREAM, lost, "history has a gap: the stream discarded events before they were stored");
+            link.count_overflow(E::STREAM, lost);
+        }
         for message in messages {
             message.ack().await.map_err(failed("acknowledge"))?;
         }
     }
     Err(BusError::Interrupted)
+}
+
+/// How many sequence numbers after `done` and before `below` the batch passes over.
+fn skipped(done: u64, batch: &[u64], below: u64) -> u64 {
+    let passed = done + 1..below.min(batch.iter().copied().max().unwrap_or_default());
+    let delivered: HashSet<_> = batch.iter().filter(|sequence| passed.contains(sequence)).collect();
+    passed.end.saturating_sub(passed.start) - delivered.len() as u64
 }
 
 pub(crate) fn decode<E: Event>(link: &Link, payload: &[u8]) -> Option<E> {
@@ -52,4 +87,17 @@ pub(crate) fn decode<E: Event>(link: &Link, payload: &[u8]) -> Option<E> {
         link.count_set_aside(E::STREAM, "undecodable");
     };
     E::decode(payload).inspect_err(set_aside).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::skipped;
+
+    #[test]
+    fn only_events_that_are_neither_delivered_nor_kept_are_lost() {
+        assert_eq!(skipped(3, &[4, 5, 2, 5], u64::MAX), 0);
+        assert_eq!(skipped(3, &[4, 4, 9, 10], 9), 4);
+        assert_eq!(skipped(3, &[9, 10], 6), 2);
+        assert_eq!(skipped(3, &[9, 10], 1), 0);
+    }
 }

@@ -8,6 +8,7 @@ mod consumer;
 mod events;
 mod feed;
 mod key;
+mod login;
 mod mirror;
 mod outbox;
 mod outside;
@@ -15,8 +16,9 @@ mod reader;
 mod replay;
 mod table;
 
-pub use connection::{Bus, BusArgs, BusError};
+pub use connection::{Bus, BusError};
 pub use events::Event;
+pub use login::BusArgs;
 pub use outbox::Outbox;
 pub use reader::{Heard, Update};
 pub use replay::Replayed;

@@ -1,3 +1,8 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
 use async_nats::{HeaderMap, header::NATS_MESSAGE_ID};
 use futures::future::try_join_all;
 use tokio::sync::{mpsc, oneshot};
@@ -17,6 +22,8 @@ const BATCH: usize = 256;
 pub struct Outbox<E> {
     link: Link,
     queue: mpsc::Sender<Queued<E>>,
+    /// Set from the first dropped event until the queue is half empty, so that one outage is logged once.
+    overflowing: Arc<AtomicBool>,
 }
 
 enum Queued<E> {
@@ -28,7 +35,7 @@ impl Bus {
     pub fn outbox<E: Event>(&self) -> Outbox<E> {
         let (queue, receiver) = mpsc::channel(E::BACKLOG);
         tokio::spawn(deliver(self.link.clone(), receiver));
-        Outbox { link: self.link.clone(), queue }
+        Outbox { link: self.link.clone(), queue, overflowing: Arc::default() }
     }
 }
 
@@ -36,7 +43,12 @@ impl<E: Event> Outbox<E> {
     /// Never waits. If the queue is full, the event is dropped and counted.
     pub fn send(&self, event: E) {
         if self.queue.try_send(Queued::Event(event)).is_err() {
-            self.link.count_set_aside(E::STREAM, "overflow");
+            self.link.count_overflow(E::STREAM, 1);
+            if !self.overflowing.swap(true, Ordering::Relaxed) {
+                warn!(stream = E::STREAM, "the queue for NATS is full; new events are dropped");
+            }
+        } else if self.queue.capacity() > E::BACKLOG / 2 {
+            self.overflowing.store(false, Ordering::Relaxed);
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::{
     ConnectOptions, Connection, PgConnection, Postgres,
     migrate::MigrateError,
-    postgres::{PgArguments, PgConnectOptions, PgRow},
+    postgres::{PgArguments, PgConnectOptions, PgRow, PgSslMode},
 };
 use tokio::{sync::Mutex, time::timeout};
 
@@ -13,6 +13,20 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Includes waiting for another service to finish the same migrations.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
+/// sqlx ignores any other option and logs its value, which may be a password, or a mistyped demand for TLS.
+const URL_OPTIONS: [&str; 11] = [
+    "sslmode",
+    "sslrootcert",
+    "sslcert",
+    "sslkey",
+    "host",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+];
 
 pub type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
 
@@ -60,7 +74,18 @@ impl Database {
         if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
             return Err(Error::BadUrl("it does not start with postgres://".into()));
         }
+        let query = url.split_once('?').map_or("", |(_, query)| query);
+        let names: Vec<_> =
+            query.split('&').filter_map(|pair| pair.split('=').next()).filter(|name| !name.is_empty()).collect();
+        if !names.iter().all(|name| URL_OPTIONS.contains(name)) {
+            return Err(Error::BadUrl(format!("it has an option other than {}", URL_OPTIONS.join(", "))));
+        }
         let options = url.parse::<PgConnectOptions>().map_err(|error| Error::BadUrl(error.to_string()))?;
+        if names.contains(&"sslrootcert")
+            && !matches!(options.get_ssl_mode(), PgSslMode::VerifyCa | PgSslMode::VerifyFull)
+        {
+            return Err(Error::BadUrl("sslrootcert needs sslmode=verify-full or verify-ca".into()));
+        }
         Ok(Self { options: options.disable_statement_logging(), connection: Mutex::default() })
     }
 
@@ -99,7 +124,12 @@ mod tests {
     #[test]
     fn a_bad_url_is_explained_without_its_password() {
         assert!(Database::new(" PostgreSQL://berth:secret@db/berth\r\n").is_ok());
-        for (url, cause) in [("mysql://berth:secret@db", "postgres://"), ("postgres://berth:secret@db:x/", "port")] {
+        for (url, cause) in [
+            ("mysql://berth:secret@db", "postgres://"),
+            ("postgres://berth:secret@db:x/", "port"),
+            ("postgres://db?Password=secret", "options"),
+            ("postgres://berth:secret@db?sslrootcert=ca.pem", "verify-ca"),
+        ] {
             let error = Database::new(url).err().unwrap().to_string();
             assert!(error.ends_with(cause) || error.ends_with(&format!("{cause} number")), "{error}");
             assert!(!error.contains("secret"), "{error}");

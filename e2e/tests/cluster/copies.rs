@@ -171,7 +171,7 @@ async fn the_last_attachment_breaks_a_tie_between_replicas() -> Result<()> {
     cluster.create_all(NODES.map(fixtures::node)).await?;
     let [broker, ranker, gateway] =
         cluster.start_services([Program::Broker, Program::Ranker, Program::Gateway]).await?;
-    let bus = Bus::connect(&BusArgs { nats_url: cluster.nats.url() }, "test").await?;
+    let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
     let (nodes, volumes, version) = (bus.report_writer(), bus.volume_report_writer(), Version::default());
     for node in NODES {
         let facts = NodeFacts { satellite: Some(Satellite { online: true, stale: false }), ..NodeFacts::default() };

@@ -40,7 +40,7 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
     cluster.create(fixtures::class("fast", Driver::Local, json!({"pools": "ssd"}))).await?;
     cluster.create(fixtures::class("broken", Driver::Local, json!({"poolPattern": "("}))).await?;
     let [ranker] = cluster.start_services([Program::Ranker]).await?;
-    let bus = Bus::connect(&BusArgs { nats_url: cluster.nats.url() }, "test").await?;
+    let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
     let (reports, rankings) = (bus.report_writer(), &mut bus.watch_rankings());
     reports.put(&report("a", "ssd", 1));
     reports.put(&report("b", "hdd", 1));
@@ -87,7 +87,7 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
     drop(reports);
     cluster.nats.wipe()?;
     cluster.nats.start().await?;
-    let bus = Bus::connect(&BusArgs { nats_url: cluster.nats.url() }, "test").await?;
+    let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
     expect(&mut bus.watch_rankings(), &["b@1 [slow]", "complete"]).await?;
 
     let decision = Decision {

@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use berth_bus::{Bus, BusArgs};
-use berth_crds::NetworkVolume;
+use berth_crds::{NetworkVolume, Phase};
 use berth_e2e::{Ceph, Cluster, Program, Service, eventually, fixtures};
 use berth_model::{Bytes, Driver, LabelSelector, NodeReport, PoolKind, keys};
 use k8s_openapi::api::{
@@ -115,6 +115,14 @@ impl Stage {
             .patch::<PersistentVolumeClaim>("raw", json!({"metadata": {"annotations": {keys::SELECTED_NODE: "a"}}}))
             .await?;
         let name = cluster.bound("raw").await?;
+        // As a restore from a backup leaves it.
+        cluster.patch_status::<NetworkVolume>(&name, json!({"status": null})).await?;
+        eventually("the image to be found", async || {
+            let status = cluster.get::<NetworkVolume>(&name).await?.status.unwrap_or_default();
+            let is_found = status.phase == Phase::Ready && status.used && status.bytes == Some(Bytes::mib(8));
+            Ok(ensure!(is_found, "the status is {status:?}"))
+        })
+        .await?;
         cluster.delete::<PersistentVolumeClaim>("raw").await?;
         self.released(&name).await?;
         cluster.delete::<PersistentVolume>(&name).await?;
@@ -165,7 +173,7 @@ impl Stage {
     async fn capacity(&self, collector: &Service) -> Result<()> {
         self.ceph.ceph(&["osd", "pool", "set-quota", "berth", "max_bytes", "64M"]).await?;
         self.ceph.start_manager().await?;
-        let bus = Bus::connect(&BusArgs { nats_url: self.cluster.nats.url() }, "test").await?;
+        let bus = Bus::connect(&BusArgs::new(self.cluster.nats.url()), "test").await?;
         let measured = async || -> Result<NodeReport> {
             let mut reports = bus.load_reports().await.into_iter();
             let report = reports.find(|report| report.node.as_str() == "shared/ceph").context("no report")?;

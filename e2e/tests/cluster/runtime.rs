@@ -50,6 +50,7 @@ async fn a_service_earns_readiness_and_drains_on_a_signal() -> Result<()> {
         .service(Program::Broker)?
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", otlp.local_addr()?))
         .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
+        .args(["--leader-elect=false"])
         .spawn()?;
     unready_because(&broker, "waiting for volume attachments").await?;
     cluster.api_server().signal(Signal::CONT)?;
@@ -61,7 +62,7 @@ async fn a_service_earns_readiness_and_drains_on_a_signal() -> Result<()> {
     }
 
     cluster.nats.start().await?;
-    let jetstream = async_nats::jetstream::new(async_nats::connect(cluster.nats.url()).await?);
+    let jetstream = async_nats::jetstream::new(cluster.nats.client().await?);
     let stored = async || anyhow::Ok(jetstream.get_stream("berth-attachments").await?.cached_info().state.messages);
     cluster.create(attachment("first")).await?;
     eventually("the first event", async || (stored().await? == 1).then_some(()).context("it is not stored")).await?;

@@ -66,7 +66,7 @@ async fn a_bucket_is_rebuilt_after_every_kind_of_loss() -> Result<()> {
     .await?;
 
     // A purge breaks no connection and is announced to nobody.
-    let jetstream = async_nats::jetstream::new(async_nats::connect(nats.url()).await?);
+    let jetstream = async_nats::jetstream::new(nats.client().await?);
     jetstream.get_stream("KV_berth-rankings").await?.purge().await?;
     let mut newcomer = Rankings::watch(&nats).await?;
     newcomer.until("the purged bucket to fill", |seen| seen.completions > 0).await?;
@@ -105,7 +105,7 @@ async fn events_outlast_an_outage_and_a_killed_consumer() -> Result<()> {
         () = bus.consume(never_writes) => bail!("the consumer ended"),
         _ = taken.recv() => {}
     }
-    async_nats::connect(nats.url()).await?.request("berth.gateway.decisions", "junk".into()).await?;
+    nats.client().await?.request("berth.gateway.decisions", "junk".into()).await?;
     outbox.send(decision("late"));
     outbox.flush().await;
 

@@ -160,7 +160,7 @@ async fn capacity_reaches_rankings_and_history_through_every_outage() -> Result<
     history(&cluster, "vg", &rows).await?;
     assert_eq!(cluster.postgres.count("SELECT count(*) FROM capacity_samples WHERE node = 'b' AND removed").await?, 2);
 
-    async_nats::connect(cluster.nats.url()).await?.request("$KV.berth-reports.junk", "junk".into()).await?;
+    cluster.nats.client().await?.request("$KV.berth-reports.junk", "junk".into()).await?;
     eventually("junk to be counted", async || {
         ensure!(ranker.metric("berth_bus_set_aside_total", &[("reason", "undecodable")]).await? >= 1.0);
         Ok(())

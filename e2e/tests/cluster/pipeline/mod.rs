@@ -12,7 +12,7 @@ use berth_model::{NodeName, NodeRanking};
 use futures::{FutureExt, StreamExt, stream::BoxStream};
 
 async fn connect(nats: &Nats) -> Result<Bus> {
-    Ok(Bus::connect(&BusArgs { nats_url: nats.url() }, "test").await?)
+    Ok(Bus::connect(&BusArgs::new(nats.url()), "test").await?)
 }
 
 /// The rankings as a gateway sees them.

@@ -1,0 +1,5 @@
+//! The promises of docs/security.md, with the files in deploy/.
+
+mod agents;
+mod connections;
+mod sockets;
