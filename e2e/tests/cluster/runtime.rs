@@ -52,7 +52,7 @@ async fn a_service_earns_readiness_and_drains_on_a_signal() -> Result<()> {
         .env("OTEL_METRIC_EXPORT_INTERVAL", "100")
         .args(["--leader-elect=false"])
         .spawn()?;
-    unready_because(&broker, "waiting for volume attachments").await?;
+    unready_because(&broker, "waiting for volume attachments, nodes, volumes and pods").await?;
     cluster.api_server().signal(Signal::CONT)?;
     broker.ready().await?;
     let mut export = eventually("an OTLP connection", async || Ok(otlp.accept().await?.0)).await?;
