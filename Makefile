@@ -1,9 +1,10 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
 SHELLCHECK := $(or $(shell command -v shellcheck),$(CACHE)/shellcheck/bin/shellcheck)
-SCRIPTS := .ci/run e2e/src/janitor.sh e2e/src/ceph/launch.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
+STACK := berth-e2e capacity-collector placement-ranker attach-broker provisioner extender-gateway
+SCRIPTS := .ci/run fuzz/run e2e/src/janitor.sh e2e/src/ceph/launch.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
 
-.PHONY: help build demo test test-node stack lint lint-format lint-rust lint-shell
+.PHONY: help build demo churn test test-node stack lint lint-format lint-rust lint-shell
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -14,6 +15,9 @@ build: ## Build every program for development
 demo: build ## Place one burst of pods with the stock scheduler, then with Berth, and compare
 	@exec "$(TARGET)/debug/berth-e2e" demo
 
+churn: build ## Create and delete pods for ten minutes, then look for leaks
+	@exec "$(TARGET)/debug/berth-e2e" churn
+
 test: build ## Run every test that needs no root, VM or Docker
 	"$(TARGET)/debug/berth-e2e" install
 	cargo test --workspace --locked --no-fail-fast
@@ -23,13 +27,14 @@ test-node: build ## Test volumes with a real kubelets, LVM and Ceph, in VMs that
 
 stack: ## Run the services, NATS and Postgres against the cluster of KUBECONFIG=FILE
 	$(if $(KUBECONFIG),,$(error Name the cluster: make stack KUBECONFIG=FILE))
-	cargo build --workspace --locked --release
+	cargo build --workspace --locked --release $(addprefix --bin ,$(STACK))
 	@exec "$(TARGET)/release/berth-e2e" stack
 
 lint: lint-format lint-rust lint-shell ## Check formatting, and run clippy and shellcheck
 
 lint-format:
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 
 lint-rust:
 	cargo clippy --workspace --all-targets --test node --locked -- --deny warnings

@@ -50,7 +50,7 @@ impl Lvm {
 
     fn read(&mut self) -> Result<()> {
         if matches!(self.state, State::Outdated) {
-            self.state = match Report::read(&mut self.program) {
+            self.state = match self.program.read() {
                 Ok(report) => {
                     self.report = report;
                     State::Current

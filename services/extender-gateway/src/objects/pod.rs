@@ -2,7 +2,7 @@ use berth_ledger::{Pod, PodClaim};
 use berth_model::{ObjectRef, keys, parse_go_bool};
 use berth_placement::Preferences;
 use k8s_openapi::api::core::v1;
-use kube::{Resource, api::ObjectMeta};
+use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
 
 /// The label by which the coscheduling plugin knows the members of a gang.

@@ -4,7 +4,11 @@ use std::{path::Path, process::Command, time::Duration};
 
 use anyhow::{Context, Result, bail};
 
-use super::{device::SYS_BLOCK, loops};
+use super::{
+    device::SYS_BLOCK,
+    loops,
+    report::{GROUP_FIELDS, LV_FIELDS, Report},
+};
 use crate::tool::Runner;
 
 const REPORT_ATTEMPTS: usize = 5;
@@ -37,6 +41,12 @@ impl Program {
 
     pub fn forget_configuration(&mut self) {
         self.own_filter = None;
+    }
+
+    /// Volumes come first, so that free space is net of every volume listed.
+    pub fn read(&mut self) -> Result<Report> {
+        let lvs = self.report("lvs", LV_FIELDS)?;
+        Report::parse(&self.report("vgs", GROUP_FIELDS)?, &lvs)
     }
 
     pub fn report(&mut self, command: &str, fields: &str) -> Result<String> {

@@ -3,13 +3,12 @@
 use std::{path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, bail};
-use berth_model::{Bytes, VolumeName};
+use berth_model::Bytes;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 
-use super::{command::Program, tags};
-
-const GROUP_FIELDS: &str = "vg_name,vg_uuid,vg_attr,vg_size,vg_free,vg_extent_size,lv_count,max_lv";
-const LV_FIELDS: &str = "lv_name,lv_uuid,vg_name,vg_uuid,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags";
+pub const GROUP_FIELDS: &str = "vg_name,vg_uuid,vg_attr,vg_size,vg_free,vg_extent_size,lv_count,max_lv";
+pub const LV_FIELDS: &str =
+    "lv_name,lv_uuid,vg_name,vg_uuid,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Report {
@@ -63,12 +62,6 @@ pub struct Lv {
 }
 
 impl Report {
-    /// Volumes come first, so that free space is net of every volume listed.
-    pub fn read(program: &mut Program) -> Result<Self> {
-        let lvs = program.report("lvs", LV_FIELDS)?;
-        Self::parse(&program.report("vgs", GROUP_FIELDS)?, &lvs)
-    }
-
     pub fn parse(vgs: &str, lvs: &str) -> Result<Self> {
         let mut lvs: Vec<Lv> = rows(lvs, "lv").context("cannot understand lvs")?;
         lvs.retain(|lv| !lv.name.starts_with('['));
@@ -141,11 +134,6 @@ impl Lv {
 
     pub fn remove_tag(&mut self, unwanted: &str) {
         self.tags = Vec::from_iter(self.tags.split(',').filter(|tag| *tag != unwanted)).join(",");
-    }
-
-    /// `None` for a logical volume that is not Berth's.
-    pub fn volume_name(&self) -> Option<VolumeName> {
-        self.tags.split(',').find_map(|tag| tag.strip_prefix(tags::VOLUME)).map(VolumeName::from)
     }
 
     pub fn has_tag(&self, wanted: &str) -> bool {

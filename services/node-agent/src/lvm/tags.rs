@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use berth_model::VolumeName;
 
+use super::report::Lv;
 use crate::{backend::Record, config::is_plain_name};
 
 /// Followed by the volume's name. A logical volume without it is not Berth's.
@@ -13,6 +14,13 @@ pub const RESERVED: &str = "berth.storage/reserved";
 pub const BLANK: &str = "berth.storage/blank";
 
 const MAX_NAME: usize = 253;
+
+impl Lv {
+    /// `None` for a logical volume that is not Berth's.
+    pub fn volume_name(&self) -> Option<VolumeName> {
+        self.tags.split(',').find_map(|tag| tag.strip_prefix(VOLUME)).map(VolumeName::from)
+    }
+}
 
 pub fn of_new_volume(name: &VolumeName, record: &Record) -> Result<Vec<String>> {
     ensure!(is_plain_name(name.as_str(), MAX_NAME), "{name:?} cannot be the name of a logical volume");
