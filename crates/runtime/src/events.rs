@@ -11,6 +11,8 @@ use tokio::sync::mpsc;
 use tracing::{debug, warn};
 
 const QUEUE_LENGTH: usize = 1024;
+/// Each takes about 6 KiB, and most never come again. The repeat of a forgotten one becomes an Event of its own.
+const REMEMBERED_NOTES: usize = 32;
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
@@ -26,7 +28,7 @@ impl Events {
             // A recorder takes an Event with a new note for a repeat, and drops the note. So each note has its own.
             let mut recorders = HashMap::new();
             while let Some((event, object)) = queue.recv().await {
-                if recorders.len() >= QUEUE_LENGTH {
+                if recorders.len() >= REMEMBERED_NOTES {
                     recorders.clear();
                 }
                 let new = || Recorder::new(client.clone(), reporter.as_str().into());

@@ -77,9 +77,11 @@ fn local_selector(parameters: &BTreeMap<String, String>) -> Result<PoolSelector,
     let given = |key| Ok::<_, ClassError>(parameter(parameters, key)?.map(str::trim).filter(|value| !value.is_empty()));
     let names = given("pools")?.unwrap_or_default().split(|letter: char| letter == ',' || letter.is_whitespace());
     let kinds = PoolKind::ALL.map(|kind| (kind.as_str(), kind));
+    // Alone first, or one such as `a)|(b` would escape the anchors.
+    let whole = |value| pattern("poolPattern", value, "", "").and_then(|_| pattern("poolPattern", value, "^(?:", ")$"));
     Ok(PoolSelector {
         names: names.filter(|name| !name.is_empty()).map(str::to_owned).collect(),
-        pattern: given("poolPattern")?.map(|value| pattern("poolPattern", value, "^(?:", ")$")).transpose()?,
+        pattern: given("poolPattern")?.map(whole).transpose()?,
         kind: given("poolKind")?.map(|value| choice("poolKind", value, &kinds)).transpose()?,
     })
 }

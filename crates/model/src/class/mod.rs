@@ -233,6 +233,7 @@ mod tests {
             r#"vgpattern "(" is not a regular expression: unclosed group"#
         );
         assert!(error(Driver::Local, &[("pools", "a"), ("Pools", "b")]).contains("given twice"));
+        assert!(error(Driver::Local, &[("poolPattern", "a)|(b")]).contains("unopened group"));
     }
 
     #[test]

@@ -95,8 +95,9 @@ fn bytes<'de, D: Deserializer<'de>>(field: D) -> Result<Bytes, D::Error> {
     number(field).map(Bytes::new)
 }
 
+/// NaN would count as below every threshold.
 fn percent<'de, D: Deserializer<'de>>(field: D) -> Result<Option<f64>, D::Error> {
-    Ok(String::deserialize(field)?.replace(',', ".").parse().ok())
+    Ok(String::deserialize(field)?.replace(',', ".").parse().ok().filter(|percent: &f64| percent.is_finite()))
 }
 
 /// Places and letters are those of vgs(8) and lvs(8).

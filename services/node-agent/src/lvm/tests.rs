@@ -66,6 +66,13 @@ fn quirks_change_nothing() {
 }
 
 #[test]
+fn a_percentage_that_is_no_number_is_unknown() {
+    let lvs = sample("thick-and-thin.lvs-wide");
+    let with = |percent| Report::parse(&sample("thick-and-thin.vgs-wide"), &lvs.replace("26.34", percent)).unwrap();
+    assert_eq!(with("NaN"), with(""));
+}
+
+#[test]
 fn a_damaged_report_is_never_taken_for_fewer_volumes() {
     let (vgs, lvs) = (sample("thick.vgs-wide"), sample("thick.lvs-wide"));
     for damaged in ["", &lvs[..lvs.find("{\"lv_name\":\"xfs").unwrap()], &lvs.replace("2147483648", "1020.00m")] {
