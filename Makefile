@@ -22,7 +22,7 @@ test: build ## Run every test that needs no root, VM or Docker
 	"$(TARGET)/debug/berth-e2e" install
 	cargo test --workspace --locked --no-fail-fast
 
-test-node: build ## Test volumes with a real kubelets, LVM and Ceph, in VMs that are built on first use
+test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that are built on first use
 	cargo test --workspace --locked --test node -- --nocapture
 
 stack: ## Run the services, NATS and Postgres against the cluster of KUBECONFIG=FILE
