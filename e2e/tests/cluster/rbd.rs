@@ -120,7 +120,8 @@ impl Stage {
         eventually("the image to be found", async || {
             let status = cluster.get::<NetworkVolume>(&name).await?.status.unwrap_or_default();
             let is_found = status.phase == Phase::Ready && status.used && status.bytes == Some(Bytes::mib(8));
-            Ok(ensure!(is_found, "the status is {status:?}"))
+            ensure!(is_found, "the status is {status:?}");
+            Ok(())
         })
         .await?;
         cluster.delete::<PersistentVolumeClaim>("raw").await?;
@@ -185,8 +186,11 @@ impl Stage {
         assert_eq!(report.facts.shared_by, Some(LabelSelector::default()));
 
         fs::write(self.ceph.config(Program::Collector).join("key"), "")?;
-        eventually("the failure", async || Ok(ensure!(collector.log().contains("the last figures stand"), "none")))
-            .await?;
+        eventually("the failure", async || {
+            ensure!(collector.log().contains("the last figures stand"), "none");
+            Ok(())
+        })
+        .await?;
         assert_eq!(measured().await?.pools, report.pools);
         collector.restart().await?;
         assert_eq!(measured().await?.pools, report.pools);
@@ -235,17 +239,17 @@ impl Stage {
 
     async fn released(&self, name: &str) -> Result<()> {
         eventually("the PV to be released", async || {
-            Ok(ensure!(
-                json!(self.cluster.get::<PersistentVolume>(name).await?)["status"]["phase"] == "Released",
-                "it is not"
-            ))
+            let volume = json!(self.cluster.get::<PersistentVolume>(name).await?);
+            ensure!(volume["status"]["phase"] == "Released", "it is not");
+            Ok(())
         })
         .await
     }
 
     async fn erased(&self, name: &str) -> Result<()> {
         self.cluster.gone::<NetworkVolume>(name).await?;
-        Ok(ensure!(!self.ceph.rbd(&["ls", "berth"]).await?.contains(name), "the image {name} is left"))
+        ensure!(!self.ceph.rbd(&["ls", "berth"]).await?.contains(name), "the image {name} is left");
+        Ok(())
     }
 
     async fn told(&self, claim: &str, words: &str) -> Result<()> {
@@ -253,7 +257,8 @@ impl Stage {
             let events = self.cluster.list::<Event>().await?.into_iter();
             let own = events.filter(|event| event.involved_object.name.as_deref() == Some(claim));
             let notes = Vec::from_iter(own.filter_map(|event| event.message));
-            Ok(ensure!(notes.iter().any(|note| note.contains(words)), "it was told {notes:?}"))
+            ensure!(notes.iter().any(|note| note.contains(words)), "it was told {notes:?}");
+            Ok(())
         })
         .await
     }

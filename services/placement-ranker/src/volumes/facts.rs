@@ -6,6 +6,8 @@ use berth_model::{Driver, Labels, NodeName, NodeSelector, ObjectRef, VolumeKey, 
 
 use super::multimap::MultiMap;
 
+const WATCH_LAG_MICROS: i64 = 5 * 60 * 1_000_000;
+
 /// Something that a ranking can depend on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -121,8 +123,11 @@ impl Facts {
         topics
     }
 
+    /// A new volume's attachment can be heard before its PV is seen, so the latest ones are kept regardless.
     pub fn forget_attachments_of_gone_volumes(&mut self) {
-        self.attached.retain(|volume, _| self.volumes.contains_key(volume));
+        let latest = self.attached.values().map(|(time, _)| *time).max().unwrap_or_default();
+        let is_recent = |time: i64| latest.saturating_sub(time) < WATCH_LAG_MICROS;
+        self.attached.retain(|volume, (time, _)| self.volumes.contains_key(volume) || is_recent(*time));
     }
 
     pub fn last_attached(&self, volume: &VolumeKey) -> Option<NodeName> {

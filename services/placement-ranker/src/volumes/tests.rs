@@ -115,3 +115,11 @@ fn another_drivers_snapshot_is_tied_only_if_its_source_selects_one_node() {
     assert_eq!(after(ranker, lists().chain([pv, snapshot(None), node("a", "z1"), node("b", "z1")])), ["snapshot//s"]);
     assert_eq!(after(ranker, [node("b", "z2")]), ["snapshot//s on a"]);
 }
+
+#[test]
+fn an_attachment_that_is_heard_before_its_pv_is_seen_still_counts() {
+    let ranker = &mut VolumeRanker::default();
+    assert_eq!(after(ranker, [report("x", "a"), attached("a", 1)].into_iter().chain(lists())), ["linstor/x on a"]);
+    let pv = volume("pv", handle(Driver::Linstor.name(), "x"), "zone", "z1");
+    assert_eq!(after(ranker, [pv]), ["linstor/x on a last a"]);
+}
