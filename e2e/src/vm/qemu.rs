@@ -28,7 +28,8 @@ impl Qemu {
         if self.kvm_works() {
             command.args(["-accel", "kvm", "-cpu", "host", "-smp", "2"]);
         } else {
-            command.args(["-accel", "tcg", "-cpu", "qemu64", "-smp", "2"]);
+            // Two emulated processors can lock each other up for good.
+            command.args(["-accel", "tcg", "-cpu", "qemu64", "-smp", "1"]);
         }
         command
     }
