@@ -1,6 +1,6 @@
 //! Whether volumes fit on a node together.
 
-use berth_model::{Bytes, Class, Health, Pool, PoolId};
+use berth_model::{Bytes, Health};
 
 use crate::{Bins, Chooser, Item, PoolSet, Reason, Refusal, any_order, exact};
 
@@ -34,17 +34,6 @@ pub fn pack(bins: &Bins, new: &[Item], others: &[Item]) -> Result<Vec<usize>, Re
     let mut chosen = vec![0; new.len()];
     solve(bins, new, others, |volume, pool| chosen[volume] = pool)?;
     Ok(chosen)
-}
-
-/// The pool and real size of each of these volumes of Berth's own driver.
-pub fn plan_volumes(pools: &[Pool], volumes: &[(&Class, Bytes)]) -> Result<Vec<(PoolId, Bytes)>, Refusal> {
-    let named = |class: &Class| (0..pools.len()).filter(|pool| class.names(&pools[*pool])).collect();
-    let items: Vec<Item> = volumes.iter().map(|(class, request)| Item::new(class, *request, named(class))).collect();
-    let chosen = pack(&Bins::of(pools), &items, &[])?.into_iter().map(|pool| &pools[pool]);
-    Ok(chosen
-        .zip(volumes)
-        .map(|(pool, (class, request))| (pool.id.clone(), pool.allocation(class.round(*request))))
-        .collect())
 }
 
 /// Solves each group of competing volumes alone, so that trouble in pools that the new ones do not use refuses nothing.

@@ -13,7 +13,7 @@ mod score;
 mod tests;
 
 pub use bins::{Bin, Bins, Chooser, Item};
-pub use fit::{Headroom, fits, headroom, pack, plan_volumes, screen};
+pub use fit::{Headroom, fits, headroom, pack, screen};
 pub use locality::{TOP_SCORE, locality_scores, rank_volume};
 pub use pool_set::PoolSet;
 pub use rank::{ClassCapacity, class_capacity, rank};

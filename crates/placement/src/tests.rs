@@ -37,7 +37,8 @@ fn free_space_does_not_add_up_across_pools() {
 #[test]
 fn claims_that_each_fit_alone_are_refused_together() {
     let class = class(Driver::Local, &[]);
-    let refusal = plan_volumes(&pools(Driver::Local, &[100]), &[(&class, Bytes::gib(60)); 2]).unwrap_err();
+    let item = Item::new(&class, Bytes::gib(60), PoolSet::only(0));
+    let refusal = pack(&Bins::of(&pools(Driver::Local, &[100])), &[item; 2], &[]).unwrap_err();
     assert_eq!(refusal.to_string(), "not enough room: 120Gi needed, 100Gi free");
 }
 
