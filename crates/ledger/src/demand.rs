@@ -84,10 +84,7 @@ impl Ledger {
     }
 
     pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {
-        match self.classes.get(claim.class.as_ref()?)? {
-            ClassEntry::Known(class) => Some(class),
-            ClassEntry::Invalid(_) | ClassEntry::Foreign => None,
-        }
+        self.classes.get(claim.class.as_ref()?)?.known()
     }
 
     pub(crate) fn need(&self, at: &ObjectRef, claim: &Claim) -> Option<Need> {

@@ -17,6 +17,15 @@ pub enum ClassEntry {
     Foreign,
 }
 
+impl ClassEntry {
+    pub(crate) fn known(&self) -> Option<&Arc<Class>> {
+        match self {
+            Self::Known(class) => Some(class),
+            Self::Invalid(_) | Self::Foreign => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
     pub uid: ClaimUid,

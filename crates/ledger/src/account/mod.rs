@@ -57,10 +57,7 @@ pub struct Books {
 
 impl Books {
     pub fn keep_classes(&mut self, classes: &HashMap<ClassName, ClassEntry>) {
-        let known = classes.values().filter_map(|entry| match entry {
-            ClassEntry::Known(class) => Some(&class.uid),
-            ClassEntry::Invalid(_) | ClassEntry::Foreign => None,
-        });
+        let known = classes.values().filter_map(ClassEntry::known).map(|class| &class.uid);
         self.standings = known.map(|uid| (uid.clone(), self.standings.remove(uid).unwrap_or_default())).collect();
     }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::{View, holds::Hold};
 use crate::{
-    ClassEntry, Ledger, OutsideChange, PoolKey, Volume,
+    Ledger, OutsideChange, PoolKey, Volume,
     nodes::Slot,
     outside::{Figures, Outside},
 };
@@ -61,10 +61,7 @@ impl Ledger {
     }
 
     fn class_of_volume(&self, volume: &Volume) -> Option<&Class> {
-        match self.classes.get(volume.class.as_ref()?)? {
-            ClassEntry::Known(class) => Some(class),
-            ClassEntry::Invalid(_) | ClassEntry::Foreign => None,
-        }
+        self.classes.get(volume.class.as_ref()?)?.known().map(AsRef::as_ref)
     }
 
     /// A new volume whose pool is not known is held until a report must show it.
