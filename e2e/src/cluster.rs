@@ -83,6 +83,10 @@ impl Cluster {
         self.control_plane.api_port.number()
     }
 
+    pub fn etcd_url(&self) -> String {
+        self.control_plane.etcd_ports[0].url("http")
+    }
+
     pub fn api_server(&self) -> &Process {
         &self.control_plane.api_server
     }

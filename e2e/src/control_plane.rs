@@ -24,7 +24,8 @@ pub(crate) struct ControlPlane {
     pub client: Client,
     certificate: PathBuf,
     pub api_port: Port,
-    _etcd_ports: [Port; 2],
+    /// The client port, then the peer port.
+    pub etcd_ports: [Port; 2],
 }
 
 impl ControlPlane {
@@ -64,7 +65,7 @@ impl ControlPlane {
         let kubeconfig = sandbox.path().join("kubeconfig");
         write_kubeconfig(&kubeconfig, &api_port, &certificate, &token)?;
         let client = Objects::connect(&kubeconfig).await?.client();
-        let control_plane = Self { api_server, kubeconfig, client, certificate, api_port, _etcd_ports: etcd_ports };
+        let control_plane = Self { api_server, kubeconfig, client, certificate, api_port, etcd_ports };
         control_plane.ready().await?;
         Ok(control_plane)
     }

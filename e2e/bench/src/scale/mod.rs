@@ -1,0 +1,62 @@
+//! What each service costs to start, as the nodes, the classes and the claims grow tenfold.
+
+mod cold_start;
+mod start;
+
+use anyhow::{Context, Result};
+use berth_model::Bytes;
+
+use self::start::{Cost, Costs};
+use crate::{
+    fleet::{Fleet, Size},
+    table::{Figure, Row, Target},
+};
+
+const LARGE: Size = Size { nodes: 5_000, classes: 2, bound_claims: 0, holds: 0 };
+const TENFOLD: Target = Target::AtMost(12.0);
+
+pub async fn run() -> Result<Vec<Row>> {
+    let mut fleet = Fleet::start(Size { nodes: 500, ..LARGE }).await?;
+    fleet.cluster.postgres.start().await?;
+    let few_nodes = Costs::measure(&fleet).await?;
+    let large = measure_at(&mut fleet, LARGE).await?;
+    let cold_start = cold_start::measure(&fleet).await?;
+    let many_classes = measure_at(&mut fleet, Size { classes: 20, ..LARGE }).await?;
+    let few_claims = measure_at(&mut fleet, Size { bound_claims: 10_000, ..LARGE }).await?;
+    let many_claims = measure_at(&mut fleet, Size { bound_claims: 100_000, ..LARGE }).await?;
+
+    let memory = |what, costs: &Costs, limit| {
+        anyhow::Ok(Row::absolute(what, Figure::Memory(costs.gateway()?.peak), Figure::Memory(Bytes::mib(limit))))
+    };
+    let mut rows = vec![
+        memory("gateway's peak memory, 5,000 nodes", &large, 64)?,
+        memory("the same with 100,000 bound claims", &many_claims, 200)?,
+        cold_start,
+    ];
+    rows.extend(steepest("500 to 5,000 nodes", &few_nodes, &large)?);
+    rows.extend(steepest("10,000 to 100,000 claims", &few_claims, &many_claims)?);
+    rows.extend(steepest("2 to 20 classes", &large, &many_classes)?);
+    Ok(rows)
+}
+
+async fn measure_at(fleet: &mut Fleet, size: Size) -> Result<Costs> {
+    fleet.resize(size).await?;
+    fleet.add_local_volumes().await?;
+    Costs::measure(fleet).await
+}
+
+/// For each kind of cost, the service in which it grew most.
+fn steepest(axis: &str, before: &Costs, after: &Costs) -> Result<[Row; 3]> {
+    let row = |what: &str, figure: fn(&Cost) -> Figure| {
+        let growth = |(before, after): &(&Cost, &Cost)| figure(after).value() / figure(before).value();
+        let pairs = before.0.iter().zip(&after.0);
+        let (before, after) = pairs.max_by(|one, other| growth(one).total_cmp(&growth(other))).context("no service")?;
+        let what = format!("{axis}: {what}, worst ({})", after.program.name());
+        anyhow::Ok(Row::ratio(what, figure(after), figure(before), TENFOLD))
+    };
+    Ok([
+        row("time to start", |cost| Figure::Time(cost.time))?,
+        row("processor time", |cost| Figure::Time(cost.cpu))?,
+        row("peak memory", |cost| Figure::Memory(cost.peak))?,
+    ])
+}
