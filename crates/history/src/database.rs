@@ -9,6 +9,8 @@ use sqlx::{
 };
 use tokio::{sync::Mutex, time::timeout};
 
+use crate::Retention;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Includes waiting for another service to finish the same migrations.
@@ -30,12 +32,21 @@ const URL_OPTIONS: [&str; 11] = [
 
 pub type Query<'a> = sqlx::query::Query<'a, Postgres, PgArguments>;
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, clap::Parser)]
 pub struct HistoryArgs {
     /// Where history is kept: postgres://USER:PASSWORD@HOST:PORT/DATABASE
     // Text, because clap would repeat a value that fails to parse, password and all.
     #[arg(long, env = "BERTH_DATABASE_URL", hide_env_values = true, value_name = "URL")]
     pub database_url: String,
+    #[command(flatten)]
+    pub retention: Retention,
+}
+
+impl HistoryArgs {
+    /// With the retention that a service has when it is given no flags.
+    pub fn new(database_url: &str) -> Result<Self, clap::Error> {
+        clap::Parser::try_parse_from(["history", "--database-url", database_url])
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

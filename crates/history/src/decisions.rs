@@ -6,6 +6,7 @@ use crate::{
     record::{Record, bigint, column},
 };
 
+/// In order of time, since a trigger compares each refusal with the one before it.
 const INSERT: &str = "
     INSERT INTO decisions
         (time, id, waited, pod_namespace, pod_name, pod_uid, verb, outcome, message, claims, node_groups)
@@ -13,6 +14,7 @@ const INSERT: &str = "
            pod_namespace, pod_name, pod_uid, verb, outcome, message, claims, node_groups
     FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11) AS batch
         (micros, id, waited, pod_namespace, pod_name, pod_uid, verb, outcome, message, claims, node_groups)
+    ORDER BY micros
     ON CONFLICT DO NOTHING";
 
 impl Record for Decision {

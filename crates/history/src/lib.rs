@@ -4,10 +4,12 @@ mod attachments;
 mod database;
 mod decisions;
 mod record;
+mod retention;
 mod samples;
 mod store;
 
 pub use attachments::OpenAttachment;
 pub use database::{Error, HistoryArgs};
 pub use record::Record;
+pub use retention::Retention;
 pub use store::History;

@@ -8,12 +8,15 @@ use crate::{
 const INSERT: &str = "
     INSERT INTO capacity_samples
         (time, id, node, pool_id, pool_name, driver, kind, health,
-         size_bytes, free_bytes, reserve_bytes, cordoned, removed)
+         size_bytes, free_bytes, reserve_bytes, cordoned, removed,
+         volume_bytes, largest_volume_bytes, overcommit_thousandths)
     SELECT timestamptz 'epoch' + micros * interval '1 microsecond', id::uuid, node, pool_id, pool_name, driver, kind,
-           health, size_bytes, free_bytes, reserve_bytes, cordoned, removed
-    FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) AS batch
+           health, size_bytes, free_bytes, reserve_bytes, cordoned, removed,
+           volume_bytes, largest_volume_bytes, overcommit_thousandths
+    FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) AS batch
         (micros, id, node, pool_id, pool_name, driver, kind, health,
-         size_bytes, free_bytes, reserve_bytes, cordoned, removed)
+         size_bytes, free_bytes, reserve_bytes, cordoned, removed,
+         volume_bytes, largest_volume_bytes, overcommit_thousandths)
     ON CONFLICT DO NOTHING";
 
 impl Record for CapacitySample {
@@ -34,5 +37,8 @@ impl Record for CapacitySample {
             .bind(column(samples, |sample| bigint(sample.reserve_bytes)))
             .bind(column(samples, |sample| sample.cordoned))
             .bind(column(samples, |sample| sample.removed))
+            .bind(column(samples, |sample| sample.volume_bytes.map(bigint)))
+            .bind(column(samples, |sample| sample.largest_volume_bytes.map(bigint)))
+            .bind(column(samples, |sample| sample.overcommit_thousandths.map(i64::from)))
     }
 }

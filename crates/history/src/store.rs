@@ -8,7 +8,7 @@ use opentelemetry::{KeyValue, metrics::Counter};
 use tracing::{info, instrument, warn};
 
 use crate::{
-    Error, HistoryArgs, Record,
+    Error, HistoryArgs, Record, Retention,
     database::{Database, Query},
 };
 
@@ -25,9 +25,10 @@ const SET_ASIDE: &str = "
 #[derive(Clone)]
 pub struct History {
     pub(crate) database: Arc<Database>,
+    pub(crate) retention: Retention,
     stored: Counter<u64>,
     rejected: Counter<u64>,
-    failures: Counter<u64>,
+    pub(crate) failures: Counter<u64>,
 }
 
 impl History {
@@ -37,17 +38,19 @@ impl History {
         let counter = |name, description| meter.u64_counter(name).with_description(description).build();
         Ok(Self {
             database: Arc::new(Database::new(&args.database_url)?),
+            retention: args.retention,
             stored: counter("berth.history.stored", "Events that Postgres accepted, repeats included"),
             rejected: counter("berth.history.rejected", "Events that Postgres refused, and that were set aside"),
             failures: counter("berth.history.failures", "Attempts to reach Postgres that failed and are retried"),
         })
     }
 
-    /// The task that moves one stream of events from NATS to Postgres. It never ends.
+    /// The task that moves one stream of events from NATS to Postgres, and expires them there. It never ends.
     pub async fn record<R: Record>(self, bus: Bus) -> anyhow::Result<()> {
         self.migrate().await;
         let history = &self;
-        bus.consume(|events: Vec<R>| async move { history.store(&events).await }).await;
+        let storing = bus.consume(|events: Vec<R>| async move { history.store(&events).await });
+        tokio::join!(storing, history.keep_expiring::<R>());
         Ok(())
     }
 

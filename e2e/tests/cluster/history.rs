@@ -1,5 +1,8 @@
 //! The history library against a real Postgres.
 
+mod decisions;
+mod roll_ups;
+
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -19,7 +22,7 @@ fn sample(node: &str) -> CapacitySample {
 #[tokio::test]
 async fn rows_are_stored_once_through_outages_and_bad_ones_are_set_aside() -> Result<()> {
     let postgres = Postgres::new(Arc::new(Sandbox::new(Logs::Tails)?))?;
-    let args = HistoryArgs { database_url: postgres.url() };
+    let args = HistoryArgs::new(&postgres.url())?;
     let writers = [History::new(&args)?, History::new(&args)?, History::new(&args)?];
     let good: Vec<_> = (0..100).map(|number| sample(&format!("node-{number}'); --"))).collect();
 

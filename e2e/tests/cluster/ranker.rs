@@ -92,6 +92,7 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
 
     let decision = Decision {
         id: Uuid::new_v4().to_string(),
+        time_unix_micros: berth_proto::unix_micros(std::time::SystemTime::now()),
         pod_name: "db-0".into(),
         outcome: Outcome::Refused.into(),
         waited_micros: 1500,
@@ -105,7 +106,9 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
     cluster.postgres.start().await?;
     let stored = r#"SELECT count(*) FROM decisions WHERE (pod_name, outcome, waited) = ('db-0', 'refused', '1.5 ms')
         AND claims @> '[{"name": "data", "bytes": 20}]' AND node_groups @> '[{"free_bytes": 12, "node_count": 4}]'"#;
-    eventually("the decision to be stored", async || {
+    let expired = "SELECT count(*) FROM history_tiers WHERE target = 'decisions' AND isfinite(cutoff)";
+    eventually("the decision to be stored, and expiry to have run", async || {
+        ensure!(cluster.postgres.count(expired).await? == 3);
         ensure!(cluster.postgres.count(stored).await? == 1);
         ensure!(ranker.metric("berth_history_rejected_total", &[("table", "decisions")]).await? >= 1.0);
         Ok(())

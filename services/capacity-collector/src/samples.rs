@@ -1,9 +1,9 @@
 //! Capacity history: one sample for each pool that appeared, changed or vanished.
 
-use berth_model::{NodeName, Pool};
+use berth_model::{Bytes, NodeName, Pool, Ratio};
 use berth_proto::v1::CapacitySample;
 
-/// The samples have no id or time yet. A change in what history does not keep, such as a list of volumes, gives none.
+/// The samples have no id or time yet. A change in what history does not keep, such as a limit on volumes, gives none.
 pub fn changes(node: &NodeName, before: &[Pool], after: &[Pool]) -> Vec<CapacitySample> {
     let [before, after] = [before, after].map(|pools| pools.iter().map(|pool| sample(node, pool)).collect::<Vec<_>>());
     let vanished = before.iter().filter(|old| after.iter().all(|new| new.pool_id != old.pool_id));
@@ -23,6 +23,9 @@ fn sample(node: &NodeName, pool: &Pool) -> CapacitySample {
         free_bytes: pool.free.get(),
         reserve_bytes: pool.reserve.get(),
         cordoned: pool.cordoned,
+        volume_bytes: pool.volumes.iter().map(|volume| volume.bytes.get()).reduce(u64::saturating_add),
+        largest_volume_bytes: pool.largest_volume.map(Bytes::get),
+        overcommit_thousandths: pool.overcommit.map(Ratio::thousandths),
         ..CapacitySample::default()
     }
 }

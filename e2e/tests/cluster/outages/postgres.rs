@@ -44,10 +44,10 @@ pub async fn what_the_stream_drops_is_counted(stack: &Stack) -> Result<()> {
 }
 
 async fn every_decision_is_accounted_for(stack: &Stack) -> Result<()> {
-    eventually("every decision to be a row, or counted as lost", async || {
+    eventually("every decision to be stored, or counted as lost", async || {
         let calls = async |labels| stack.gateway.metric("berth_gateway_request_seconds_count", labels).await;
         let made = (calls(&[]).await? - calls(&[("outcome", "indifferent")]).await?) as i64;
-        let stored = stack.cluster.postgres.count("SELECT count(*) FROM decisions").await?;
+        let stored = stack.cluster.postgres.count("SELECT sum(1 + repeats)::bigint FROM decisions").await?;
         let lost = overflowed_decisions(&stack.ranker).await?;
         ensure!(made > 0 && stored + lost == made, "of {made}, {stored} are stored and {lost} lost");
         Ok(())

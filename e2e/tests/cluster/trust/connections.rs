@@ -81,8 +81,14 @@ async fn names_arrive_as_text(cluster: &Cluster, tls: &Tls) -> Result<()> {
     };
     let (gateway, broker) = (connect(Program::Gateway).await?, connect(Program::Broker).await?);
     gateway.save_outside(&ODD.into(), &ODD.into(), Bytes::mib(1));
-    gateway.outbox().send(Decision { id: Uuid::new_v4().to_string(), pod_name: ODD.into(), ..Default::default() });
-    broker.outbox().send(AttachmentEvent { id: ODD.into(), node: ODD.into(), ..Default::default() });
+    let time_unix_micros = berth_proto::unix_micros(std::time::SystemTime::now());
+    gateway.outbox().send(Decision {
+        id: Uuid::new_v4().to_string(),
+        time_unix_micros,
+        pod_name: ODD.into(),
+        ..Default::default()
+    });
+    broker.outbox().send(AttachmentEvent { id: ODD.into(), time_unix_micros, node: ODD.into(), ..Default::default() });
     eventually("every name to arrive", async || {
         let saved = gateway.load_outside().await;
         ensure!(saved.get(&(ODD.into(), ODD.into())) == Some(&Bytes::mib(1)), "NATS has {saved:?}");
