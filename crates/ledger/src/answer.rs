@@ -85,7 +85,7 @@ impl Survey {
     fn nodes(&self, all: &Nodes, wanted: impl Fn(&NodeVerdict) -> bool) -> FixedBitSet {
         let mut nodes = FixedBitSet::with_capacity(all.span());
         let slots = self.slots.iter().zip(&self.verdicts).filter(|(_, verdict)| wanted(verdict));
-        nodes.extend(slots.filter_map(|(slot, _)| Some(slot.as_ref()?.0)));
+        slots.filter_map(|(slot, _)| *slot).for_each(|slot| nodes.insert(slot.0));
         all.with_sites(nodes)
     }
 
@@ -95,6 +95,13 @@ impl Survey {
 }
 
 impl Ledger {
+    /// Whether the answers about this pod are the same for any nodes, so that their names need not be read.
+    pub fn ignores(&mut self, pod: &Pod, now: Instant) -> bool {
+        self.settle(now);
+        let is_free = self.demand(pod).is_ok_and(|demand| demand.is_empty());
+        is_free && self.data_of(pod).is_empty() && !self.refused.contains_key(&pod.uid)
+    }
+
     /// Says where the pod fits, and records an offer of those nodes. It never asks to wait past `deadline`.
     pub fn filter(
         &mut self,
@@ -104,7 +111,7 @@ impl Ledger {
         deadline: Instant,
     ) -> Result<Answer, Unanswerable> {
         let Some(mut survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
-        let doubtful = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Doubtful);
+        let doubtful = survey.nodes(&self.nodes, |verdict| matches!(verdict, NodeVerdict::Doubtful));
         if !doubtful.is_clear() {
             let mut until = None;
             for (_, offer) in self
@@ -128,7 +135,7 @@ impl Ledger {
         if pod.in_gang && !survey.demand.open.is_empty() {
             self.keep_best_node(pod, &mut survey);
         }
-        let offered = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Fits);
+        let offered = survey.nodes(&self.nodes, |verdict| matches!(verdict, NodeVerdict::Fits));
         if !offered.is_clear() && survey.demand.needs().next().is_some() {
             // A selected claim goes in too: it may have been handed back unseen, and be about to be selected again.
             let needs: Vec<Need> = survey.demand.needs().cloned().collect();
@@ -161,7 +168,7 @@ impl Ledger {
     fn survey(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Option<Survey>, Unanswerable> {
         self.settle(now);
         let demand = self.demand(pod).inspect_err(|_| _ = self.refused.remove(&pod.uid))?;
-        if demand.needs().next().is_none() && demand.ties.is_empty() {
+        if demand.is_empty() {
             self.refused.remove(&pod.uid);
             return Ok(None);
         }

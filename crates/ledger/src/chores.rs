@@ -179,7 +179,7 @@ impl Ledger {
     fn plan_writes(&mut self, now: Instant) -> Vec<PlanWrite> {
         let mut writes = Vec::new();
         self.books.unwritten_plans.retain(|at, quiet_until| {
-            let write = self.claims.get(at).and_then(|claim| {
+            let write = self.claims.get(at).filter(|claim| claim.volume.is_none()).and_then(|claim| {
                 let slot = self.nodes.find(claim.selected_node.as_ref()?.as_str())?;
                 let plan = self.nodes[slot].plans.get(&claim.uid).filter(|plan| claim.plan.as_ref() != Some(*plan))?;
                 Some(PlanWrite {

@@ -78,7 +78,7 @@ impl Ledger {
     /// whose class matches no pool anywhere is left to its driver, which makes resource groups on first use.
     fn manages(&self, need: &Need) -> bool {
         let may_be_watched = !self.rankings_complete && !need.may_be_remote();
-        let is_served = || self.books.standings(&need.class.uid).iter().any(|standing| standing.is_served);
+        let is_served = || self.books.standings(&need.class.uid).iter().any(|standing| !standing.pools.is_empty());
         need.class.managed
             && (need.class.driver != Driver::Linstor || (self.knows_linstor() && is_served()) || may_be_watched)
     }
@@ -111,6 +111,11 @@ impl Ledger {
 }
 
 impl Demand {
+    /// Whether any node will do.
+    pub fn is_empty(&self) -> bool {
+        self.needs().next().is_none() && self.ties.is_empty()
+    }
+
     pub fn needs(&self) -> impl Iterator<Item = &Need> {
         self.open.iter().chain(self.selected.iter().map(|(need, _)| need))
     }

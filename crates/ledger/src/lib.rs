@@ -9,6 +9,7 @@ mod chores;
 mod demand;
 mod existing;
 mod input;
+mod name_index;
 mod nodes;
 mod observe;
 mod offers;

@@ -13,7 +13,7 @@ use berth_model::{
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 
-use crate::{Need, account::View, outside::Outside};
+use crate::{Need, account::View, name_index::NameIndex, outside::Outside};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub usize);
@@ -60,7 +60,7 @@ pub struct Departed {
 
 #[derive(Default)]
 pub struct Nodes {
-    slots: HashMap<NodeName, Slot>,
+    slots: NameIndex,
     nodes: Vec<Node>,
     vacant: Vec<Slot>,
     /// Nodes whose view must be worked out again.
@@ -110,7 +110,7 @@ impl Node {
 impl Nodes {
     #[inline]
     pub fn find(&self, name: &str) -> Option<Slot> {
-        self.slots.get(name).copied()
+        self.slots.find(name)
     }
 
     /// The node, about to be changed.
@@ -199,7 +199,7 @@ impl Nodes {
     }
 
     pub fn all(&self) -> FixedBitSet {
-        self.slots.values().map(|slot| slot.0).collect()
+        self.slots.slots().map(|slot| slot.0).collect()
     }
 
     /// One more than the highest slot.
@@ -214,10 +214,12 @@ impl Nodes {
     /// Frees the slots of nodes that nothing refers to any more.
     pub fn retire(&mut self, is_offered: impl Fn(Slot) -> bool) {
         let is_unused = |slot: &Slot| self[*slot].is_empty() && self[*slot].outside.is_empty() && !is_offered(*slot);
-        for slot in self.slots.values().copied().filter(is_unused).collect::<Vec<_>>() {
-            let node = &self.nodes[slot.0];
-            self.slots.remove(&node.name);
-            self.nodes[slot.0] = Node::new(node.name.clone());
+        let unused: FixedBitSet = self.slots.slots().filter(is_unused).map(|slot| slot.0).collect();
+        if !unused.is_clear() {
+            self.slots.retain(|slot| !unused.contains(slot.0));
+        }
+        for slot in unused.ones().map(Slot) {
+            self[slot] = Node::new(self[slot].name.clone());
             self.vacant.push(slot);
             for site in &self.sites {
                 let users = &mut self.nodes[site.0].users;
@@ -232,7 +234,7 @@ impl Nodes {
             Some(node) => node.name = name.clone(),
             None => self.nodes.push(Node::new(name.clone())),
         }
-        self.slots.insert(name.clone(), slot);
+        self.slots.insert(name.as_str(), slot);
         slot
     }
 }

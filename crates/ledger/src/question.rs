@@ -25,7 +25,10 @@ pub struct Question<'a> {
     ledger: &'a Ledger,
     demand: &'a Demand,
     offers: Vec<&'a Offer>,
+    /// Those of each class that must be local.
     standings: Vec<&'a [Standing]>,
+    /// The open needs that must be local: position, size and the standings of their class.
+    local: Vec<(usize, Item, &'a [Standing])>,
     /// The pod's claims and every open offer's: a node that could take them all needs no closer look.
     most: (Bytes, u32),
     may_bind_existing: bool,
@@ -44,7 +47,11 @@ impl<'a> Question<'a> {
         classes.dedup();
         let may_bind_existing = ledger.available.any_for(&demand.open);
         let is_plain = |need: &Need| need.can_be_made && !(need.block && need.class.driver == Driver::Local);
+        let local = demand.open.iter().enumerate().filter(|(_, need)| !need.may_be_remote()).map(|(position, need)| {
+            (position, Item::new(&need.class, need.bytes, PoolSet::default()), ledger.books.standings(&need.class.uid))
+        });
         Self {
+            local: local.collect(),
             ledger,
             demand,
             standings: classes.into_iter().map(|class| ledger.books.standings(class)).collect(),
@@ -72,10 +79,27 @@ impl<'a> Question<'a> {
         };
         match slot {
             Some(slot) if self.is_plain && is_roomy(slot) => NodeVerdict::Fits,
-            Some(slot) => self.look_closely(slot, existing),
+            Some(slot) => match self.screen(slot) {
+                Ok(()) => self.look_closely(slot, existing),
+                Err(refusal) => NodeVerdict::Refused(refusal),
+            },
             None if self.demand.needs().all(Need::may_be_remote) => NodeVerdict::Fits,
             None => refuse(Reason::NoPool),
         }
+    }
+
+    /// Refuses a node that could not take some volume even alone. Most refusals end here, with nothing allocated.
+    fn screen(&self, slot: Slot) -> Result<(), Refusal> {
+        let nodes = &self.ledger.nodes;
+        let view = &nodes[slot].view;
+        for (position, item, standings) in self.local.iter().filter(|_| self.is_plain) {
+            let pools = standings.get(slot.0).map(|standing| standing.pools).unwrap_or_default();
+            let may_be_shared = pools.is_empty() && !nodes.sites.is_empty();
+            if !may_be_shared && !view.pinned.contains(&self.demand.open[*position].uid) {
+                screen(&view.bins, &Item { pools, ..*item }, *position)?;
+            }
+        }
+        Ok(())
     }
 
     fn look_closely(&self, slot: Slot, existing: &mut Vec<VolumeName>) -> NodeVerdict {
@@ -125,11 +149,6 @@ impl<'a> Question<'a> {
         };
         if members(at_worst).all(|(_, need)| need.may_be_remote()) {
             return Ok(NodeVerdict::Fits);
-        }
-        if self.is_plain && view.floating.is_empty() {
-            // Most refusals in a large cluster end here, with nothing allocated.
-            let mut local = members(at_best).filter(|(_, need)| !need.may_be_remote());
-            local.try_for_each(|(position, need)| screen(&view.bins, &view.item(need), position))?;
         }
         let is_other = |claim: &_| open.iter().all(|need| need.uid != *claim);
         let mut others: Vec<Item> =

@@ -15,7 +15,7 @@ pub struct Refusal {
     pub held: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reason {
     NoPool,
     Unhealthy(Health),

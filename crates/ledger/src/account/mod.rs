@@ -38,7 +38,7 @@ pub struct Standing {
     pub headroom: Headroom,
     /// Room less holds, for scoring.
     pub left: Bytes,
-    pub is_served: bool,
+    pub pools: PoolSet,
 }
 
 /// What working out views leaves for others to read.
@@ -81,7 +81,7 @@ impl Books {
             standings.resize(standings.len().max(slot.0 + 1), Standing::default());
             let held = floating.iter().filter(|item| item.pools.meets(*pools)).map(|item| item.bytes).sum();
             standings[slot.0] = Standing {
-                is_served: true,
+                pools: *pools,
                 headroom: headroom(&view.bins, *pools, &sets, &floating),
                 left: view.bins.total_room(pools.without(view.unmeasured)) - held,
             };
