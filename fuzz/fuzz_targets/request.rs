@@ -6,12 +6,12 @@
 #[path = "../../services/extender-gateway/src/objects/pod.rs"]
 mod objects;
 #[expect(dead_code, reason = "the gateway uses more of it")]
-#[path = "../../services/extender-gateway/src/wire.rs"]
+#[path = "../../services/extender-gateway/src/wire/mod.rs"]
 mod wire;
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, from_slice};
-use wire::{Name, Preemption, Request};
+use wire::{Failure, Name, Preemption, Request};
 
 const FRAMES: [&str; 12] = [
     "@",
@@ -44,13 +44,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn check_request(request: &Request<'_>) {
-    let reply = request.filtered(|node| (node % 2 == 1).then_some("full"));
+    let full = Failure::new("full");
+    let reply = request.filtered(|node| (node % 2 == 1).then_some(&full));
     from_slice::<IgnoredAny>(&reply).expect("the reply is JSON");
     // With a Pod added, a reply has the form of a request.
     let echo = [br#"{"Pod":{},"#, &reply[1..]].concat();
-    let passed = Request::parse(&echo).expect("the reply can be read").names;
-    assert_eq!(passed, request.names.iter().step_by(2).cloned().collect::<Vec<_>>());
+    let passed = Request::parse(&echo).expect("the reply can be read");
+    assert_eq!(passed.names(), request.names().iter().step_by(2).cloned().collect::<Vec<_>>());
 
     let scores: Vec<Value> = from_slice(&request.scored(&[10])).unwrap();
-    assert!(scores.iter().map(|score| score["Host"].as_str().unwrap()).eq(request.names.iter().map(Name::as_ref)));
+    assert!(scores.iter().map(|score| score["Host"].as_str().unwrap()).eq(request.names().iter().map(Name::as_ref)));
 }

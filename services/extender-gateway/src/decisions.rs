@@ -6,12 +6,11 @@ use std::{
 };
 
 use berth_ledger::{Need, NodeVerdict, Pod};
-use berth_placement::{Reason, Refusal};
+use berth_placement::{Reason, Refusal, TOP_SCORE};
 use berth_proto::{
     unix_micros,
     v1::{Decision, DecisionClaim, NodeGroup, Verb},
 };
-use foldhash::HashMap;
 use uuid::Uuid;
 
 /// Past this many, the groups that are furthest from fitting are merged by reason.
@@ -42,10 +41,9 @@ pub fn claims(needs: &[Need]) -> Vec<DecisionClaim> {
 }
 
 pub fn by_score(scores: &[u8], names: &[impl AsRef<str>]) -> Vec<NodeGroup> {
-    let mut by_score: Vec<Members> = Vec::new();
-    for (score, name) in scores.iter().map(|score| usize::from(*score)).zip(names) {
-        by_score.resize_with(by_score.len().max(score + 1), Members::default);
-        by_score[score].add(name.as_ref());
+    let mut by_score: [Members; TOP_SCORE as usize + 1] = Default::default();
+    for (score, name) in scores.iter().zip(names) {
+        by_score[usize::from(TOP_SCORE.min(*score))].add(name.as_ref());
     }
     let groups = by_score.into_iter().enumerate().rev().filter(|(_, members)| members.count > 0);
     groups.map(|(score, members)| NodeGroup { score: Some(score as u32), ..members.into_message("fits") }).collect()
@@ -66,7 +64,7 @@ impl<'a> Members<'a> {
     }
 
     fn into_message(self, reason: &str) -> NodeGroup {
-        let sample_nodes = self.sample.into_iter().take(NAMES_PER_GROUP).map(str::to_owned).collect();
+        let sample_nodes = self.sample.into_iter().map(str::to_owned).collect();
         NodeGroup { reason: reason.into(), node_count: self.count, sample_nodes, ..NodeGroup::default() }
     }
 }
@@ -76,24 +74,28 @@ pub struct Groups<'a>(Vec<(NodeVerdict, Members<'a>)>);
 
 impl<'a> Groups<'a> {
     pub fn of(verdicts: &[NodeVerdict], names: &'a [impl AsRef<str>]) -> Self {
-        let (mut fitting, mut others) = (Members::default(), HashMap::<NodeVerdict, Members>::default());
+        let (mut fitting, mut others) = (Members::default(), Vec::new());
         for (verdict, name) in verdicts.iter().zip(names) {
             match verdict {
                 NodeVerdict::Fits => fitting.add(name.as_ref()),
-                _ => others.entry(*verdict).or_default().add(name.as_ref()),
+                _ => others.push((verdict, name)),
             }
         }
-        let mut sorted: Vec<_> = others.into_iter().collect();
-        sorted.sort_unstable_by_key(|(verdict, members)| {
-            (refusal(verdict).map(|refusal| Reverse(refusal.free)), members.sample[0])
+        others.sort_by_key(|(verdict, _)| {
+            let figures = refusal(verdict).map(|it| (Reverse(it.free), it.held, it.needed, it.volume, it.reason));
+            (figures, matches!(verdict, NodeVerdict::PassedOver))
         });
         let mut groups: Vec<_> = (fitting.count > 0).then_some((NodeVerdict::Fits, fitting)).into_iter().collect();
-        for (verdict, members) in sorted {
-            let reason = |verdict: &NodeVerdict| refusal(verdict).map(|refusal| refusal.reason);
+        let reason = |verdict: &NodeVerdict| refusal(verdict).map(|refusal| refusal.reason);
+        for alike in others.chunk_by(|(one, _), (other, _)| one == other) {
+            let (verdict, count) = (*alike[0].0, alike.len() as u32);
             // The group that takes in the rest has the best figures among them.
             match groups.iter_mut().skip(MAX_GROUPS).find(|(other, _)| reason(other) == reason(&verdict)) {
-                Some((_, rest)) => rest.count += members.count,
-                None => groups.push((verdict, members)),
+                Some((_, rest)) => rest.count += count,
+                None => {
+                    let sample = alike.iter().take(NAMES_PER_GROUP).map(|(_, name)| (*name).as_ref()).collect();
+                    groups.push((verdict, Members { count, sample }));
+                }
             }
         }
         Self(groups)

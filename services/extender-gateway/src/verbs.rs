@@ -18,7 +18,7 @@ use crate::{
     decisions,
     metrics::Metrics,
     state::State,
-    wire::{self, BadRequest, Name, Preemption, Request},
+    wire::{self, BadRequest, Failure, Name, Preemption, Request},
 };
 
 /// The longest wait for open offers. The scheduler gives up on an extender after 5 s.
@@ -62,9 +62,9 @@ impl Gateway {
         let (filtered, waited) = self.filter_patiently(&request).await;
         let mut decision = decisions::about(&request.pod, Verb::Filter, waited);
         let body = match filtered {
-            Filtered::Indifferent => return Ok(Reply::indifferent(request.filtered(|_| None))),
+            Filtered::Indifferent => return Ok(Reply::indifferent(request.unfiltered())),
             Filtered::Nodes(needs, verdicts) => {
-                self.describe(&mut decision, &needs, &verdicts, &request.names);
+                self.describe(&mut decision, &needs, &verdicts, request.names());
                 match decision.outcome() {
                     Outcome::Retry => wire::retry(&format!("berth: {IN_DOUBT}")),
                     _ => filtered_by(&request, &needs, &verdicts),
@@ -72,7 +72,7 @@ impl Gateway {
             }
             Filtered::Impossible(cause) => {
                 // The scheduler uses the text as a format string.
-                let text = format!("berth: {}", cause.replace('%', " percent "));
+                let text = Failure::new(&format!("berth: {}", cause.replace('%', " percent ")));
                 (decision.outcome, decision.message) = (Outcome::Refused.into(), cause);
                 request.filtered(|_| Some(&text))
             }
@@ -109,10 +109,13 @@ impl Gateway {
             _ => Ok(Filtered::Retry(cause)),
         };
         let mut inner = self.state.lock();
+        if inner.ledger.ignores(&request.pod, now) {
+            return Ok(Filtered::Indifferent);
+        }
         if inner.is_synced() && !inner.is_in_charge() && inner.ledger.needs_room(&request.pod) {
             return lagging(NOT_LEADING.into());
         }
-        match inner.ledger.filter(&request.pod, &request.names, now, started + DOUBT_BUDGET) {
+        match inner.ledger.filter(&request.pod, request.names(), now, started + DOUBT_BUDGET) {
             Ok(Answer::Indifferent) => Ok(Filtered::Indifferent),
             Ok(Answer::Nodes { needs, verdicts }) => Ok(Filtered::Nodes(needs, verdicts)),
             Ok(Answer::Wait(until)) => Err(until),
@@ -125,10 +128,11 @@ impl Gateway {
 
     pub fn prioritize(&self, body: &[u8]) -> Result<Reply, BadRequest> {
         let request = Request::parse(body)?;
-        let scores = self.state.lock().ledger.prioritize(&request.pod, &request.names, Instant::now());
+        let names = request.names();
+        let scores = self.state.lock().ledger.prioritize(&request.pod, names, Instant::now());
         let Some(scores) = scores else { return Ok(Reply::indifferent(request.scored(&[]))) };
         let mut decision = decisions::about(&request.pod, Verb::Prioritize, Duration::ZERO);
-        (decision.outcome, decision.groups) = (Outcome::Offered.into(), decisions::by_score(&scores, &request.names));
+        (decision.outcome, decision.groups) = (Outcome::Offered.into(), decisions::by_score(&scores, names));
         Ok(self.reply(request.scored(&scores), decision))
     }
 
@@ -179,19 +183,24 @@ impl Gateway {
 /// A refusal's text leaves out what is free: text that changes makes the scheduler retry the pod in a loop.
 fn filtered_by(request: &Request<'_>, needs: &[Need], verdicts: &[NodeVerdict]) -> Vec<u8> {
     let key = |refusal: &Refusal| (refusal.reason, refusal.volume, refusal.needed);
-    let mut texts = HashMap::<(Reason, usize, Bytes), String>::default();
+    let mut texts = HashMap::<(Reason, usize, Bytes), Failure>::default();
     for verdict in verdicts {
         if let NodeVerdict::Refused(refusal) = verdict {
-            texts.entry(key(refusal)).or_insert_with(|| match needs.get(refusal.volume) {
-                Some(need) => format!("berth: {} ({} of class {})", refusal.reason, refusal.needed, need.class.name),
-                None => format!("berth: {}", refusal.reason),
+            texts.entry(key(refusal)).or_insert_with(|| {
+                Failure::new(&match needs.get(refusal.volume) {
+                    Some(need) => {
+                        format!("berth: {} ({} of class {})", refusal.reason, refusal.needed, need.class.name)
+                    }
+                    None => format!("berth: {}", refusal.reason),
+                })
             });
         }
     }
+    let (in_doubt, passed_over) = (Failure::new(IN_DOUBT), Failure::new(PASSED_OVER));
     request.filtered(|node| match &verdicts[node] {
         NodeVerdict::Fits => None,
-        NodeVerdict::Doubtful => Some(IN_DOUBT),
-        NodeVerdict::PassedOver => Some(PASSED_OVER),
-        NodeVerdict::Refused(refusal) => Some(texts.get(&key(refusal)).map_or("", String::as_str)),
+        NodeVerdict::Doubtful => Some(&in_doubt),
+        NodeVerdict::PassedOver => Some(&passed_over),
+        NodeVerdict::Refused(refusal) => Some(&texts[&key(refusal)]),
     })
 }
