@@ -4,7 +4,7 @@ SHELLCHECK := $(or $(shell command -v shellcheck),$(CACHE)/shellcheck/bin/shellc
 STACK := berth-e2e capacity-collector placement-ranker attach-broker provisioner extender-gateway
 SCRIPTS := .ci/run fuzz/run e2e/src/janitor.sh e2e/src/ceph/launch.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
 
-.PHONY: help build demo churn test test-node stack lint lint-format lint-rust lint-shell
+.PHONY: help build demo churn bench test test-node stack lint lint-format lint-rust lint-shell
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -24,6 +24,10 @@ test: build ## Run every test that needs no root, VM or Docker
 
 test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that are built on first use
 	cargo test --workspace --locked --test node -- --nocapture
+
+bench: ## Measure speed and memory against baselines; ONLY="answers history" runs some groups
+	cargo build --workspace --locked --release --bins
+	@exec "$(TARGET)/release/berth-bench" $(ONLY)
 
 stack: ## Run the services, NATS and Postgres against the cluster of KUBECONFIG=FILE
 	$(if $(KUBECONFIG),,$(error Name the cluster: make stack KUBECONFIG=FILE))

@@ -1,0 +1,93 @@
+//! Figures, their baselines and their targets.
+
+use std::{fmt, time::Duration};
+
+use berth_model::Bytes;
+use comfy_table::{CellAlignment, Table, presets};
+
+#[derive(Clone, Copy)]
+pub enum Figure {
+    Time(Duration),
+    Memory(Bytes),
+}
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// The figure is at most so many times its baseline.
+    AtMost(f64),
+    /// The baseline is at least so many times the figure.
+    FasterBy(f64),
+}
+
+pub struct Row {
+    what: String,
+    measured: Figure,
+    against: Against,
+}
+
+enum Against {
+    Baseline(Figure, Target),
+    Limit(Figure),
+}
+
+impl Row {
+    pub fn ratio(what: impl Into<String>, measured: Figure, baseline: Figure, target: Target) -> Self {
+        Self { what: what.into(), measured, against: Against::Baseline(baseline, target) }
+    }
+
+    pub fn absolute(what: impl Into<String>, measured: Figure, limit: Figure) -> Self {
+        Self { what: what.into(), measured, against: Against::Limit(limit) }
+    }
+
+    fn cells(&self) -> [String; 6] {
+        let measured = self.measured.value();
+        let (baseline, ratio, target, is_met) = match self.against {
+            Against::Limit(limit) => (String::new(), String::new(), limit.to_string(), measured <= limit.value()),
+            Against::Baseline(baseline, Target::AtMost(most)) => {
+                let ratio = measured / baseline.value();
+                (baseline.to_string(), format!("{ratio:.2}x"), format!("{most}x"), ratio <= most)
+            }
+            Against::Baseline(baseline, Target::FasterBy(least)) => {
+                let ratio = baseline.value() / measured;
+                (baseline.to_string(), format!("{ratio:.2}x faster"), format!("{least}x faster"), ratio >= least)
+            }
+        };
+        let verdict = if is_met { "yes" } else { "NO" };
+        [self.what.clone(), self.measured.to_string(), baseline, ratio, target, verdict.into()]
+    }
+}
+
+impl Figure {
+    pub fn value(self) -> f64 {
+        match self {
+            Self::Time(time) => time.as_secs_f64(),
+            Self::Memory(bytes) => bytes.get() as f64,
+        }
+    }
+}
+
+impl fmt::Display for Figure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.value()) {
+            (Self::Memory(_), bytes) => write!(out, "{:.0} MiB", bytes / Bytes::mib(1).get() as f64),
+            (Self::Time(_), seconds) if seconds >= 1.0 => write!(out, "{seconds:.2} s"),
+            (Self::Time(_), seconds) if seconds >= 1e-3 => write!(out, "{:.1} ms", seconds * 1e3),
+            (Self::Time(_), seconds) => write!(out, "{:.0} µs", seconds * 1e6),
+        }
+    }
+}
+
+/// The least sample that `percent` of them do not exceed.
+pub fn percentile(samples: &[Duration], percent: usize) -> Duration {
+    let mut sorted = samples.to_vec();
+    sorted.sort_unstable();
+    sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
+}
+
+pub fn render(rows: &[Row]) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(["What", "Berth", "Baseline", "Ratio", "Target", "Met"]);
+    table.add_rows(rows.iter().map(Row::cells));
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+}
