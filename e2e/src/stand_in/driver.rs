@@ -12,13 +12,17 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use super::{Site, flavors::Flavor};
+use super::{
+    Site,
+    flavors::{Flavor, storage_capacities},
+};
 use crate::Objects;
 
 pub(super) struct Driver<F> {
     pub objects: Objects,
     pub sites: Vec<Site>,
     pub flavor: PhantomData<F>,
+    pub tracks_capacity: bool,
     pub refusals: usize,
     pub report_delay: Duration,
     /// Objects, each with the time to write it.
@@ -75,7 +79,15 @@ impl<F: Flavor> Driver<F> {
     /// Measures the site now, and writes the figures after the delay.
     pub fn report(&self, at: usize) -> Result<()> {
         let due = Instant::now() + self.report_delay;
-        Ok(F::reports(&self.sites[at]).into_iter().try_for_each(|report| self.reports.send((due, report)))?)
+        Ok(self.reports_of(&self.sites[at]).into_iter().try_for_each(|report| self.reports.send((due, report)))?)
+    }
+
+    pub fn reports_of(&self, site: &Site) -> Vec<Value> {
+        let mut reports = F::reports(site);
+        if self.tracks_capacity {
+            reports.extend(storage_capacities::<F>(site));
+        }
+        reports
     }
 
     fn site_of(&self, volume: &str) -> Option<usize> {

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{Site, VolumeGroup};
+use super::Site;
 
 pub trait Flavor: Send + Sync + 'static {
     const NAME: &'static str;
@@ -29,7 +29,7 @@ pub trait Flavor: Send + Sync + 'static {
         json!({})
     }
 
-    /// The objects in which the driver tells of its capacity.
+    /// The objects in which the driver tells of its capacity, besides CSIStorageCapacity.
     fn reports(site: &Site) -> Vec<Value>;
 }
 
@@ -124,19 +124,23 @@ impl Flavor for PlainCsi {
         Ok(class.name_any() == group)
     }
 
-    fn reports(site: &Site) -> Vec<Value> {
-        let object = |group: &VolumeGroup| {
-            json!({
-                "apiVersion": "storage.k8s.io/v1",
-                "kind": "CSIStorageCapacity",
-                "metadata": {"name": format!("{}-{}", site.name, group.name()), "namespace": Self::NAMESPACE},
-                "storageClassName": group.name(),
-                "nodeTopology": {"matchLabels": {site.label: site.name}},
-                "capacity": group.free().to_quantity(),
-            })
-        };
-        site.groups.iter().map(object).collect()
+    fn reports(_: &Site) -> Vec<Value> {
+        Vec::new()
     }
+}
+
+/// One CSIStorageCapacity for each group, under the class of the group's name.
+pub fn storage_capacities<F: Flavor>(site: &Site) -> impl Iterator<Item = Value> {
+    site.groups.iter().map(|group| {
+        json!({
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "CSIStorageCapacity",
+            "metadata": {"name": format!("{}-{}", site.name, group.name()), "namespace": F::NAMESPACE},
+            "storageClassName": group.name(),
+            "nodeTopology": {"matchLabels": {site.label: site.name}},
+            "capacity": group.free().to_quantity(),
+        })
+    })
 }
 
 fn parameter<'a>(class: &'a StorageClass, wanted: &str) -> Option<&'a str> {

@@ -49,8 +49,13 @@ impl<F: Flavor> StandIn<F> {
 
     /// Installs the driver's namespace, definition and CSIDriver.
     pub async fn start(objects: &Objects) -> Result<Self> {
+        Self::start_tracking(objects, F::TRACKS_CAPACITY).await
+    }
+
+    /// As [`Self::start`], with capacity tracking on or off. With it on, a class must have the name of its group.
+    pub async fn start_tracking(objects: &Objects, tracks_capacity: bool) -> Result<Self> {
         objects.apply(fixtures::namespace(F::NAMESPACE)).await?;
-        let mut csi_driver = fixtures::csi_driver(berth_model::Driver::Other, F::TRACKS_CAPACITY);
+        let mut csi_driver = fixtures::csi_driver(berth_model::Driver::Other, tracks_capacity);
         csi_driver["metadata"]["name"] = json!(F::NAME);
         objects.apply(csi_driver).await?;
         objects.define(F::definition()).await?;
@@ -60,6 +65,7 @@ impl<F: Flavor> StandIn<F> {
             objects: objects.clone(),
             sites: Vec::new(),
             flavor: PhantomData,
+            tracks_capacity,
             refusals: 0,
             report_delay: Duration::ZERO,
             reports,
@@ -82,19 +88,26 @@ impl<F: Flavor> StandIn<F> {
     }
 
     async fn add_site(&self, label: &'static str, name: &str, nodes: &[&str], groups: &[VolumeGroup]) -> Result<()> {
-        let Driver { objects, sites, .. } = &mut *self.driver.lock().await;
+        // The driver is not held during a write, so that many sites can be added at once.
+        let objects = self.driver.lock().await.objects.clone();
         for node in nodes {
-            if objects.api::<Node>().get_opt(node).await?.is_none() {
-                objects.create(fixtures::node(node)).await?;
+            if objects.api::<Node>().get_opt(node).await?.is_some() {
+                objects.patch::<Node>(node, json!({"metadata": {"labels": {label: name}}})).await?;
+            } else {
+                let mut node = fixtures::node(node);
+                node["metadata"]["labels"][label] = json!(name);
+                objects.create(node).await?;
             }
-            objects.patch::<Node>(node, json!({"metadata": {"labels": {label: name}}})).await?;
         }
         let nodes = nodes.iter().map(ToString::to_string).collect();
         let site = Site { name: name.into(), label, nodes, groups: groups.to_vec() };
-        for report in F::reports(&site) {
+        let mut driver = self.driver.lock().await;
+        let reports = driver.reports_of(&site);
+        driver.sites.push(site);
+        drop(driver);
+        for report in reports {
             objects.apply(report).await?;
         }
-        sites.push(site);
         Ok(())
     }
 
