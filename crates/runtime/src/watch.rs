@@ -39,6 +39,7 @@ pub enum Change<K> {
 /// Lists, then watches, for ever. The stream never ends, and dropping a pending `next()` loses nothing.
 ///
 /// An object that does not decode as `K` is passed over with a warning, so its last good version stands.
+/// Entries of `managedFields` come without their field sets.
 pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Change<K>> + Send + Unpin + 'static
 where
     K: Resource + DeserializeOwned + Send + 'static,

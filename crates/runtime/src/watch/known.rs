@@ -1,20 +1,22 @@
 //! Finds the deletions that happened while a watch was broken.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, hash::BuildHasher};
 
 use berth_model::ObjectRef;
 use kube::runtime::watcher::Event;
 
 use super::{Change, raw::Raw};
 
+/// It has an entry for every object, so entries are kept small.
 #[derive(Default)]
 pub struct Known {
-    objects: HashMap<ObjectRef, Sighting>,
+    /// By `namespace/name`.
+    objects: HashMap<Box<str>, Sighting>,
     lists: u64,
 }
 
 struct Sighting {
-    uid: Box<str>,
+    uid_hash: u64,
     list: u64,
 }
 
@@ -26,9 +28,9 @@ impl Known {
                 Vec::new()
             }
             Event::InitApply(object) | Event::Apply(object) => {
-                let before =
-                    self.objects.insert(object.address(), Sighting { uid: object.uid().into(), list: self.lists });
-                let replaced = before.filter(|before| *before.uid != *object.uid());
+                let uid_hash = self.objects.hasher().hash_one(object.uid());
+                let before = self.objects.insert(key(&object), Sighting { uid_hash, list: self.lists });
+                let replaced = before.filter(|before| before.uid_hash != uid_hash);
                 replaced
                     .map(|_| Change::Deleted(object.address()))
                     .into_iter()
@@ -36,15 +38,25 @@ impl Known {
                     .collect()
             }
             Event::Delete(object) => {
-                self.objects.remove(&object.address());
+                self.objects.remove(&key(&object));
                 vec![Change::Deleted(object.address())]
             }
             Event::InitDone => {
                 let missing = self.objects.extract_if(|_, sighting| sighting.list != self.lists);
-                missing.map(|(address, _)| Change::Deleted(address)).chain([Change::Synced]).collect()
+                missing.map(|(key, _)| Change::Deleted(address(&key))).chain([Change::Synced]).collect()
             }
         }
     }
+}
+
+fn key(object: &Raw) -> Box<str> {
+    let ObjectRef { namespace, name } = object.address();
+    [&*namespace, &*name].join("/").into()
+}
+
+fn address(key: &str) -> ObjectRef {
+    let (namespace, name) = key.split_once('/').unwrap_or_default();
+    ObjectRef::new(namespace, name)
 }
 
 #[cfg(test)]
