@@ -22,7 +22,7 @@ use kube::{Api, Resource, api::PartialObjectMeta, runtime::watcher::Config};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    objects::{self, PodObject},
+    objects::{self, Names, PodObject},
     rankings,
     state::State,
 };
@@ -38,11 +38,14 @@ pub fn start(service: &Service, state: &Arc<State>, bus: &Bus) {
         gate: service.gate("claims, volumes, classes, nodes and pods"),
         unlisted: Arc::new(AtomicUsize::new(WATCHES)),
     };
-    caches.follow("claims", Config::default(), |ledger, at, claim: Option<PersistentVolumeClaim>| {
-        ledger.set_claim(at, claim.map(objects::claim), Instant::now());
+    let mut names = Names::default();
+    caches.follow("claims", Config::default(), move |ledger, at, claim: Option<PersistentVolumeClaim>| {
+        let claim = claim.map(|claim| objects::claim(&at, claim, &mut names));
+        ledger.set_claim(names.address(&at.namespace, &at.name), claim, Instant::now());
     });
-    caches.follow("volumes", Config::default(), |ledger, at, volume: Option<PersistentVolume>| {
-        let volume = volume.map(|volume| objects::volume(volume, jiff::Timestamp::now()));
+    let mut names = Names::default();
+    caches.follow("volumes", Config::default(), move |ledger, at, volume: Option<PersistentVolume>| {
+        let volume = volume.map(|volume| objects::volume(&at, volume, &mut names, jiff::Timestamp::now()));
         ledger.set_volume((*at.name).into(), volume, Instant::now());
     });
     caches.follow("classes", Config::default(), |ledger, at, class: Option<StorageClass>| {

@@ -1,10 +1,12 @@
 //! Cuts Kubernetes' objects down to what the ledger keeps.
 
+mod names;
 mod pod;
 mod storage;
 
 use berth_model::ObjectRef;
 use kube::api::ObjectMeta;
+pub use names::Names;
 pub use pod::PodObject;
 pub use storage::{claim, class, volume};
 

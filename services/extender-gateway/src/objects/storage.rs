@@ -13,6 +13,8 @@ use k8s_openapi::{
 use serde::{Serialize, de::DeserializeOwned};
 use tracing::warn;
 
+use super::Names;
+
 /// It predates `storageClassName`, and still overrides it.
 const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 
@@ -24,11 +26,12 @@ pub fn class(class: &StorageClass) -> ClassEntry {
     }
 }
 
-pub fn claim(object: PersistentVolumeClaim) -> Claim {
-    let at = super::address(&object.metadata);
+pub fn claim(at: &ObjectRef, object: PersistentVolumeClaim, names: &mut Names) -> Claim {
     let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
     let mut annotations = meta.annotations.unwrap_or_default();
-    let plan = annotations.remove(keys::PLAN).and_then(|text| {
+    let volume = given(spec.volume_name).map(Into::into);
+    // A bound claim's plan has been carried out, and would be most of what is kept of it.
+    let plan = annotations.remove(keys::PLAN).filter(|_| volume.is_none()).and_then(|text| {
         text.parse().inspect_err(|error| warn!(claim = %at, %error, "set aside an unreadable plan")).ok()
     });
     let mut owners = meta.owner_references.into_iter().flatten();
@@ -44,36 +47,36 @@ pub fn claim(object: PersistentVolumeClaim) -> Claim {
     Claim {
         uid: meta.uid.unwrap_or_default().into(),
         resource_version: meta.resource_version.unwrap_or_default().into(),
-        class: given(annotations.remove(BETA_CLASS).or(spec.storage_class_name)),
-        request: storage(spec.resources.and_then(|resources| resources.requests), &at),
+        class: given(annotations.remove(BETA_CLASS).or(spec.storage_class_name)).map(|name| names.class(&name)),
+        request: storage(spec.resources.and_then(|resources| resources.requests), at),
         modes: AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref()),
         selector: spec.selector.as_ref().and_then(reshape).map(Box::new),
         source: source.map(Box::new),
-        selected_node: given(annotations.remove(keys::SELECTED_NODE)),
+        selected_node: given(annotations.remove(keys::SELECTED_NODE)).map(|name| names.node(&name)),
         plan: plan.map(Arc::new),
-        volume: given(spec.volume_name),
+        volume,
         lost: object.status.and_then(|status| status.phase).as_deref() == Some("Lost"),
         deleting: meta.deletion_timestamp.is_some(),
         owner: owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.into()),
     }
 }
 
-pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
-    let at = super::address(&object.metadata);
+pub fn volume(at: &ObjectRef, object: PersistentVolume, names: &mut Names, now: Timestamp) -> Volume {
     let (meta, spec) = (object.metadata, object.spec.unwrap_or_default());
     let phase = object.status.and_then(|status| status.phase).unwrap_or_default();
     let affinity: Option<NodeSelector> =
         spec.node_affinity.and_then(|affinity| affinity.required).as_ref().and_then(reshape);
     let replicated = spec.csi.as_ref().and_then(replicated).map(Box::new);
-    let home = spec.csi.and_then(|csi| home(csi, affinity.as_ref()));
+    let home = spec.csi.and_then(|csi| home(csi, affinity.as_ref(), names));
     let is_available = phase == "Available" && spec.claim_ref.is_none() && meta.deletion_timestamp.is_none();
     let modes = AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref());
     let age = meta.creation_timestamp.and_then(|created| Duration::try_from(now.duration_since(created.0)).ok());
     Volume {
-        bytes: storage(spec.capacity, &at),
-        class: given(meta.annotations.unwrap_or_default().remove(BETA_CLASS).or(spec.storage_class_name)),
+        bytes: storage(spec.capacity, at),
+        class: given(meta.annotations.unwrap_or_default().remove(BETA_CLASS).or(spec.storage_class_name))
+            .map(|name| names.class(&name)),
         claim: spec.claim_ref.and_then(|claim| {
-            Some(ClaimLink { at: ObjectRef::new(&claim.namespace?, &claim.name?), uid: claim.uid?.into() })
+            Some(ClaimLink { at: names.address(&claim.namespace?, &claim.name?), uid: claim.uid?.into() })
         }),
         released: matches!(phase.as_str(), "Released" | "Failed")
             && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
@@ -85,7 +88,7 @@ pub fn volume(object: PersistentVolume, now: Timestamp) -> Volume {
     }
 }
 
-fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Option<Home> {
+fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>, names: &mut Names) -> Option<Home> {
     let driver = Driver::named(&csi.driver)?;
     let mut attributes = csi.volume_attributes.unwrap_or_default();
     let required = |label| Some(affinity?.required_value(label)?.to_owned());
@@ -93,7 +96,7 @@ fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Opti
         // The label's value is shortened for a long node name; the attribute's is not.
         Driver::Local => (
             attributes.remove(keys::NODE_TOPOLOGY).or_else(|| required(keys::NODE_TOPOLOGY))?,
-            PoolKey::Id(attributes.remove(keys::POOL_ID)?.into()),
+            PoolKey::Id(names.pool(attributes.get(keys::POOL_ID)?)),
         ),
         Driver::OpenEbsLvm => (
             required(keys::OPENEBS_TOPOLOGY).or_else(|| required("kubernetes.io/hostname"))?,
@@ -102,7 +105,7 @@ fn home(csi: CSIPersistentVolumeSource, affinity: Option<&NodeSelector>) -> Opti
         Driver::TopoLvm => (keys::TOPOLVM_TOPOLOGY.into_iter().find_map(required)?, PoolKey::Class),
         Driver::Rbd | Driver::Linstor | Driver::Other => return None,
     };
-    Some(Home { node: node.into(), pool })
+    Some(Home { node: names.node(&node), pool })
 }
 
 /// A volume from before LINSTOR recorded its policy is left to its node affinity.
@@ -114,8 +117,8 @@ fn replicated(csi: &CSIPersistentVolumeSource) -> Option<Replicated> {
     })
 }
 
-fn given<T: From<String>>(text: Option<String>) -> Option<T> {
-    text.filter(|text| !text.is_empty()).map(T::from)
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
 }
 
 /// A size that cannot be read fits nowhere.
