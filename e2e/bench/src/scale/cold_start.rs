@@ -32,7 +32,8 @@ pub async fn measure(fleet: &Fleet) -> Result<Row> {
         gateway.kill();
     }
     let [start, list] = [starts, lists].map(|times| Figure::Time(percentile(&times, 50)));
-    Ok(Row::ratio("gateway's cold start, 5,000 nodes, against a plain list", start, list, Target::AtMost(2.0)))
+    let what = format!("gateway's cold start, {} nodes, against a plain list", fleet.size().nodes);
+    Ok(Row::ratio(what, start, list, Target::AtMost(2.0)))
 }
 
 async fn list(fleet: &Fleet) -> Result<Duration> {

@@ -3,6 +3,8 @@
 mod cold_start;
 mod start;
 
+use std::env;
+
 use anyhow::{Context, Result};
 use berth_model::Bytes;
 
@@ -12,29 +14,35 @@ use crate::{
     table::{Figure, Row, Target},
 };
 
-const LARGE: Size = Size { nodes: 5_000, classes: 2, bound_claims: 0, holds: 0 };
+const NODES: usize = 5_000;
+const CLAIMS_PER_NODE: usize = 20;
 const TENFOLD: Target = Target::AtMost(12.0);
 
+/// `BERTH_BENCH_NODES` sets another size: smaller for a quick look, or larger to find what gives out first.
 pub async fn run() -> Result<Vec<Row>> {
-    let mut fleet = Fleet::start(Size { nodes: 500, ..LARGE }).await?;
+    let nodes = env::var("BERTH_BENCH_NODES").map_or(Ok(NODES), |text| text.trim().parse());
+    let nodes = nodes.context("BERTH_BENCH_NODES is not a number")?;
+    let (size, claims) = (Size { nodes, classes: 2, ..Size::default() }, nodes * CLAIMS_PER_NODE);
+
+    let mut fleet = Fleet::start(Size { nodes: nodes / 10, ..size }).await?;
     fleet.cluster.postgres.start().await?;
     let few_nodes = Costs::measure(&fleet).await?;
-    let large = measure_at(&mut fleet, LARGE).await?;
+    let large = measure_at(&mut fleet, size).await?;
     let cold_start = cold_start::measure(&fleet).await?;
-    let many_classes = measure_at(&mut fleet, Size { classes: 20, ..LARGE }).await?;
-    let few_claims = measure_at(&mut fleet, Size { bound_claims: 10_000, ..LARGE }).await?;
-    let many_claims = measure_at(&mut fleet, Size { bound_claims: 100_000, ..LARGE }).await?;
+    let many_classes = measure_at(&mut fleet, Size { classes: 20, ..size }).await?;
+    let few_claims = measure_at(&mut fleet, Size { bound_claims: claims / 10, ..size }).await?;
+    let many_claims = measure_at(&mut fleet, Size { bound_claims: claims, ..size }).await?;
 
     let memory = |what, costs: &Costs, limit| {
         anyhow::Ok(Row::absolute(what, Figure::Memory(costs.gateway()?.peak), Figure::Memory(Bytes::mib(limit))))
     };
     let mut rows = vec![
-        memory("gateway's peak memory, 5,000 nodes", &large, 64)?,
-        memory("the same with 100,000 bound claims", &many_claims, 200)?,
+        memory(format!("gateway's peak memory, {nodes} nodes"), &large, 64)?,
+        memory(format!("the same with {claims} bound claims"), &many_claims, 200)?,
         cold_start,
     ];
-    rows.extend(steepest("500 to 5,000 nodes", &few_nodes, &large)?);
-    rows.extend(steepest("10,000 to 100,000 claims", &few_claims, &many_claims)?);
+    rows.extend(steepest(&format!("{} to {nodes} nodes", nodes / 10), &few_nodes, &large)?);
+    rows.extend(steepest(&format!("{} to {claims} claims", claims / 10), &few_claims, &many_claims)?);
     rows.extend(steepest("2 to 20 classes", &large, &many_classes)?);
     Ok(rows)
 }

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::{Port, Program, Service, ServiceBuilder, Tls, fixtures};
+use berth_e2e::{Port, Process, Program, Service, ServiceBuilder, Tls, fixtures};
 use berth_model::Bytes;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -13,8 +13,8 @@ use tokio::time::sleep;
 use crate::fleet::{Fleet, PATIENCE, Usage, class_name, node_name, pool_sizes, reaches};
 
 const POLL: Duration = Duration::from_millis(5);
-/// A service has settled once it is busy for under a fifth of this long.
-const QUIET: Duration = Duration::from_millis(100);
+/// A process is busy if it runs for more than a fifth of this.
+const WINDOW: Duration = Duration::from_millis(100);
 /// About half of the nodes have a pool this large.
 const PROBE_SIZE: Bytes = Bytes::gib(3072);
 
@@ -81,15 +81,8 @@ impl Costs {
         // A killed leader's Lease would keep the next one waiting.
         let service = configure(fleet.cluster.service(program)?.env("BERTH_LEADER_ELECT", "false"));
         let (service, launched) = launch(fleet, program, service).await?;
-        let (time, usage) = loop {
-            let (time, before) = (launched.elapsed(), Usage::of(&service)?);
-            ensure!(time < PATIENCE, "{} never settled", service.name());
-            sleep(QUIET).await;
-            let after = Usage::of(&service)?;
-            if after.cpu.saturating_sub(before.cpu) < QUIET / 5 {
-                break (time, after);
-            }
-        };
+        let time = settle(&service, fleet.cluster.api_server(), launched).await?;
+        let usage = Usage::of(&service)?;
         let log = service.log();
         let complaint = log.lines().find(|line| line.contains("set aside"));
         ensure!(complaint.is_none(), "{} did not read the whole fleet: {complaint:?}", service.name());
@@ -117,6 +110,24 @@ pub async fn launch(fleet: &Fleet, program: Program, service: ServiceBuilder) ->
         sleep(POLL.max(launched.elapsed() / 100)).await;
     }
     Ok((service, launched))
+}
+
+/// How long after its launch the service was last busy. Some lists outlast readiness, and a service that waits for a
+/// page is idle, so the API server must fall idle too.
+async fn settle(service: &Process, api_server: &Process, launched: Instant) -> Result<Duration> {
+    let times = || anyhow::Ok([Usage::of(service)?.cpu, Usage::of(api_server)?.cpu]);
+    let mut last_busy = launched.elapsed();
+    loop {
+        ensure!(launched.elapsed() < PATIENCE, "{} never settled", service.name());
+        let before = times()?;
+        sleep(WINDOW).await;
+        let after = times()?;
+        match [0, 1].map(|process| after[process].saturating_sub(before[process]) > WINDOW / 5) {
+            [true, _] => last_busy = launched.elapsed(),
+            [false, true] => {}
+            [false, false] => return Ok(last_busy),
+        }
+    }
 }
 
 /// The nodes that pass must be those whose empty pool can take the probe.
