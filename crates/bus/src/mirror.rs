@@ -93,12 +93,21 @@ impl State {
     /// The next writes. They stay dirty until [`Self::confirm`]. The mark of completeness goes last and alone.
     /// A beat goes at the end of a batch that leaves nothing waiting.
     fn plan(&mut self) -> Vec<Write> {
-        let (wanted, stored) = (&self.wanted, &self.stored);
-        self.dirty
-            .retain(|key| wanted.get(key).zip(stored.get(key)).is_none_or(|(new, old)| new.version >= old.version));
-        let keys = self.dirty.iter().filter(|key| *key != COMPLETE_KEY || self.dirty.len() == 1);
-        let write = |key: &String| (key.clone(), wanted.get(key).map(|value| value.bytes.clone()));
-        let mut writes: Vec<Write> = keys.take(WRITES_IN_FLIGHT).map(write).collect();
+        let (mut writes, mut outdated) = (Vec::new(), Vec::new());
+        for key in self.dirty.iter().filter(|key| *key != COMPLETE_KEY) {
+            let wanted = self.wanted.get(key);
+            if writes.len() == WRITES_IN_FLIGHT {
+                break;
+            } else if wanted.zip(self.stored.get(key)).is_some_and(|(new, old)| new.version < old.version) {
+                outdated.push(key.clone());
+            } else {
+                writes.push((key.clone(), wanted.map(|value| value.bytes.clone())));
+            }
+        }
+        outdated.iter().for_each(|key| _ = self.dirty.remove(key));
+        if self.dirty.len() == 1 && self.dirty.contains(COMPLETE_KEY) {
+            writes.push((COMPLETE_KEY.into(), self.wanted.get(COMPLETE_KEY).map(|value| value.bytes.clone())));
+        }
         if writes.len() == self.dirty.len() && std::mem::take(&mut self.beat_due) {
             writes.push((BEAT_KEY.into(), Some(Bytes::new())));
         }
@@ -110,6 +119,10 @@ impl State {
             if self.wanted.get(key).map(|value| &value.bytes) == written.as_ref() {
                 self.dirty.remove(key);
             }
+        }
+        // A pass over a set costs what it has ever held.
+        if self.dirty.is_empty() {
+            self.dirty.shrink_to(WRITES_IN_FLIGHT);
         }
     }
 }
@@ -212,8 +225,13 @@ impl Shared {
     }
 
     fn observe(&self, key: String, value: Option<Bytes>) {
-        let value = value.map(|bytes| Value { version: (self.version_of)(bytes.clone()), bytes });
-        self.state().observe(key, value);
+        let mut state = self.state();
+        // Most entries are this mirror's own writes coming back, which need neither decoding nor a second copy.
+        let value = value.map(|bytes| match state.wanted.get(&key) {
+            Some(wanted) if wanted.bytes == bytes => wanted.clone(),
+            _ => Value { version: (self.version_of)(bytes.clone()), bytes },
+        });
+        state.observe(key, value);
     }
 
     async fn write_some(&self) -> Result<(), BusError> {
