@@ -2,6 +2,7 @@
 //! node that Kubernetes does not know by that name.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -25,6 +26,7 @@ pub struct Audit {
     nodes: HashMap<NodeName, Arc<ClusterNode>>,
     nodes_synced: bool,
     classes: HashMap<ClassName, Arc<Class>>,
+    classes_changed: bool,
     due: HashSet<NodeName>,
     /// What has been reported and still holds.
     overlaps: HashMap<NodeName, Vec<String>>,
@@ -43,6 +45,7 @@ impl Audit {
             nodes: HashMap::new(),
             nodes_synced: false,
             classes: HashMap::new(),
+            classes_changed: false,
             due: HashSet::new(),
             overlaps: HashMap::new(),
             strangers: HashSet::new(),
@@ -76,7 +79,7 @@ impl Audit {
                     Change::Deleted(class) => drop(self.classes.remove(&*class.name)),
                     Change::Synced => {}
                 }
-                self.due.extend(self.nodes.keys().cloned());
+                self.classes_changed = true;
             },
             else => std::future::pending().await,
         }
@@ -86,22 +89,30 @@ impl Audit {
         if !self.nodes_synced {
             return;
         }
-        for name in std::mem::take(&mut self.due) {
-            self.check_name(&name, inventory);
-            self.check_groups(name, inventory);
+        if std::mem::take(&mut self.classes_changed) {
+            self.due.extend(self.nodes.keys().cloned());
         }
+        let due = std::mem::take(&mut self.due);
+        self.check_names(&due, inventory);
+        due.into_iter().for_each(|name| self.check_groups(name, inventory));
         self.overlap_count.record(self.overlaps.values().map(|groups| groups.len() as u64).sum(), &[]);
         self.stranger_count.record(self.strangers.len() as u64, &[]);
     }
 
-    fn check_name(&mut self, name: &NodeName, inventory: &Inventory) {
-        let has_pools = inventory.findings(name).any(|finding| !finding.pools.is_empty());
-        if !has_pools || name.as_str().contains('/') || self.nodes.contains_key(name) {
-            self.strangers.remove(name);
-        } else if self.strangers.insert(name.clone()) {
-            let similar = self.nodes.keys().filter(|node| host(node).eq_ignore_ascii_case(host(name))).min();
-            let similar = similar.map(NodeName::as_str);
-            warn!(%name, similar, "pools are reported under a name that no Node has, so no pod can use them");
+    fn check_names(&mut self, names: &HashSet<NodeName>, inventory: &Inventory) {
+        // In falling order, so that of the nodes of one host the first by name stays.
+        let by_host = LazyCell::new(|| {
+            let nodes: BTreeSet<_> = self.nodes.keys().collect();
+            nodes.into_iter().rev().map(|node| (host(node), node.as_str())).collect::<HashMap<_, _>>()
+        });
+        for name in names {
+            let has_pools = inventory.findings(name).any(|finding| !finding.pools.is_empty());
+            if !has_pools || name.as_str().contains('/') || self.nodes.contains_key(name) {
+                self.strangers.remove(name);
+            } else if self.strangers.insert(name.clone()) {
+                let similar = by_host.get(&host(name)).copied();
+                warn!(%name, similar, "pools are reported under a name that no Node has, so no pod can use them");
+            }
         }
     }
 
@@ -120,8 +131,8 @@ impl Audit {
     }
 }
 
-fn host(node: &NodeName) -> &str {
-    node.as_str().split('.').next().unwrap_or_default()
+fn host(node: &NodeName) -> String {
+    node.as_str().split('.').next().unwrap_or_default().to_ascii_lowercase()
 }
 
 /// Only pools that a class names count: OpenEBS lists every group of a node, whoever uses it.

@@ -135,6 +135,15 @@ async fn capacity_reaches_rankings_and_history_through_every_outage() -> Result<
     cluster.create(fixtures::class("second", Driver::Local, json!({"pools": "d1"}))).await?;
     capacities(&cluster, &["b second 6Gi 6Gi"]).await?;
 
+    // With tracking off the objects go, and rankings still follow.
+    cluster.apply(fixtures::csi_driver(Driver::Local, false)).await?;
+    capacities(&cluster, &[]).await?;
+    report_directories(&cluster, "b", &[1, 4]).await?;
+    seen.pool("b", "d1", "a change without tracking", |pool| pool.free == Bytes::gib(4)).await?;
+    assert_eq!(api.list(&Default::default()).await?.items, []);
+    cluster.apply(fixtures::csi_driver(Driver::Local, true)).await?;
+    capacities(&cluster, &["b second 4Gi 4Gi"]).await?;
+
     // NATS comes back empty, after a change that nobody could be told of.
     cluster.nats.wipe()?;
     cluster.apply(lvm_node("a.example", groups(json!("5Gi")))).await?;

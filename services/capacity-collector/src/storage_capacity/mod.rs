@@ -1,4 +1,4 @@
-//! CSIStorageCapacity objects for the classes of Berth's local driver.
+//! CSIStorageCapacity objects for the classes of Berth's local driver, unless its CSIDriver turns tracking off.
 //!
 //! They are gross of holds: the scheduler checks a claim that already has a node against them again, and would
 //! otherwise refuse a pod for its own hold.
@@ -9,10 +9,10 @@ mod plan;
 use std::time::Duration;
 
 use berth_bus::Update;
-use berth_model::{Class, NodeReport};
+use berth_model::{Class, Driver, NodeReport};
 use berth_runtime::{Change, Service, watch};
 use futures::{StreamExt, stream::FuturesUnordered};
-use k8s_openapi::api::storage::v1::CSIStorageCapacity;
+use k8s_openapi::api::storage::v1::{CSIDriver, CSIStorageCapacity};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
@@ -32,10 +32,12 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
     let (sender, mut reports) = mpsc::unbounded_channel::<Update<NodeReport>>();
     let api = Api::<CSIStorageCapacity>::namespaced(service.kube(), service.namespace());
     let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
+    let own_driver = watcher::Config::default().fields(&format!("metadata.name={}", Driver::Local.name()));
+    let mut driver = watch(Api::<CSIDriver>::all(service.kube()), own_driver);
     service.spawn("storage-capacity", async move {
         let mut plan = Plan::default();
         let mut writes = FuturesUnordered::new();
-        let (mut has_reports, mut has_classes, mut has_objects) = (false, false, false);
+        let (mut has_reports, mut has_classes, mut has_objects, mut has_driver) = (false, false, false, false);
         loop {
             tokio::select! {
                 Some(update) = reports.recv() => match update {
@@ -53,9 +55,15 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
                     Change::Deleted(gone) => plan.set_existing(gone.name.to_string(), None),
                     Change::Synced => has_objects = true,
                 },
+                Some(change) = driver.next() => match change {
+                    Change::Applied(driver) => plan.set_tracking(driver.spec.storage_capacity == Some(true)),
+                    // A CSIDriver that comes with tracking on must find the objects there, or no node would pass.
+                    Change::Deleted(_) => plan.set_tracking(true),
+                    Change::Synced => has_driver = true,
+                },
                 Some((name, written)) = writes.next() => plan.finish(name, written),
             }
-            while has_reports && has_classes && has_objects && writes.len() < WRITES_IN_FLIGHT {
+            while has_reports && has_classes && has_objects && has_driver && writes.len() < WRITES_IN_FLIGHT {
                 let Some((name, wanted)) = plan.next_write() else { break };
                 writes.push(write(&api, name, wanted));
             }

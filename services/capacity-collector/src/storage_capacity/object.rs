@@ -36,19 +36,23 @@ pub fn figures(object: &CSIStorageCapacity) -> Figures {
     Figures { total: bytes(&object.capacity), largest: bytes(&object.maximum_volume_size) }
 }
 
-impl Capacity {
-    /// Derived from the two fields that Kubernetes does not let change.
-    pub fn name(&self) -> String {
-        let digest = Sha256::digest(format!("{}/{}", self.node, self.class));
-        digest.iter().take(12).fold("berth-".to_owned(), |name, byte| format!("{name}{byte:02x}"))
-    }
+/// Derived from the two fields that Kubernetes does not let change.
+pub fn name(node: &NodeName, class: &ClassName) -> String {
+    let digest = Sha256::digest(format!("{node}/{class}"));
+    format!("berth-{:024x}", digest.iter().take(12).fold(0, |number, byte| (number << 8) | u128::from(*byte)))
+}
 
+impl Capacity {
     pub fn to_object(&self) -> CSIStorageCapacity {
         let topology = (keys::NODE_TOPOLOGY.to_owned(), topology_value(self.node.as_str()));
         let labels = OWNER_LABELS.iter().map(|&(key, value)| (key.into(), value.into())).chain([topology.clone()]);
         let quantity = |bytes: Bytes| Quantity(bytes.to_quantity());
         CSIStorageCapacity {
-            metadata: ObjectMeta { name: Some(self.name()), labels: Some(labels.collect()), ..Default::default() },
+            metadata: ObjectMeta {
+                name: Some(name(&self.node, &self.class)),
+                labels: Some(labels.collect()),
+                ..Default::default()
+            },
             storage_class_name: self.class.to_string(),
             node_topology: Some(LabelSelector { match_labels: Some([topology].into()), ..Default::default() }),
             capacity: self.figures.total.map(quantity),

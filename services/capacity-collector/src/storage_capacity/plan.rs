@@ -1,17 +1,22 @@
 //! Which objects should exist, and which writes would make it so.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    mem,
+};
 
 use berth_model::{Class, ClassName, Driver, NodeName, NodeReport};
 use berth_placement::{class_capacity, rank};
 
-use super::object::{Capacity, Figures};
+use super::object::{self, Capacity, Figures};
 
 #[derive(Default)]
 pub struct Plan {
+    /// The driver's capacity tracking is off, so no object is wanted.
+    is_off: bool,
     classes: BTreeMap<ClassName, Class>,
-    /// The nodes that have pools of Berth's driver, with the names of their objects.
-    nodes: HashMap<NodeName, (NodeReport, Vec<String>)>,
+    /// Of the nodes that have pools of Berth's driver.
+    reports: HashMap<NodeName, NodeReport>,
     wanted: HashMap<String, Capacity>,
     existing: HashMap<String, Figures>,
     /// First come, first written, so that busy nodes starve no other.
@@ -22,19 +27,22 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn set_report(&mut self, node: NodeName, report: Option<NodeReport>) {
-        for name in self.nodes.remove(&node).into_iter().flat_map(|(_, names)| names) {
-            self.wanted.remove(&name);
-            self.touch(name);
+    pub fn set_tracking(&mut self, is_on: bool) {
+        if mem::replace(&mut self.is_off, !is_on) == is_on {
+            self.revise(self.reports.keys().cloned().collect(), self.classes.keys().cloned().collect());
         }
-        let Some(report) = report.filter(|report| report.pools.iter().any(|pool| pool.driver == Driver::Local)) else {
+    }
+
+    pub fn set_report(&mut self, node: NodeName, report: Option<NodeReport>) {
+        let is_local = |report: &NodeReport| report.pools.iter().any(|pool| pool.driver == Driver::Local);
+        if let Some(report) = report.filter(is_local) {
+            self.reports.insert(node.clone(), report);
+        } else if self.reports.remove(&node).is_none() {
             return;
-        };
-        let capacities = capacities(&report, &self.classes);
-        let names: Vec<_> = capacities.iter().map(Capacity::name).collect();
-        self.wanted.extend(names.iter().cloned().zip(capacities));
-        names.iter().for_each(|name| self.touch(name.clone()));
-        self.nodes.insert(node, (report, names));
+        }
+        if !self.is_off {
+            self.revise(vec![node], self.classes.keys().cloned().collect());
+        }
     }
 
     pub fn set_class(&mut self, name: ClassName, class: Option<Class>) {
@@ -45,11 +53,11 @@ impl Plan {
             return;
         }
         match class {
-            Some(class) => self.classes.insert(name, class),
+            Some(class) => self.classes.insert(name.clone(), class),
             None => self.classes.remove(&name),
         };
-        for report in self.nodes.values().map(|(report, _)| report.clone()).collect::<Vec<_>>() {
-            self.set_report(report.node.clone(), Some(report));
+        if !self.is_off {
+            self.revise(self.reports.keys().cloned().collect(), vec![name]);
         }
     }
 
@@ -80,6 +88,29 @@ impl Plan {
         }
     }
 
+    /// Works out anew the object of each of these classes on each of these nodes.
+    fn revise(&mut self, nodes: Vec<NodeName>, classes: Vec<ClassName>) {
+        for node in &nodes {
+            for class in &classes {
+                let (name, capacity) = (object::name(node, class), self.capacity(node, class));
+                if self.wanted.get(&name) != capacity.as_ref() {
+                    match capacity {
+                        Some(capacity) => self.wanted.insert(name.clone(), capacity),
+                        None => self.wanted.remove(&name),
+                    };
+                    self.touch(name);
+                }
+            }
+        }
+    }
+
+    fn capacity(&self, node: &NodeName, class: &ClassName) -> Option<Capacity> {
+        let class = self.classes.get(class).filter(|_| !self.is_off)?;
+        let room = class_capacity(&rank(self.reports.get(node)?, [class]), &class.uid)?;
+        let figures = Figures { total: Some(room.total), largest: Some(room.largest) };
+        Some(Capacity { node: node.clone(), class: class.name.clone(), figures })
+    }
+
     fn touch(&mut self, name: String) {
         if let Some(touched) = self.in_flight.get_mut(&name) {
             *touched = true;
@@ -87,16 +118,6 @@ impl Plan {
             self.queue.push_back(name);
         }
     }
-}
-
-fn capacities(report: &NodeReport, classes: &BTreeMap<ClassName, Class>) -> Vec<Capacity> {
-    let ranking = rank(report, classes.values());
-    let capacity = |class: &Class| {
-        let room = class_capacity(&ranking, &class.uid)?;
-        let figures = Figures { total: Some(room.total), largest: Some(room.largest) };
-        Some(Capacity { node: report.node.clone(), class: class.name.clone(), figures })
-    };
-    classes.values().filter_map(capacity).collect()
 }
 
 #[cfg(test)]
@@ -148,6 +169,20 @@ mod tests {
         assert_eq!(settle(&mut plan), [None]);
         plan.set_class("fast".into(), class(Driver::OpenEbsLvm));
         assert_eq!(settle(&mut plan), [None]);
+    }
+
+    #[test]
+    fn without_tracking_nothing_is_written_and_changes_show_once_it_is_back() {
+        let mut plan = Plan::default();
+        plan.set_class("fast".into(), class(Driver::Local));
+        report(&mut plan, 10);
+        assert_eq!(settle(&mut plan), [gib(16, 10)]);
+        plan.set_tracking(false);
+        assert_eq!(settle(&mut plan), [None]);
+        report(&mut plan, 1);
+        assert_eq!(settle(&mut plan), []);
+        plan.set_tracking(true);
+        assert_eq!(settle(&mut plan), [gib(7, 6)]);
     }
 
     #[test]

@@ -127,8 +127,8 @@ impl State {
             return;
         }
         let former = self.nodes.set(node, labels);
-        // Before that, every topology is marked already.
-        if self.is_synced() {
+        // Before that every topology is marked already, and a class that opts in marks them all.
+        if self.is_synced() && !self.opted_in.is_empty() {
             let topologies = self.segments.values().map(|segment| &segment.topology);
             let affected = topologies.filter(|topology| topology.selects(former.as_ref()) != topology.selects(labels));
             self.changed.extend(affected.map(|topology| topology.name.clone()));
