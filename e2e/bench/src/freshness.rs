@@ -103,7 +103,10 @@ async fn change_all(
     let due = |change: usize| start + Duration::from_secs_f64(change as f64 / f64::from(CHANGES_A_SECOND));
     let write = async |(change, storage)| {
         let storage = resize(cluster, storage, pool).await?;
-        anyhow::Ok((change, storage, due(change).elapsed()))
+        let written = due(change).elapsed();
+        // Otherwise a change that is still waiting to be written would be taken for lost.
+        ensure!(written < LOST_AFTER / 2, "the API server took only {change} changes in {:.0?}", start.elapsed());
+        anyhow::Ok((change, storage, written))
     };
     let write_all = async {
         let paced = stream::iter(storages.into_iter().enumerate()).then(async |next| {
