@@ -177,9 +177,9 @@ impl Ledger {
             return Err(Unanswerable::NotYet(Unknown::Rankings));
         }
         let question = Question::new(self, &demand, self.offers.besides(&pod.uid).collect());
-        let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
+        let slots = self.nodes.find_all(nodes);
         let mut existing = Vec::new();
-        let verdicts = slots.iter().map(|slot| question.ask(*slot, &mut existing)).collect();
+        let verdicts = question.ask_all(&slots, &mut existing);
         existing.sort_unstable();
         existing.dedup();
         Ok(Some(Survey { demand, slots, verdicts, existing }))

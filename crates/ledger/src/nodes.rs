@@ -113,6 +113,10 @@ impl Nodes {
         self.slots.find(name)
     }
 
+    pub fn find_all(&self, names: &[impl AsRef<str>]) -> Vec<Option<Slot>> {
+        self.slots.find_all(names)
+    }
+
     /// The node, about to be changed.
     pub fn edit(&mut self, name: &NodeName) -> &mut Node {
         let slot = self.touch_name(name);

@@ -63,6 +63,27 @@ impl<'a> Question<'a> {
         }
     }
 
+    /// As [`Self::ask`] for each. Reading every node's headroom in order is quicker than reading many out of order.
+    pub fn ask_all(&self, slots: &[Option<Slot>], existing: &mut Vec<VolumeName>) -> Vec<NodeVerdict> {
+        let mut roomy = vec![self.is_plain && self.demand.ties.is_empty(); self.ledger.nodes.span()];
+        for standings in &self.standings {
+            roomy.truncate(standings.len());
+            roomy.iter_mut().zip(*standings).for_each(|(is_roomy, standing)| *is_roomy &= self.is_roomy(standing));
+        }
+        let mut verdicts = vec![NodeVerdict::Fits; slots.len()];
+        for (verdict, slot) in verdicts.iter_mut().zip(slots) {
+            if slot.and_then(|slot| roomy.get(slot.0)) != Some(&true) {
+                *verdict = self.ask(*slot, existing);
+            }
+        }
+        verdicts
+    }
+
+    #[inline]
+    fn is_roomy(&self, standing: &Standing) -> bool {
+        standing.headroom.covers(self.most.0, self.most.1)
+    }
+
     /// Adds to `existing` the PVs that the pod would bind there.
     #[inline]
     pub fn ask(&self, slot: Option<Slot>, existing: &mut Vec<VolumeName>) -> NodeVerdict {
@@ -74,8 +95,7 @@ impl<'a> Question<'a> {
             return refuse(reason);
         }
         let is_roomy = |slot: Slot| {
-            let covers = |standing: &Standing| standing.headroom.covers(self.most.0, self.most.1);
-            self.standings.iter().all(|standings| standings.get(slot.0).is_some_and(covers))
+            self.standings.iter().all(|standings| standings.get(slot.0).is_some_and(|standing| self.is_roomy(standing)))
         };
         match slot {
             Some(slot) if self.is_plain && is_roomy(slot) => NodeVerdict::Fits,

@@ -18,7 +18,7 @@ impl Ledger {
         if needs.is_empty() && self.data_of(pod).is_empty() {
             return None;
         }
-        let slots: Vec<Option<Slot>> = nodes.iter().map(|node| self.nodes.find(node.as_ref())).collect();
+        let slots = self.nodes.find_all(nodes);
         let by_room = policy_of(&needs).map(|policy| self.room_scores(pod, &needs, policy, &slots));
         let (data, nowhere) = (self.data_of(pod), Domain::default());
         if data.is_empty() {
