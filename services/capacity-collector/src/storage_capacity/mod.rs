@@ -34,6 +34,7 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
     let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
     let own_driver = watcher::Config::default().fields(&format!("metadata.name={}", Driver::Local.name()));
     let mut driver = watch(Api::<CSIDriver>::all(service.kube()), own_driver);
+    let driver_gate = service.gate("the CSIDriver");
     service.spawn("storage-capacity", async move {
         let mut plan = Plan::default();
         let mut writes = FuturesUnordered::new();
@@ -59,7 +60,10 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
                     Change::Applied(driver) => plan.set_tracking(driver.spec.storage_capacity == Some(true)),
                     // A CSIDriver that comes with tracking on must find the objects there, or no node would pass.
                     Change::Deleted(_) => plan.set_tracking(true),
-                    Change::Synced => has_driver = true,
+                    Change::Synced => {
+                        has_driver = true;
+                        driver_gate.open();
+                    }
                 },
                 Some((name, written)) = writes.next() => plan.finish(name, written),
             }
