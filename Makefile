@@ -1,7 +1,7 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
 SHELLCHECK := $(or $(shell command -v shellcheck),$(CACHE)/shellcheck/bin/shellcheck)
-STACK := berth-e2e capacity-collector placement-ranker attach-broker provisioner extender-gateway
+SERVICES := capacity-collector placement-ranker attach-broker provisioner extender-gateway
 SCRIPTS := .ci/run fuzz/run e2e/src/janitor.sh e2e/src/ceph/launch.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
 
 .PHONY: help build demo churn bench test test-node stack lint lint-format lint-rust lint-shell
@@ -26,12 +26,12 @@ test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that a
 	cargo test --workspace --locked --test node -- --nocapture
 
 bench: ## Measure speed and memory against baselines; ONLY="answers history" runs some groups
-	cargo build --workspace --locked --release --bins
+	cargo build --workspace --locked --release $(addprefix --bin ,berth-bench admission-webhook $(SERVICES))
 	@exec "$(TARGET)/release/berth-bench" $(ONLY)
 
 stack: ## Run the services, NATS and Postgres against the cluster of KUBECONFIG=FILE
 	$(if $(KUBECONFIG),,$(error Name the cluster: make stack KUBECONFIG=FILE))
-	cargo build --workspace --locked --release $(addprefix --bin ,$(STACK))
+	cargo build --workspace --locked --release $(addprefix --bin ,berth-e2e $(SERVICES))
 	@exec "$(TARGET)/release/berth-e2e" stack
 
 lint: lint-format lint-rust lint-shell ## Check formatting, and run clippy and shellcheck

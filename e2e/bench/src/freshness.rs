@@ -1,4 +1,5 @@
-//! From a write to the API server until the gateway's filter shows it, through the collector, NATS and the ranker.
+//! From a change in etcd until the gateway's filter shows it: through the API server's watch, the collector, NATS and the
+//! ranker. The API server would need more than two cores to take the writes itself.
 //!
 //! Each change grows or shrinks one node's pool across the size of a claim, so the node's verdict must turn.
 
@@ -6,7 +7,7 @@ use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::NodeStorage;
-use berth_e2e::{Cluster, Service, eventually, fixtures};
+use berth_e2e::{Service, eventually, fixtures};
 use berth_model::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::ResourceExt;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use crate::{
-    fleet::{Fleet, Size, Usage, class_name},
+    fleet::{Etcd, Fleet, NODE_STORAGES, Size, Usage, class_name},
     table::{Figure::Time, Row, percentile},
 };
 
@@ -23,7 +24,7 @@ const CHANGES_A_SECOND: u32 = 500;
 const SLOWEST_RATE: f64 = 0.95 * CHANGES_A_SECOND as f64;
 const LIMIT: Duration = Duration::from_millis(100);
 /// A change is seen up to this much later than it shows, and that counts against Berth.
-const PROBE_PERIOD: Duration = Duration::from_millis(5);
+const PROBE_PERIOD: Duration = Duration::from_millis(10);
 const LOST_AFTER: Duration = Duration::from_secs(30);
 /// A write that has to wait for its turn is still timed from when it was due.
 const WRITES_IN_FLIGHT: usize = 32;
@@ -47,28 +48,28 @@ pub async fn run() -> Result<Vec<Row>> {
     .await?;
 
     let mut storages = cluster.list::<NodeStorage>().await?;
-    let roomy = resize(cluster, storages.pop().context("no NodeStorage")?, GROWN_POOL).await?.name_any();
+    let etcd = Etcd::connect(cluster).await?;
+    let roomy = resize(&etcd, storages.pop().context("no NodeStorage")?, GROWN_POOL).await?.name_any();
     let probe = Probe { gateway: &gateway, roomy };
     let processes = [cluster.api_server(), &collector, cluster.nats.process()?, &ranker, &gateway];
     let before = processes.map(Usage::of);
     let mut timings = Timings::default();
     for pool in [GROWN_POOL, SHRUNK_POOL] {
-        storages = change_all(cluster, &probe, storages, pool, &mut timings).await?;
+        storages = change_all(&etcd, &probe, storages, pool, &mut timings).await?;
     }
 
     let Timings { written, shown, writing } = timings;
     let rate = written.len() as f64 / writing.as_secs_f64();
     let after_write = shown.iter().zip(&written).map(|(shown, written)| shown.saturating_sub(*written)).collect();
     eprintln!("  {} changes at {rate:.0} a second", written.len());
-    for (what, times) in [("in all", &shown), ("until the API server replied", &written), ("after that", &after_write)]
-    {
+    for (what, times) in [("in all", &shown), ("until etcd replied", &written), ("after that", &after_write)] {
         eprintln!("    {what}: median {:.1?}, p99 {:.1?}", percentile(times, 50), percentile(times, 99));
     }
     for (process, before) in processes.into_iter().zip(before) {
         let spent = (Usage::of(process)?.cpu - before?.cpu) / u32::try_from(written.len())?;
-        eprintln!("    processor time of {}: {spent:.0?} a change", process.name());
+        eprintln!("    processor time of {}: {spent:.2?} a change", process.name());
     }
-    ensure!(rate >= SLOWEST_RATE, "the API server took {rate:.0} changes a second, not {CHANGES_A_SECOND}");
+    ensure!(rate >= SLOWEST_RATE, "etcd took {rate:.0} changes a second, not {CHANGES_A_SECOND}");
     let what = format!("source change to answer, {NODES} nodes, {rate:.0} changes a second, p99");
     Ok(vec![Row::absolute(what, Time(percentile(&shown, 99)), Time(LIMIT))])
 }
@@ -84,7 +85,7 @@ struct Timings {
 
 /// Gives each node's pool this size, one node after the other, and returns the objects as they are then.
 async fn change_all(
-    cluster: &Cluster,
+    etcd: &Etcd,
     probe: &Probe<'_>,
     storages: Vec<NodeStorage>,
     pool: Bytes,
@@ -102,10 +103,10 @@ async fn change_all(
     let start = Instant::now();
     let due = |change: usize| start + Duration::from_secs_f64(change as f64 / f64::from(CHANGES_A_SECOND));
     let write = async |(change, storage)| {
-        let storage = resize(cluster, storage, pool).await?;
+        let storage = resize(etcd, storage, pool).await?;
         let written = due(change).elapsed();
         // Otherwise a change that is still waiting to be written would be taken for lost.
-        ensure!(written < LOST_AFTER / 2, "the API server took only {change} changes in {:.0?}", start.elapsed());
+        ensure!(written < LOST_AFTER / 2, "etcd took only {change} changes in {:.0?}", start.elapsed());
         anyhow::Ok((change, storage, written))
     };
     let write_all = async {
@@ -124,10 +125,12 @@ async fn change_all(
     Ok(written.into_iter().map(|(_, storage, _)| storage).collect())
 }
 
-async fn resize(cluster: &Cluster, mut storage: NodeStorage, size: Bytes) -> Result<NodeStorage> {
+async fn resize(etcd: &Etcd, mut storage: NodeStorage, size: Bytes) -> Result<NodeStorage> {
     let pool = storage.status.as_mut().and_then(|status| status.pools.last_mut()).context("a node has no pool")?;
     (pool.size_bytes, pool.free_bytes) = (size, size);
-    Ok(cluster.api::<NodeStorage>().replace_status(&storage.name_any(), &Default::default(), &storage).await?)
+    storage.metadata.resource_version = None;
+    etcd.put(&NODE_STORAGES, &[json!(storage)]).await?;
+    Ok(storage)
 }
 
 struct Probe<'a> {

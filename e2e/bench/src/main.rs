@@ -51,7 +51,7 @@ async fn main() -> Result<()> {
         match group.run().await {
             Ok(measured) => rows.extend(measured),
             Err(error) => {
-                eprintln!("{group:?} failed: {error:?}");
+                eprintln!("{group:?} failed: {error:#}");
                 failed.push(group);
             }
         }

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::NodeStorage;
-use berth_e2e::{Cluster, Service, fixtures, within};
+use berth_e2e::{Cluster, Service, eventually, fixtures};
 use berth_model::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Pod;
@@ -15,7 +15,7 @@ use tokio::task::{JoinSet, block_in_place};
 
 use self::caller::{Caller, serve_echo};
 use crate::{
-    fleet::{Fleet, PATIENCE, Size, class_name, node_name, reaches},
+    fleet::{Fleet, Size, class_name, node_name, reaches},
     table::{Figure, Row, Target, percentile},
 };
 
@@ -28,7 +28,8 @@ const FULL_EVERY: usize = 10;
 const WARM_UP: usize = 100;
 const CALLS: usize = 3000;
 /// Reading a reply takes far longer than getting it, and would leave the caches cold for the next call.
-const CHECK_EVERY: usize = 200;
+/// It is odd, so that each pod's turn comes.
+const CHECK_EVERY: usize = 201;
 
 pub async fn run() -> Result<Vec<Row>> {
     let mut fleet = Fleet::start(Size { nodes: NODES, classes: 2, ..Size::default() }).await?;
@@ -58,8 +59,16 @@ pub async fn run() -> Result<Vec<Row>> {
         before.push((verb, times));
     }
 
-    fleet.resize(Size { classes: CLASSES, holds: HOLDS, ..fleet.size() }).await?;
-    reaches(&gateway, "berth_gateway_holds", HOLDS).await?;
+    // The holds' plans are kept only if the rankings serve their classes already.
+    fleet.resize(Size { classes: CLASSES, ..fleet.size() }).await?;
+    let managed = pods(&fleet.cluster, "later", [class_name(CLASSES - 2), class_name(CLASSES - 1)]).await?;
+    bench.wait_for_right_answer(Verb::Filter, &managed[PODS - 1], true).await?;
+    gateway.kill();
+    fleet.resize(Size { holds: HOLDS, ..fleet.size() }).await?;
+    let gateway = fleet.start_gateway().await?;
+    bench.gateway = address(&gateway)?;
+    // A new gateway takes each pending pod to have been offered every node.
+    reaches(&gateway, "berth_gateway_offers", 0).await?;
     for (verb, before) in before {
         let times = bench.measure(verb, &managed, true).await?;
         for percent in [50, 99] {
@@ -112,22 +121,14 @@ struct Bench {
 impl Bench {
     /// The two servers get the same requests in turn, so whatever else the machine does falls on both.
     async fn measure(&self, verb: Verb, pods: &[String], is_managed: bool) -> Result<Times> {
+        self.wait_for_right_answer(verb, &pods[PODS - 1], is_managed).await?;
         let (mut gateway, mut echo) = (Caller::connect(self.gateway)?, Caller::connect(self.echo)?);
-        let mut names: Vec<String> = (0..NODES).map(|node| json!(node_name(node)).to_string()).collect();
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut request = |call: usize| {
-            random.shuffle(&mut names);
-            format!(r#"{{"Pod":{},"Nodes":null,"NodeNames":[{}]}}"#, pods[call % pods.len()], names.join(","))
-        };
-        within(PATIENCE, "the gateway to know of the latest changes", async || {
-            block_in_place(|| gateway.post(verb.path(), request(pods.len() - 1).as_bytes()))?;
-            self.check(verb, &gateway.reply, is_managed)
-        })
-        .await?;
+        let (mut names, mut random) = (quoted_names(), fastrand::Rng::with_seed(1));
         block_in_place(|| {
             let mut times = Times::default();
             for call in 0..WARM_UP + CALLS {
-                let body = request(call);
+                random.shuffle(&mut names);
+                let body = request(&pods[call % PODS], &names);
                 times.echo.push(echo.post(verb.path(), body.as_bytes())?);
                 times.gateway.push(gateway.post(verb.path(), body.as_bytes())?);
                 if call % CHECK_EVERY == 0 {
@@ -137,6 +138,15 @@ impl Bench {
             }
             Ok(Times { gateway: times.gateway.split_off(WARM_UP), echo: times.echo.split_off(WARM_UP) })
         })
+    }
+
+    async fn wait_for_right_answer(&self, verb: Verb, pod: &str, is_managed: bool) -> Result<()> {
+        let (mut gateway, body) = (Caller::connect(self.gateway)?, request(pod, &quoted_names()));
+        eventually("the gateway to know of the latest changes", async || {
+            block_in_place(|| gateway.post(verb.path(), body.as_bytes()))?;
+            self.check(verb, &gateway.reply, is_managed)
+        })
+        .await
     }
 
     fn check(&self, verb: Verb, reply: &[u8], is_managed: bool) -> Result<()> {
@@ -159,6 +169,14 @@ impl Bench {
         }
         Ok(())
     }
+}
+
+fn quoted_names() -> Vec<String> {
+    (0..NODES).map(|node| json!(node_name(node)).to_string()).collect()
+}
+
+fn request(pod: &str, names: &[String]) -> String {
+    format!(r#"{{"Pod":{pod},"Nodes":null,"NodeNames":[{}]}}"#, names.join(","))
 }
 
 fn address(gateway: &Service) -> Result<SocketAddr> {

@@ -16,6 +16,7 @@ use serde_json::json;
 
 pub use self::{
     nodes::{node_name, pool_sizes},
+    store::{Etcd, NODE_STORAGES},
     usage::Usage,
 };
 

@@ -4,7 +4,12 @@ use anyhow::Result;
 use berth_e2e::{Cluster, within};
 use prost::Message;
 use serde_json::Value;
-use tonic::{Request, client::Grpc, codegen::http::uri::PathAndQuery, transport::Endpoint};
+use tonic::{
+    Request,
+    client::Grpc,
+    codegen::http::uri::PathAndQuery,
+    transport::{Channel, Endpoint},
+};
 use tonic_prost::ProstCodec;
 
 use super::PATIENCE;
@@ -49,21 +54,35 @@ struct Put {
     value: String,
 }
 
+pub struct Etcd(Channel);
+
+impl Etcd {
+    pub async fn connect(cluster: &Cluster) -> Result<Self> {
+        Ok(Self(Endpoint::from_shared(cluster.etcd_url())?.connect().await?))
+    }
+
+    pub async fn put(&self, shelf: &Shelf, objects: &[Value]) -> Result<()> {
+        let put = |object| Operation { put: Some(Put { key: shelf.key(object), value: object.to_string() }) };
+        let request = Request::new(Transaction { operations: objects.iter().map(put).collect() });
+        let (mut etcd, call) = (Grpc::new(self.0.clone()), PathAndQuery::from_static("/etcdserverpb.KV/Txn"));
+        etcd.ready().await?;
+        etcd.unary(request, call, ProstCodec::<Transaction, ()>::default()).await?;
+        Ok(())
+    }
+}
+
 impl Shelf {
-    /// Returns once the API server's cache has the last of them.
+    /// Returns once the API server's cache has the last of them. A batch shares one resource version, so a watch that
+    /// resumes meanwhile can miss some: start services afterwards.
     pub async fn put(&self, cluster: &Cluster, mut objects: impl Iterator<Item = Value>) -> Result<()> {
-        let mut etcd = Grpc::new(Endpoint::from_shared(cluster.etcd_url())?.connect().await?);
+        let etcd = Etcd::connect(cluster).await?;
         let mut last = None;
         loop {
             let mut batch: Vec<_> = objects.by_ref().take(BATCH).collect();
             if batch.is_empty() {
                 break;
             }
-            let put = |object| Operation { put: Some(Put { key: self.key(object), value: object.to_string() }) };
-            let request = Request::new(Transaction { operations: batch.iter().map(put).collect() });
-            etcd.ready().await?;
-            let call = PathAndQuery::from_static("/etcdserverpb.KV/Txn");
-            etcd.unary(request, call, ProstCodec::<Transaction, ()>::default()).await?;
+            etcd.put(self, &batch).await?;
             last = batch.pop();
         }
         let Some(last) = last else { return Ok(()) };

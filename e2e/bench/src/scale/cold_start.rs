@@ -32,7 +32,7 @@ pub async fn measure(fleet: &Fleet) -> Result<Row> {
         gateway.kill();
     }
     let [start, list] = [starts, lists].map(|times| Figure::Time(percentile(&times, 50)));
-    let what = format!("gateway's cold start, {} nodes, against a plain list", fleet.size().nodes);
+    let what = format!("gateway's cold start, {} nodes, against a plain list of whole objects", fleet.size().nodes);
     Ok(Row::ratio(what, start, list, Target::AtMost(2.0)))
 }
 
