@@ -12,6 +12,8 @@ use crate::{
 
 const DURABLE_NAME: &str = "history";
 const BATCH: usize = 256;
+/// Lets a batch gather. Without it, a steady trickle is written row by row as fast as Postgres can go.
+const GATHERING: Duration = Duration::from_millis(250);
 /// How soon the events that a killed writer held are delivered again.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -67,8 +69,12 @@ async fn session<E: Event, Written: Future<Output = ()>>(
             warn!(stream = E::STREAM, lost, "history has a gap: the stream discarded events before they were stored");
             link.count_overflow(E::STREAM, lost);
         }
-        for message in messages {
+        for message in &messages {
             message.ack().await.map_err(failed("acknowledge"))?;
+        }
+        let is_caught_up = messages.last().is_some_and(|last| last.info().is_ok_and(|info| info.pending == 0));
+        if is_caught_up && messages.len() < BATCH {
+            tokio::time::sleep(GATHERING).await;
         }
     }
     Err(BusError::Interrupted)

@@ -1,6 +1,9 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use async_nats::{HeaderMap, header::NATS_MESSAGE_ID};
@@ -16,6 +19,8 @@ use crate::{
 };
 
 const BATCH: usize = 256;
+/// Lets a batch gather, so that a busy sender does not wake a thread and NATS for each event.
+const GATHERING: Duration = Duration::from_millis(50);
 
 /// A queue of events that are published in order, and retried until NATS has stored them.
 #[derive(Clone)]
@@ -94,6 +99,9 @@ async fn session<E: Event>(
             if let Queued::Flush(done) = queued {
                 let _ = done.send(());
             }
+        }
+        if queue.len() < BATCH {
+            tokio::time::sleep(GATHERING).await;
         }
     }
     Ok(())
