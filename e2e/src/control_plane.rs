@@ -99,6 +99,8 @@ pub(crate) fn kubernetes_command(program: &str) -> Result<Command> {
     let mut command = Command::new(Tools::Kubernetes.program(program)?);
     // These programs live for seconds, and would spend much of that collecting garbage.
     command.env("GOGC", "400");
+    // Five times the live heap of a benchmark's API server is more than a machine has.
+    command.env("GOMEMLIMIT", "12GiB");
     Ok(command)
 }
 

@@ -149,6 +149,8 @@ async fn follow<F: Flavor, K: Kind + Send + 'static>(
     while let Some(change) = changes.next().await {
         if let Ok(object) = change
             && let Err(error) = act(&mut *driver.lock().await, &object).await
+            // The change that it lost to is on its way.
+            && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.reason == "Conflict")
         {
             eprintln!("stand-in for {}: {}: {error:#}", F::NAME, object.name_any());
         }

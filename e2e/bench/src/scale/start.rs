@@ -104,6 +104,7 @@ pub async fn launch(fleet: &Fleet, program: Program, service: ServiceBuilder) ->
         None => true,
     };
     while !(service.is_ready().await && has_rankings().await) {
+        ensure!(fleet.cluster.api_server().exit_status().is_none(), "the API server has ended; is memory short?");
         let is_hopeful = service.exit_status().is_none() && launched.elapsed() < PATIENCE;
         ensure!(is_hopeful, "{} did not become ready:\n{}", service.name(), service.log());
         // Often enough to time it within a hundredth, and seldom enough to cost it little.
