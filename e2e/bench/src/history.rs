@@ -63,7 +63,7 @@ const IS_RIGHT: &str = "
     FROM fleet WHERE number % 100 = 1";
 
 pub async fn run() -> Result<Vec<Row>> {
-    let postgres = Postgres::new(Arc::new(Sandbox::new(Logs::Tails)?))?;
+    let postgres = Postgres::new(Arc::new(Sandbox::new(Logs::Quiet)?))?;
     postgres.start().await?;
     let history = History::new(&HistoryArgs::new(&postgres.url())?)?;
     // The first use makes the schema.

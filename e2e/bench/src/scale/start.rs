@@ -15,6 +15,8 @@ use crate::fleet::{Fleet, PATIENCE, Usage, class_name, node_name, pool_sizes, re
 const POLL: Duration = Duration::from_millis(5);
 /// A process is busy if it runs for more than a fifth of this.
 const WINDOW: Duration = Duration::from_millis(100);
+/// A list can pause for longer than a window, so calm is believed only if it holds for this long on average.
+const CALM: Duration = Duration::from_secs(2);
 /// About half of the nodes have a pool this large.
 const PROBE_SIZE: Bytes = Bytes::gib(3072);
 
@@ -117,17 +119,24 @@ pub async fn launch(fleet: &Fleet, program: Program, service: ServiceBuilder) ->
 /// page is idle, so the API server must fall idle too.
 async fn settle(service: &Process, api_server: &Process, launched: Instant) -> Result<Duration> {
     let times = || anyhow::Ok([Usage::of(service)?.cpu, Usage::of(api_server)?.cpu]);
-    let mut last_busy = launched.elapsed();
+    let busy = async |window: Duration| {
+        let before = times()?;
+        sleep(window).await;
+        let after = times()?;
+        anyhow::Ok([0, 1].map(|process| after[process].saturating_sub(before[process]) > window / 5))
+    };
+    let (mut last_busy, mut window) = (launched.elapsed(), WINDOW);
     loop {
         ensure!(launched.elapsed() < PATIENCE, "{} never settled", service.name());
-        let before = times()?;
-        sleep(WINDOW).await;
-        let after = times()?;
-        match [0, 1].map(|process| after[process].saturating_sub(before[process]) > WINDOW / 5) {
-            [true, _] => last_busy = launched.elapsed(),
-            [false, true] => {}
-            [false, false] => return Ok(last_busy),
+        let [service_is_busy, server_is_busy] = busy(window).await?;
+        if service_is_busy {
+            last_busy = launched.elapsed();
         }
+        window = match (service_is_busy || server_is_busy, window) {
+            (true, _) => WINDOW,
+            (false, CALM) => return Ok(last_busy),
+            (false, _) => CALM,
+        };
     }
 }
 
