@@ -31,7 +31,7 @@ impl<'a> PlainNames<'a> {
             names.push(name(&text[start + 1..comma - 1]));
             start = comma + 1;
         };
-        // A search that starts anew for each name costs three times as much.
+        // Names are short, so starting a search anew for each one is slower.
         let (blocks, rest) = self.0.as_chunks();
         for (index, block) in blocks.iter().enumerate() {
             let mut commas = commas_in(block);
