@@ -19,6 +19,7 @@ mod service;
 mod stand_in;
 mod tls;
 mod tools;
+mod turn;
 pub mod vm;
 mod wait;
 
@@ -37,4 +38,5 @@ pub use service::{Program, Service, ServiceBuilder};
 pub use stand_in::{OpenEbs, PlainCsi, TopoLvm, VolumeGroup};
 pub use tls::Tls;
 pub use tools::Tools;
+pub use turn::take_turn;
 pub use wait::{eventually, within};

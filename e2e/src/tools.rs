@@ -31,6 +31,10 @@ pub enum Tools {
     Postgres,
     Nats,
     Ceph,
+    Helm,
+    Compose,
+    /// With promtool.
+    Prometheus,
     /// QEMU, with a kernel and a disk for it.
     Guest,
 }
@@ -50,6 +54,11 @@ impl Tools {
             Self::Postgres => cached("postgresql", "bin", |to| from_conda(to, &["postgresql"])),
             Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, &["download", "nats-server"])),
             Self::Ceph => cached("ceph", "launchers", unpack_ceph),
+            Self::Helm => cached("helm", "bin", |to| from_conda(to, &["kubernetes-helm"])),
+            Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
+            Self::Prometheus => {
+                cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus", "promtool"]))
+            }
             Self::Guest => {
                 let hash: String = Sha256::digest(GUEST_RECIPE)[..6].iter().map(|byte| format!("{byte:02x}")).collect();
                 cached(&format!("guest-{hash}"), "", build_guest)

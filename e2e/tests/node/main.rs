@@ -11,25 +11,22 @@ mod stage;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use berth_e2e::take_turn;
 use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all},
 };
 use stage::Stage;
-use tokio::sync::Mutex;
-
-/// Emulated guests starve each other, so the tests take turns.
-static MACHINE: Mutex<()> = Mutex::const_new(());
 
 #[tokio::test]
 async fn an_rbd_volume_moves_from_a_node_that_is_cut_off() -> Result<()> {
-    let _turn = MACHINE.lock().await;
+    let _turn = take_turn().await;
     failover::run().await
 }
 
 #[tokio::test]
 async fn local_volumes_on_a_real_node() -> Result<()> {
-    let _turn = MACHINE.lock().await;
+    let _turn = take_turn().await;
     let began = Instant::now();
     let stage = Stage::start().await?;
     println!("the node is ready after {:.0?}", began.elapsed());
@@ -39,7 +36,7 @@ async fn local_volumes_on_a_real_node() -> Result<()> {
             Ok(()) => println!("ok after {:.0?}: {name}", began.elapsed()),
             Err(error) => println!("FAILED: {name}: {error:#}"),
         }
-        outcome.is_ok()
+        outcome.err().map(|error| format!("{name}: {error:#}"))
     };
     let scenarios = [
         ("data outlives its pod", data::outlives_its_pod(&stage).boxed_local()),
@@ -49,13 +46,14 @@ async fn local_volumes_on_a_real_node() -> Result<()> {
         ("a group that has other users", disks::shared_with_others(&stage).boxed_local()),
         ("claims that fit one way only", disks::tight_fit(&stage).boxed_local()),
     ];
-    let mut passed = join_all(scenarios.map(report)).await;
+    let mut failures: Vec<_> = join_all(scenarios.map(report)).await.into_iter().flatten().collect();
     // These disturb the others.
-    passed.push(report(("the agent restarts under a mount", data::outlives_the_agent(&stage).boxed_local())).await);
-    passed.push(report(("the guest reaches only what it is given", network::is_confined(&stage).boxed_local())).await);
-    if passed.contains(&false) {
+    failures.extend(report(("the agent restarts under a mount", data::outlives_the_agent(&stage).boxed_local())).await);
+    failures
+        .extend(report(("the guest reaches only what it is given", network::is_confined(&stage).boxed_local())).await);
+    if !failures.is_empty() {
         stage::print_warnings(&stage.cluster).await?;
     }
-    ensure!(!passed.contains(&false), "a scenario failed");
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }

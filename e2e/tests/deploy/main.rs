@@ -1,0 +1,1 @@
+//! The chart, the images, docker-compose.yml and the installed programs. `make test-deploy` runs it.
