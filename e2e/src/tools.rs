@@ -56,9 +56,7 @@ impl Tools {
             Self::Ceph => cached("ceph", "launchers", unpack_ceph),
             Self::Helm => cached("helm", "bin", |to| from_conda(to, &["kubernetes-helm"])),
             Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
-            Self::Prometheus => {
-                cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus", "promtool"]))
-            }
+            Self::Prometheus => cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus"])),
             Self::Guest => {
                 let hash: String = Sha256::digest(GUEST_RECIPE)[..6].iter().map(|byte| format!("{byte:02x}")).collect();
                 cached(&format!("guest-{hash}"), "", build_guest)
