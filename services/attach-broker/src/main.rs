@@ -17,7 +17,7 @@ use berth_ceph::CephArgs;
 use berth_history::{History, HistoryArgs, OpenAttachment};
 use berth_proto::v1::AttachmentEvent;
 use berth_runtime::{CommonArgs, ElectionArgs};
-use clap::Parser;
+use clap::{Parser, builder::BoolishValueParser};
 use tokio::sync::mpsc;
 use tracing::debug;
 
@@ -30,6 +30,9 @@ const LAST_AUDIT_PERIOD: Duration = Duration::from_secs(300);
 #[derive(Parser)]
 #[command(version, about)]
 struct Args {
+    /// Announce and record attachments, but write nothing to the cluster except the election's Lease
+    #[arg(long, env = "BERTH_OBSERVE_ONLY", value_parser = BoolishValueParser::new())]
+    observe_only: bool,
     #[command(flatten)]
     bus: BusArgs,
     #[command(flatten)]
@@ -52,14 +55,16 @@ fn main() -> ExitCode {
         service.lead(args.election).await?;
         let (audits, audited) = mpsc::channel(1);
         let (journal, entries) = Journal::new();
-        if let Some(ceph) = args.ceph.ceph() {
+        if let Some(ceph) = args.ceph.ceph().filter(|_| !args.observe_only) {
             rbd::spawn(&service, ceph, journal.clone());
         }
         let (announcer, shutdown) = (Announcer::new(&service, bus.outbox(), entries), service.shutdown());
         service.spawn_draining("announce", announcer.run(audited, shutdown));
         let (hold_audits, holds_audited) = mpsc::channel(1);
         let view = view::follow::spawn(&service, journal.clone(), holds_audited);
-        recovery::spawn(&service, args.recovery, view, journal.clone());
+        if !args.observe_only {
+            recovery::spawn(&service, args.recovery, view, journal.clone());
+        }
         service.spawn("audit", read_open_attachments(history.clone(), audits, hold_audits));
         service.spawn("record", history.record::<AttachmentEvent>(bus));
         Ok(())

@@ -31,13 +31,13 @@ pub struct Audit {
     /// What has been reported and still holds.
     overlaps: HashMap<NodeName, Vec<String>>,
     strangers: HashSet<NodeName>,
-    events: Events,
+    events: Option<Events>,
     overlap_count: Gauge<u64>,
     stranger_count: Gauge<u64>,
 }
 
 impl Audit {
-    pub fn new(service: &Service, cluster: &mut Cluster) -> Self {
+    pub fn new(service: &Service, cluster: &mut Cluster, events: Option<Events>) -> Self {
         let gauge = |name, description| service.meter().u64_gauge(name).with_description(description).build();
         Self {
             node_feed: cluster.nodes(),
@@ -49,7 +49,7 @@ impl Audit {
             due: HashSet::new(),
             overlaps: HashMap::new(),
             strangers: HashSet::new(),
-            events: service.events(),
+            events,
             overlap_count: gauge("berth.collector.overlaps", "Volume groups that several drivers use"),
             stranger_count: gauge("berth.collector.unmatched_nodes", "Names with pools that match no Node"),
         }
@@ -122,8 +122,9 @@ impl Audit {
         let overlaps = overlaps(inventory, &name, &self.classes);
         for overlap in overlaps.iter().filter(|overlap| !known.contains(overlap)) {
             warn!(node = %name, overlap, "several drivers use one volume group");
+            let Some(events) = &self.events else { continue };
             let metadata = ObjectMeta { name: Some(name.to_string()), uid: node.uid.clone(), ..Default::default() };
-            self.events.warning(&Node { metadata, ..Default::default() }, "VolumeGroupOverlap", overlap);
+            events.warning(&Node { metadata, ..Default::default() }, "VolumeGroupOverlap", overlap);
         }
         if !overlaps.is_empty() {
             self.overlaps.insert(name, overlaps);

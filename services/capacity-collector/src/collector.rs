@@ -33,7 +33,7 @@ use crate::{
 const RESUME_PATIENCE: Duration = Duration::from_secs(2);
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 
-pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source]) {
+pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], observe_only: bool) {
     let unsynced: HashMap<_, Gate> =
         sources.iter().map(|source| (source.name(), service.gate(source.name()))).collect();
     let mut cluster = Cluster::default();
@@ -41,8 +41,9 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source]) {
         let name = source.name();
         source.observe(service, &mut cluster).map(move |observation| (name, observation))
     }));
-    let (outputs, shutdown) = (Outputs::new(service, &bus, &mut cluster), service.shutdown());
-    let audit = Audit::new(service, &mut cluster);
+    let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, cluster.classes()));
+    let (outputs, shutdown) = (Outputs::new(service, &bus, storage_capacity), service.shutdown());
+    let audit = Audit::new(service, &mut cluster, (!observe_only).then(|| service.events()));
     cluster.start(service);
     let mut contacts = service.api_contacts();
     service.spawn_draining("collector", async move {
@@ -79,20 +80,20 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source]) {
 struct Outputs {
     reports: Writer<NodeReport>,
     samples: Outbox<CapacitySample>,
-    storage_capacity: mpsc::UnboundedSender<Update<NodeReport>>,
+    storage_capacity: Option<mpsc::UnboundedSender<Update<NodeReport>>>,
     change_count: Counter<u64>,
     node_count: Gauge<u64>,
     fault_count: Gauge<u64>,
 }
 
 impl Outputs {
-    fn new(service: &Service, bus: &Bus, cluster: &mut Cluster) -> Self {
+    fn new(service: &Service, bus: &Bus, storage_capacity: Option<mpsc::UnboundedSender<Update<NodeReport>>>) -> Self {
         let meter = service.meter();
         let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
         Self {
             reports: bus.report_writer(),
             samples: bus.outbox(),
-            storage_capacity: storage_capacity::start(service, cluster.classes()),
+            storage_capacity,
             change_count: meter.u64_counter("berth.collector.changes").with_description("Changes to reports").build(),
             node_count: gauge("berth.collector.nodes", "Nodes that have a report"),
             fault_count: gauge("berth.collector.faults", "Objects, pools and settings that are set aside now"),
@@ -101,8 +102,10 @@ impl Outputs {
 
     fn send(&self, update: Update<NodeReport>) {
         self.reports.apply(&update);
-        // The receiver goes only when the service stops.
-        let _ = self.storage_capacity.send(update);
+        if let Some(publisher) = &self.storage_capacity {
+            // The receiver goes only when the service stops.
+            let _ = publisher.send(update);
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use berth_bus::{Bus, BusArgs};
 use berth_history::{History, HistoryArgs};
 use berth_proto::v1::CapacitySample;
 use berth_runtime::{CommonArgs, ElectionArgs, Service};
-use clap::Parser;
+use clap::{Parser, builder::BoolishValueParser};
 
 use crate::sources::{
     CephPools, CephPoolsArgs, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source, TopoLvm,
@@ -28,6 +28,9 @@ const NAME: &str = "capacity-collector";
 #[derive(Parser)]
 #[command(name = NAME, version)]
 struct Args {
+    /// Publish and record reports, but write nothing to the cluster except the election's Lease
+    #[arg(long, env = "BERTH_OBSERVE_ONLY", value_parser = BoolishValueParser::new())]
+    observe_only: bool,
     #[command(flatten)]
     common: CommonArgs,
     #[command(flatten)]
@@ -47,7 +50,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { common, election, bus, history, openebs, topolvm, linstor, ceph } = Args::parse();
+    let Args { observe_only, common, election, bus, history, openebs, topolvm, linstor, ceph } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
         let (openebs, linstor, ceph) = (OpenEbs(openebs), Linstor::new(linstor)?, CephPools::new(&ceph));
         let bus = Bus::connect(&bus, NAME).await?;
@@ -57,7 +60,7 @@ fn main() -> ExitCode {
         let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities];
         sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
         sources.extend(ceph.as_ref().map(|ceph| ceph as &dyn Source));
-        collector::start(&service, bus, &sources);
+        collector::start(&service, bus, &sources, observe_only);
         Ok(())
     })
 }
