@@ -56,6 +56,7 @@ impl ControlPlane {
             "--service-cluster-ip-range=10.0.0.0/24",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--authorization-mode=RBAC",
+            "--allow-privileged=true",
             "--enable-priority-and-fairness=false",
             // Both wait for controllers that are not run here.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",

@@ -7,6 +7,7 @@ mod cluster;
 mod control_plane;
 mod directory_node;
 pub mod fixtures;
+pub mod helm;
 mod linstor;
 mod nats;
 mod objects;
