@@ -170,7 +170,8 @@ impl Objects {
         Ok(())
     }
 
-    fn locate(&self, object: impl Serialize) -> Result<(Api<DynamicObject>, DynamicObject)> {
+    /// The API that serves an object of any kind.
+    pub fn locate(&self, object: impl Serialize) -> Result<(Api<DynamicObject>, DynamicObject)> {
         let object: DynamicObject = serde_json::from_value(serde_json::to_value(object)?)?;
         let kind = GroupVersionKind::try_from(object.types.as_ref().context("the object has no apiVersion or kind")?)?;
         let resource = ApiResource::from_gvk(&kind);
