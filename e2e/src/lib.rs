@@ -8,6 +8,7 @@ mod control_plane;
 mod directory_node;
 pub mod fixtures;
 pub mod helm;
+pub mod image;
 mod linstor;
 mod nats;
 mod objects;

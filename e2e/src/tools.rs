@@ -33,6 +33,7 @@ pub enum Tools {
     Ceph,
     Helm,
     Compose,
+    Buildx,
     /// With promtool.
     Prometheus,
     /// QEMU, with a kernel and a disk for it.
@@ -55,6 +56,7 @@ impl Tools {
             Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, &["download", "nats-server"])),
             Self::Ceph => cached("ceph", "launchers", unpack_ceph),
             Self::Helm => cached("helm", "bin", |to| from_conda(to, &["kubernetes-helm"])),
+            Self::Buildx => cached("docker-buildx-0.16", "bin", |to| from_conda(to, &["docker-buildx=0.16"])),
             Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
             Self::Prometheus => cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus"])),
             Self::Guest => {
@@ -65,7 +67,7 @@ impl Tools {
     }
 }
 
-fn cached(name: &str, programs: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+pub(crate) fn cached(name: &str, programs: &str, install: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = cache_directory()?;
     let prefix = cache.join(name);
     let complete = prefix.join(".complete");
@@ -85,7 +87,7 @@ fn cached(name: &str, programs: &str, install: impl FnOnce(&Path) -> Result<()>)
     Ok(prefix.join(programs))
 }
 
-fn cache_directory() -> Result<PathBuf> {
+pub(crate) fn cache_directory() -> Result<PathBuf> {
     let given = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = given.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set XDG_CACHE_HOME or HOME")?;
     Ok(base.join("berth"))
@@ -97,7 +99,7 @@ fn from_conda(prefix: &Path, packages: &[&str]) -> Result<()> {
 }
 
 /// Makes `PREFIX/apt`, with an `apt.conf` and lists of its own, so that apt needs neither root nor an up-to-date system.
-fn private_apt(prefix: &Path) -> Result<PathBuf> {
+pub(crate) fn private_apt(prefix: &Path) -> Result<PathBuf> {
     let work = prefix.join("apt");
     fs::create_dir_all(work.join("lists/partial"))?;
     let directories = format!("Dir::State::Lists \"{0}/lists\";\nDir::Cache \"{0}\";\n", work.display());
