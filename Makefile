@@ -1,16 +1,38 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
-SHELLCHECK := $(or $(shell command -v shellcheck),$(CACHE)/shellcheck/bin/shellcheck)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+PROGRAMS := $(shell cat deploy/programs.txt)
 SERVICES := capacity-collector placement-ranker attach-broker provisioner extender-gateway
-SCRIPTS := .ci/run fuzz/run e2e/src/janitor.sh e2e/src/ceph/launch.sh e2e/src/vm/build.sh e2e/src/vm/init.sh
 
-.PHONY: help build demo churn bench test test-node stack lint lint-format lint-rust lint-shell
+PROFILE := release
+DIST := $(TARGET)/dist
+ARCHIVE := berth-$(VERSION)-linux-$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+
+HELM := "$$(.ci/tool helm kubernetes-helm)"
+RUFF := "$$(.ci/tool ruff)"
+SHELLCHECK := "$$(.ci/tool shellcheck)"
+LINTS := lint-format lint-rust lint-dependencies lint-shell lint-python lint-chart lint-workflows
+
+.PHONY: help version build dist demo churn bench test test-node test-deploy stack lint $(LINTS)
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
 
+version: ## Print Berth's version
+	@echo $(VERSION)
+
 build: ## Build every program for development
 	cargo build --workspace --locked
+
+dist: ## Pack the programs, the chart and the docs into target/dist, or DIST=DIRECTORY
+	cargo build --workspace --locked --profile $(PROFILE) $(addprefix --bin ,$(PROGRAMS))
+	rm -rf "$(DIST)/$(ARCHIVE)"
+	install -D --target-directory "$(DIST)/$(ARCHIVE)/bin" \
+		$(addprefix "$(TARGET)"/$(patsubst dev,debug,$(PROFILE))/,$(PROGRAMS))
+	cp -R LICENSE README.md docs "$(DIST)/$(ARCHIVE)"
+	$(HELM) package deploy/chart --version $(VERSION) --app-version $(VERSION) --destination "$(DIST)/$(ARCHIVE)"
+	cd "$(DIST)" && tar --create --sort=name --owner=0 --group=0 --numeric-owner --mode=a+rX,go-w --remove-files \
+		--use-compress-program="gzip $(if $(filter dev,$(PROFILE)),--fast,--best)" --file $(ARCHIVE).tar.gz $(ARCHIVE)
+	cd "$(DIST)" && sha256sum $(ARCHIVE).tar.gz > $(ARCHIVE).tar.gz.sha256
 
 demo: build ## Place one burst of pods with the stock scheduler, then with Berth, and compare
 	@exec "$(TARGET)/debug/berth-e2e" demo
@@ -25,6 +47,9 @@ test: build ## Run every test that needs no root, VM or Docker
 test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that are built on first use
 	cargo test --workspace --locked --test node -- --nocapture
 
+test-deploy: build ## Test the chart, the images, docker-compose.yml and both installs; needs Docker
+	cargo test --workspace --locked --test deploy -- --nocapture
+
 bench: ## Measure speed and memory against baselines; ONLY="answers history" runs some groups
 	cargo build --workspace --locked --release $(addprefix --bin ,berth-bench admission-webhook $(SERVICES))
 	@exec "$(TARGET)/release/berth-bench" $(ONLY)
@@ -34,17 +59,29 @@ stack: ## Run the services, NATS and Postgres against the cluster of KUBECONFIG=
 	cargo build --workspace --locked --release $(addprefix --bin ,berth-e2e $(SERVICES))
 	@exec "$(TARGET)/release/berth-e2e" stack
 
-lint: lint-format lint-rust lint-shell ## Check formatting, and run clippy and shellcheck
+lint: $(LINTS) ## Check formatting, code, dependencies, scripts, the chart and the workflows
 
 lint-format:
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 
 lint-rust:
-	cargo clippy --workspace --all-targets --test node --locked -- --deny warnings
+	cargo clippy --workspace --all-targets --test node --test deploy --locked -- --deny warnings
 
-lint-shell: $(SHELLCHECK)
-	"$(SHELLCHECK)" $(SCRIPTS)
+lint-dependencies:
+	"$$(.ci/tool cargo-deny)" --locked check --deny warnings --hide-inclusion-graph licenses bans sources
 
-$(CACHE)/shellcheck/bin/shellcheck:
-	micromamba create --yes --quiet --channel conda-forge --prefix "$(CACHE)/shellcheck" shellcheck
+lint-shell:
+	git ls-files -z '*.sh' .ci fuzz/run | xargs -0 $(SHELLCHECK)
+
+lint-python:
+	$(RUFF) check --no-cache .
+	$(RUFF) format --no-cache --check .
+
+lint-chart:
+	for values in deploy/chart/values.yaml deploy/chart/presets/*.yaml; do \
+		$(HELM) lint --strict --quiet --kube-version 1.34.0 --values "$$values" deploy/chart || exit; \
+	done
+
+lint-workflows:
+	"$$(.ci/tool actionlint)" -shellcheck $(SHELLCHECK) .github/workflows/*.yml
