@@ -1,0 +1,777 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodestorages.berth.storage
+spec:
+  group: berth.storage
+  names:
+    categories:
+    - berth
+    kind: NodeStorage
+    plural: nodestorages
+    singular: nodestorage
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.cordon
+      name: Cordon
+      type: boolean
+    - jsonPath: .status.summary.pools
+      name: Pools
+      type: string
+    - jsonPath: .status.summary.volumes
+      name: Volumes
+      type: integer
+    - jsonPath: .status.summary.promised
+      name: Promised
+      type: string
+    - jsonPath: .status.summary.free
+      name: Free
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: The storage pools of the node of the same name.
+        properties:
+          spec:
+            description: The admin's policy for the pools of this node, whichever driver they belong to.
+            properties:
+              cordon:
+                description: Closes every pool of the node to new volumes.
+                type: boolean
+              pools:
+                additionalProperties:
+                  properties:
+                    cordon:
+                      description: >-
+                        Closes the pool to new volumes. On a volume group it also closes the group's
+                        thin pools.
+                      type: boolean
+                    overcommit:
+                      description: "For a thin pool: how many times its size it may promise, such as 2.5."
+                      x-kubernetes-preserve-unknown-fields: true
+                    reserve:
+                      description: "Free space to keep back from new volumes: a number of bytes, or a size such as 20Gi."
+                      x-kubernetes-preserve-unknown-fields: true
+                  type: object
+                description: Policy by pool name. A thin pool is `group/pool`.
+                type: object
+            type: object
+          status:
+            description: What the node's agent found. Absent on a node that runs none.
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              pools:
+                default: []
+                items:
+                  properties:
+                    freeBytes:
+                      description: "What can still be promised: net of every listed volume, before the admin's reserve."
+                      format: int64
+                      type: integer
+                    granularityBytes:
+                      description: Volumes take a multiple of this.
+                      format: int64
+                      type: integer
+                    health:
+                      description: One of healthy, missing-disk, read-only and unavailable.
+                      type: string
+                    id:
+                      description: The UUID stored in the pool. Absent if the pool cannot be found.
+                      nullable: true
+                      type: string
+                    kind:
+                      description: One of directory, thick and thin.
+                      type: string
+                    location:
+                      description: Where the pool is on the node.
+                      type: string
+                    message:
+                      description: Why the pool is not healthy.
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    shared:
+                      description: Space that other pools of this node draw on too.
+                      nullable: true
+                      properties:
+                        freeBytes:
+                          format: int64
+                          type: integer
+                        id:
+                          type: string
+                      required:
+                      - freeBytes
+                      - id
+                      type: object
+                    sizeBytes:
+                      format: int64
+                      type: integer
+                    sizeEnforced:
+                      description: Whether a writer is stopped at its volume's size.
+                      type: boolean
+                    volumeLimit:
+                      description: The cap on logical volumes in the pool's group, if it has one.
+                      nullable: true
+                      properties:
+                        max:
+                          format: int64
+                          type: integer
+                        used:
+                          format: int64
+                          type: integer
+                      required:
+                      - max
+                      - used
+                      type: object
+                    volumes:
+                      default: []
+                      items:
+                        properties:
+                          bytes:
+                            format: int64
+                            type: integer
+                          missing:
+                            description: The bytes are promised, but the volume's data is not there.
+                            type: boolean
+                          name:
+                            type: string
+                        required:
+                        - bytes
+                        - name
+                        type: object
+                      type: array
+                  required:
+                  - freeBytes
+                  - granularityBytes
+                  - health
+                  - kind
+                  - location
+                  - name
+                  - sizeBytes
+                  - sizeEnforced
+                  type: object
+                type: array
+              summary:
+                default:
+                  free: ""
+                  pools: ""
+                  promised: ""
+                  volumes: 0
+                description: Rounded totals, for people to read.
+                properties:
+                  free:
+                    type: string
+                  pools:
+                    description: Healthy pools out of all, such as 2/3.
+                    type: string
+                  promised:
+                    type: string
+                  volumes:
+                    format: int64
+                    type: integer
+                required:
+                - free
+                - pools
+                - promised
+                - volumes
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodeStorage
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: localvolumes.berth.storage
+spec:
+  group: berth.storage
+  names:
+    categories:
+    - berth
+    kind: LocalVolume
+    plural: localvolumes
+    singular: localvolume
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .status.poolName
+      name: Pool
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .spec.intent
+      name: Intent
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.claim.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.claim.name
+      name: Claim
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The intent to have a volume on a node, named as its PersistentVolume. Deleting
+          it erases no data.
+        properties:
+          spec:
+            properties:
+              bytes:
+                format: int64
+                minimum: 1.0
+                type: integer
+              claim:
+                description: The claim that the volume was made for.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              intent:
+                description: "Create: make the volume. Keep: it has been handed to a user, and is never made again. Erase: destroy its data."
+                enum:
+                - Create
+                - Keep
+                - Erase
+                type: string
+                x-kubernetes-validations:
+                - message: "the intent only moves forward: Create, Keep, Erase"
+                  rule: self == oldSelf || oldSelf == 'Create' || self == 'Erase'
+              node:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a volume cannot move
+                  rule: self == oldSelf
+              poolId:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a volume cannot move
+                  rule: self == oldSelf
+              together:
+                description: >-
+                  The volumes that are reserved or refused as one, this one among them. Empty if
+                  it stands alone.
+                items:
+                  type: string
+                type: array
+            required:
+            - bytes
+            - intent
+            - node
+            - poolId
+            type: object
+          status:
+            nullable: true
+            properties:
+              bytes:
+                description: What the volume takes from its pool.
+                format: int64
+                nullable: true
+                type: integer
+              conditions:
+                default: []
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              phase:
+                description: >-
+                  Refused and Erased are final. A Lost volume becomes Ready again if its data
+                  returns.
+                enum:
+                - Pending
+                - Ready
+                - Refused
+                - Lost
+                - Erased
+                type: string
+              poolName:
+                nullable: true
+                type: string
+              size:
+                description: The same, rounded for people to read.
+                nullable: true
+                type: string
+            required:
+            - phase
+            type: object
+        required:
+        - spec
+        title: LocalVolume
+        type: object
+    selectableFields:
+    - jsonPath: .spec.node
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: networkvolumes.berth.storage
+spec:
+  group: berth.storage
+  names:
+    categories:
+    - berth
+    kind: NetworkVolume
+    plural: networkvolumes
+    singular: networkvolume
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.claim.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.claim.name
+      name: Claim
+      type: string
+    - jsonPath: .spec.pool
+      name: Pool
+      priority: 1
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      priority: 1
+      type: string
+    - jsonPath: .status.summary.node
+      name: Node
+      type: string
+    - jsonPath: .status.summary.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.summary.device
+      name: Device
+      type: string
+    - jsonPath: .status.summary.state
+      name: State
+      type: string
+    - jsonPath: .status.summary.fenced
+      name: Fenced
+      type: string
+    - jsonPath: .status.summary.error
+      name: Error
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The intent to have an RBD image of the same name, with the nodes that may use
+          it and the clients shut out.
+        properties:
+          spec:
+            properties:
+              bytes:
+                format: int64
+                minimum: 1.0
+                type: integer
+              claim:
+                description: The claim that the volume was made for.
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    type: string
+                required:
+                - name
+                - namespace
+                - uid
+                type: object
+              intent:
+                description: "Create: make the volume. Keep: it has been handed to a user, and is never made again. Erase: destroy its data."
+                enum:
+                - Create
+                - Keep
+                - Erase
+                type: string
+                x-kubernetes-validations:
+                - message: "the intent only moves forward: Create, Keep, Erase"
+                  rule: self == oldSelf || oldSelf == 'Create' || self == 'Erase'
+              pool:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: a volume cannot move
+                  rule: self == oldSelf
+            required:
+            - bytes
+            - intent
+            - pool
+            type: object
+          status:
+            nullable: true
+            properties:
+              access:
+                default:
+                  fences: []
+                  grants: []
+                properties:
+                  error:
+                    description: Why Ceph did not carry out the last change to a fence.
+                    nullable: true
+                    type: string
+                  fences:
+                    default: []
+                    items:
+                      description: A client that lost its grant without a confirmed unmap.
+                      properties:
+                        attachment:
+                          description: The VolumeAttachment behind a grant. Its UID tells two grants to one node apart.
+                          properties:
+                            name:
+                              type: string
+                            uid:
+                              type: string
+                          required:
+                          - name
+                          - uid
+                          type: object
+                        boot:
+                          description: >-
+                            One run of a machine's kernel. A node's name does not tell this, since it can
+                            pass to another machine.
+                          properties:
+                            id:
+                              type: string
+                            machine:
+                              type: string
+                          required:
+                          - id
+                          - machine
+                          type: object
+                        clean:
+                          default: false
+                          description: >-
+                            The client's machine has reported that the client no longer exists, so the
+                            fence can be lifted.
+                          type: boolean
+                        client:
+                          type: string
+                        node:
+                          type: string
+                        replaced:
+                          default: false
+                          description: >-
+                            Another machine has reported under the node's name. The fence stands, but does
+                            not keep that machine out.
+                          type: boolean
+                        state:
+                          description: "Intended: the client may still write. Blocklisted: Ceph refuses it."
+                          enum:
+                          - Intended
+                          - Blocklisted
+                          type: string
+                      required:
+                      - attachment
+                      - boot
+                      - client
+                      - node
+                      - state
+                      type: object
+                    type: array
+                  grants:
+                    default: []
+                    items:
+                      description: A node's right to map the volume.
+                      properties:
+                        attachment:
+                          description: The VolumeAttachment behind a grant. Its UID tells two grants to one node apart.
+                          properties:
+                            name:
+                              type: string
+                            uid:
+                              type: string
+                          required:
+                          - name
+                          - uid
+                          type: object
+                        error:
+                          description: Why the node could not use the grant.
+                          nullable: true
+                          type: string
+                        mapping:
+                          nullable: true
+                          properties:
+                            boot:
+                              description: >-
+                                One run of a machine's kernel. A node's name does not tell this, since it can
+                                pass to another machine.
+                              properties:
+                                id:
+                                  type: string
+                                machine:
+                                  type: string
+                              required:
+                              - id
+                              - machine
+                              type: object
+                            client:
+                              pattern: ^[\[\]0-9a-f.:]+:[0-9]+/[1-9][0-9]*$
+                              type: string
+                            device:
+                              type: string
+                          required:
+                          - boot
+                          - client
+                          - device
+                          type: object
+                        mode:
+                          enum:
+                          - ReadWrite
+                          - ReadOnly
+                          type: string
+                        node:
+                          type: string
+                      required:
+                      - attachment
+                      - mode
+                      - node
+                      type: object
+                    type: array
+                type: object
+              bytes:
+                description: The size of the image.
+                format: int64
+                nullable: true
+                type: integer
+              conditions:
+                default: []
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              phase:
+                default: Pending
+                description: >-
+                  Refused and Erased are final. A Lost volume becomes Ready again if its data
+                  returns.
+                enum:
+                - Pending
+                - Ready
+                - Refused
+                - Lost
+                - Erased
+                type: string
+              size:
+                description: The same, rounded for people to read.
+                nullable: true
+                type: string
+              summary:
+                default:
+                  device: ""
+                  error: ""
+                  fenced: ""
+                  mode: ""
+                  node: ""
+                  state: ""
+                description: The rest of the status as kubectl shows it. Nothing is decided from it.
+                properties:
+                  device:
+                    default: ""
+                    type: string
+                  error:
+                    default: ""
+                    type: string
+                  fenced:
+                    default: ""
+                    type: string
+                  mode:
+                    default: ""
+                    type: string
+                  node:
+                    default: ""
+                    type: string
+                  state:
+                    default: ""
+                    type: string
+                type: object
+              used:
+                default: false
+                description: Set before a pod is first given the image. From then on it is never formatted.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: NetworkVolume
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

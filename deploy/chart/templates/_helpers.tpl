@@ -1,0 +1,41 @@
+{{/* Templates that take a dictionary find the chart's context in its "root". */}}
+
+{{/* These four give "true" or nothing. */}}
+{{- define "berth.provisions" }}{{ if eq .Values.mode "full" }}true{{ end }}{{ end }}
+{{- define "berth.acts" }}{{ if ne .Values.mode "observe-only" }}true{{ end }}{{ end }}
+{{- define "berth.schedules" }}{{ if and (include "berth.acts" .) .Values.scheduler.enabled }}true{{ end }}{{ end }}
+{{- define "berth.admits" }}{{ if and (include "berth.schedules" .) .Values.webhook.enabled }}true{{ end }}{{ end }}
+
+{{- define "berth.schedulerLease" }}{{ .Release.Namespace }}/{{ .Values.scheduler.name }}{{ end }}
+
+{{- define "berth.image" }}{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ end }}
+
+{{/* Takes component. */}}
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/component: {{ .component }}
+{{- end }}
+
+{{/* Takes component, and optionally name, namespace, clusterScoped, labels and annotations. */}}
+{{- define "berth.metadata" -}}
+{{- $labels := include "berth.selector" . | fromYaml }}
+{{- $_ := set $labels "app.kubernetes.io/instance" .root.Release.Name }}
+{{- $_ = set $labels "app.kubernetes.io/version" .root.Chart.AppVersion }}
+{{- $_ = set $labels "app.kubernetes.io/managed-by" .root.Release.Service -}}
+metadata:
+  name: {{ .name | default (print "berth-" .component) | quote }}
+  {{- if not .clusterScoped }}
+  namespace: {{ .namespace | default .root.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- merge $labels (.labels | default dict) | toYaml | nindent 4 }}
+  {{- with .annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* Annotations with which Helm, Argo CD and Flux leave an object in place. */}}
+{{- define "berth.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+kustomize.toolkit.fluxcd.io/prune: disabled
+{{- end }}

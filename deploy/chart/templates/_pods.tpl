@@ -1,0 +1,162 @@
+{{/* Takes component, and optionally config: the text of a file whose change must restart the pod. */}}
+{{- define "berth.podMetadata" -}}
+{{- $annotations := deepCopy .root.Values.podAnnotations }}
+{{- with .config }}{{ $_ := set $annotations "berth.storage/config-checksum" (sha256sum .) }}{{ end -}}
+metadata:
+  labels: {{- merge (include "berth.selector" . | fromYaml) .root.Values.podLabels | toYaml | nindent 4 }}
+  {{- with $annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* Takes values, which has nodeSelector, tolerations and affinity. The default scheduler places every pod. */}}
+{{- define "berth.placement" -}}
+enableServiceLinks: false
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") (.values.nodeSelector | default dict) | toYaml | nindent 2 }}
+{{- range $field, $value := merge (pick .values "tolerations" "affinity") (pick .root.Values "imagePullSecrets") }}
+{{- with $value }}
+{{ $field }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What every pod but the agent has. Optionally takes user. */}}
+{{- define "berth.restrictedPod" -}}
+{{- $user := .user | default 65532 -}}
+{{ include "berth.placement" (dict "root" .root "values" .root.Values) }}
+{{- with .root.Values.priorityClassName | default (and (include "berth.acts" .root) "berth") }}
+priorityClassName: {{ quote . }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: {{ $user }}
+  runAsGroup: {{ $user }}
+  fsGroup: {{ $user }}
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "berth.restrictedContainer" -}}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/*
+The container of one of Berth's programs, and the volumes that it needs.
+Takes program and values, and optionally args, env, ports, healthPort, uses (a list with "nats" or "postgres"),
+ceph (a key of ceph.secrets) and secrets (Secrets by their directory under /etc/berth-secrets).
+*/}}
+{{- define "berth.program" -}}
+{{- $all := .root.Values }}
+{{- $port := .healthPort | default 8080 }}
+{{- $args := .args | default list }}
+{{- $env := .env | default list }}
+{{- $secrets := .secrets | default dict }}
+{{- range .uses }}
+  {{- $connection := include (printf "berth.%s.connection" .) $ | fromYaml }}
+  {{- $args = concat $args ($connection.args | default list) }}
+  {{- $env = concat $env $connection.env }}
+  {{- $secrets = merge $secrets ($connection.secrets | default dict) }}
+{{- end }}
+{{- if and .ceph $all.ceph.enabled }}
+  {{- $args = append $args "--ceph-config=/etc/berth-secrets/ceph" }}
+  {{- $_ := set $secrets "ceph" (get $all.ceph.secrets .ceph) }}
+{{- end }}
+{{- /* Of two variables with one name the later is kept, since a server-side apply refuses both. */}}
+{{- $env = concat (list (dict "name" "BERTH_LOG_LEVEL" "value" $all.logLevel)) $env $all.extraEnv .values.extraEnv }}
+{{- $last := dict }}
+{{- range $index, $variable := $env }}{{ $_ := set $last $variable.name $index }}{{ end -}}
+container:
+  name: {{ .program }}
+  image: {{ include "berth.image" .root | quote }}
+  {{- include "berth.restrictedContainer" .root | nindent 2 }}
+  command: [{{ .program }}]
+  args:
+    - --namespace={{ .root.Release.Namespace }}
+    - --health-address=:{{ $port }}
+    {{- range concat $args .values.extraArgs }}
+    - {{ quote . }}
+    {{- end }}
+  env:
+    {{- range $index, $variable := $env }}
+    {{- if eq $index (get $last $variable.name) }}
+    - {{ toJson $variable }}
+    {{- end }}
+    {{- end }}
+  ports:
+    - {name: health, containerPort: {{ $port }}}
+    {{- range .ports }}
+    - {{ toJson . }}
+    {{- end }}
+  livenessProbe: {httpGet: {path: /healthz, port: health}, timeoutSeconds: 5, failureThreshold: 6}
+  readinessProbe: {httpGet: {path: /readyz, port: health}, timeoutSeconds: 3, periodSeconds: 5}
+  resources: {{ toJson .values.resources }}
+  volumeMounts:
+    - {name: tmp, mountPath: /tmp}
+    {{- range $name, $_ := $secrets }}
+    - {name: {{ $name }}, mountPath: /etc/berth-secrets/{{ $name }}, readOnly: true}
+    {{- end }}
+volumes:
+  - {name: tmp, emptyDir: {}}
+  {{- range $name, $secret := $secrets }}
+  - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}}
+  {{- end }}
+{{- end }}
+
+{{/*
+A central service with its account and disruption budget. Takes component, and what berth.program does; the program
+is the component by default. Optionally takes config, and beside: another container and its volumes.
+*/}}
+{{- define "berth.service" }}
+{{- $_ := set . "program" (.program | default .component) }}
+{{- $program := include "berth.program" . | fromYaml }}
+{{- $beside := .beside | default dict }}
+{{- include "berth.rbac" . }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "berth.metadata" . }}
+spec:
+  replicas: {{ .root.Values.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+  template:
+    {{- include "berth.podMetadata" . | nindent 4 }}
+    spec:
+      serviceAccountName: berth-{{ .component }}
+      {{- include "berth.restrictedPod" . | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: {{ .root.Values.spread }}
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels: {{- include "berth.selector" . | nindent 14 }}
+      containers: {{- list $beside.container $program.container | compact | toYaml | nindent 8 }}
+      volumes: {{- concat ($beside.volumes | default list) $program.volumes | toYaml | nindent 8 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "berth.metadata" . }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* Takes component, and files: their text by name. */}}
+{{- define "berth.configMap" }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "berth.metadata" . }}
+data: {{- toYaml .files | nindent 2 }}
+{{- end }}

@@ -1,0 +1,121 @@
+{{/* The Secret with a store's passwords, or nothing for the user's own server without a login. Takes store. */}}
+{{- define "berth.secret" }}
+{{- $values := get .root.Values .store }}
+{{- $values.existingSecret | default (and (not $values.url) (print "berth-" .store)) | default "" }}
+{{- end }}
+
+{{/* The variables that the server's authorization.conf reads, separated by commas. */}}
+{{- define "berth.nats.passwordKeys" }}
+{{- regexFindAll "[A-Z_]+_PASSWORD" (.Files.Get "files/authorization.conf") -1 | join "," }}
+{{- end }}
+
+{{/* A connection is the args, env and secrets with which a program reaches a store. Takes program. */}}
+{{- define "berth.nats.connection" -}}
+{{- $nats := .root.Values.nats }}
+{{- $secret := include "berth.secret" (dict "root" .root "store" "nats") }}
+{{- $servers := list }}
+{{- range $nats.url | default "berth-nats:4222" | replace "," " " | splitList " " | compact }}
+  {{- $parts := ternary . (print "nats://" .) (contains "://" .) | splitn "://" 2 }}
+  {{- $login := and $secret (printf "%s:$(NATS_PASSWORD)@" $.program) }}
+  {{- $servers = append $servers (printf "%s://%s%s" $parts._0 $login $parts._1) }}
+{{- end -}}
+env:
+  {{- with $secret }}
+  - name: NATS_PASSWORD
+    valueFrom:
+      secretKeyRef: {name: {{ quote . }}, key: {{ $.program | upper | replace "-" "_" }}_PASSWORD}
+  {{- end }}
+  - {name: BERTH_NATS_URL, value: {{ join "," $servers | quote }}}
+{{- with $nats.tlsSecret }}
+secrets: {nats-tls: {{ quote . }}}
+args:
+  - --nats-ca=/etc/berth-secrets/nats-tls/ca.crt
+  {{- if $nats.clientCertificate }}
+  - --nats-cert=/etc/berth-secrets/nats-tls/tls.crt
+  - --nats-key=/etc/berth-secrets/nats-tls/tls.key
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The password is not put in the URL, where some characters would need escaping. */}}
+{{- define "berth.postgres.connection" -}}
+{{- $postgres := .root.Values.postgres -}}
+env:
+  {{- with include "berth.secret" (dict "root" .root "store" "postgres") }}
+  - name: PGPASSWORD
+    valueFrom:
+      secretKeyRef: {name: {{ quote . }}, key: password}
+  {{- end }}
+  - {name: BERTH_DATABASE_URL, value: {{ $postgres.url | default "postgres://berth@berth-postgres:5432/berth" | quote }}}
+{{- with $postgres.tlsSecret }}
+secrets: {postgres-tls: {{ quote . }}}
+{{- end }}
+{{- end }}
+
+{{/*
+A server that comes with the chart. Takes component, port, user and files. The template "berth.COMPONENT.pod" gives
+its container and further volumes; "data" and "config" are provided.
+The claim is not a volumeClaimTemplate, which could be neither added nor enlarged later.
+*/}}
+{{- define "berth.store" }}
+{{- $values := get .root.Values .component }}
+{{- $persistence := $values.persistence }}
+{{- $pod := include (printf "berth.%s.pod" .component) .root | fromYaml }}
+{{- include "berth.configMap" . }}
+---
+apiVersion: v1
+kind: Service
+{{ include "berth.metadata" . }}
+spec:
+  selector: {{- include "berth.selector" . | nindent 4 }}
+  ports:
+    - {name: {{ .component }}, port: {{ .port }}, targetPort: {{ .component }}}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+{{ include "berth.metadata" . }}
+spec:
+  serviceName: berth-{{ .component }}
+  replicas: 1
+  # An ordered set does not replace a pod that never became ready, even once its mistake is corrected.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+  template:
+    {{- include "berth.podMetadata" . | nindent 4 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "berth.restrictedPod" . | nindent 6 }}
+      containers:
+        - name: {{ .component }}
+          image: {{ printf "%s:%s" $values.image.repository $values.image.tag | quote }}
+          {{- include "berth.restrictedContainer" .root | nindent 10 }}
+          resources: {{- toYaml $values.resources | nindent 12 }}
+          {{- toYaml $pod.container | nindent 10 }}
+      volumes:
+        - name: data
+          {{- if or $persistence.enabled $persistence.existingClaim }}
+          persistentVolumeClaim:
+            claimName: {{ $persistence.existingClaim | default (print "berth-" .component) | quote }}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
+        - name: config
+          configMap: {name: berth-{{ .component }}}
+        {{- with $pod.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- if and $persistence.enabled (not $persistence.existingClaim) }}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+{{ include "berth.metadata" (set . "annotations" (include "berth.keep" . | fromYaml)) }}
+spec:
+  accessModes: [ReadWriteOnce]
+  {{- with $persistence.storageClass }}
+  storageClassName: {{ quote . }}
+  {{- end }}
+  resources:
+    requests: {storage: {{ quote $persistence.size }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,49 @@
+{{/* Mistakes that span several values, or that the schema could not explain. */}}
+{{- $nats := .Values.nats }}
+{{- $postgres := .Values.postgres }}
+{{- $webhook := .Values.webhook }}
+
+{{- if and .Values.ceph.enabled (not (include "berth.provisions" .)) }}
+  {{- fail "ceph.enabled needs mode: full, since RBD volumes need the provisioner and the node agent" }}
+{{- end }}
+{{- range $name, $class := .Values.storageClasses }}
+  {{- if and (dig "enabled" true $class) (eq (dig "driver" "" $class) "rbd") }}
+    {{- if not (and $.Values.ceph.enabled (dig "parameters" "pool" "" $class)) }}
+      {{- fail (printf "storageClasses.%s has the driver rbd, so it needs ceph.enabled and parameters.pool" $name) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+
+{{- if eq .Values.scheduler.name "default-scheduler" }}
+  {{- fail "scheduler.name cannot be default-scheduler: to extend that one, see docs/install.md" }}
+{{- end }}
+{{- range $field, $instead := dict "profiles" "scheduler.profile" "extenders" "scheduler.extenderWeight" }}
+  {{- if hasKey $.Values.scheduler.config $field }}
+    {{- fail (printf "the chart writes scheduler.config.%s itself: set %s" $field $instead) }}
+  {{- end }}
+{{- end }}
+
+{{- if contains "@" $nats.url }}
+  {{- fail "nats.url may not hold a login: put the passwords in a Secret, and name it in nats.existingSecret" }}
+{{- end }}
+{{- if regexMatch "://[^/@]*:.*@|[?&]password=" $postgres.url }}
+  {{- fail "postgres.url may not hold a password: put it in a Secret, and name that in postgres.existingSecret" }}
+{{- end }}
+{{- range $store, $values := pick .Values "nats" "postgres" }}
+  {{- if and $values.tlsSecret (not $values.url) }}
+    {{- fail (printf "%s.tlsSecret is for your own server, so it needs %s.url" $store $store) }}
+  {{- end }}
+{{- end }}
+{{- if and $nats.clientCertificate (not $nats.tlsSecret) }}
+  {{- fail "nats.clientCertificate needs nats.tlsSecret" }}
+{{- end }}
+
+{{- if and $webhook.caBundle (not $webhook.existingSecret) }}
+  {{- fail "webhook.caBundle needs webhook.existingSecret; otherwise the webhook writes its own" }}
+{{- end }}
+{{- if and $webhook.existingSecret (not (or $webhook.caBundle $webhook.annotations)) }}
+  {{- fail "webhook.existingSecret needs webhook.caBundle, or webhook.annotations that have one injected" }}
+{{- end }}
+{{- if and .Values.linstor.clientSecret (not .Values.linstor.endpoint) }}
+  {{- fail "linstor.clientSecret needs linstor.endpoint: the chart does not look for a controller" }}
+{{- end }}

@@ -1,0 +1,52 @@
+{{/* Takes component, ports, clients (components) and peers. With neither clients nor peers, anyone may connect. */}}
+{{- define "berth.ingress" }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "berth.metadata" . }}
+spec:
+  podSelector:
+    {{- if eq .component "metrics" }}
+    matchLabels: {app.kubernetes.io/name: berth}
+    {{- else }}
+    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+    {{- end }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        {{- range .ports }}
+        - {protocol: TCP, port: {{ . }}}
+        {{- end }}
+      {{- if or .clients .peers }}
+      from:
+        {{- with .clients }}
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: berth}
+            matchExpressions:
+              - {key: app.kubernetes.io/component, operator: In, values: {{ toJson . }}}
+        {{- end }}
+        {{- with .peers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- end }}
+{{- end }}
+
+{{- with .Values.networkPolicy }}
+{{- if .enabled }}
+{{- /* This one selects all of Berth's pods, and so closes every port that the others do not open. */}}
+{{- include "berth.ingress" (dict "root" $ "component" "metrics" "ports" (list 8080 10259) "peers" .metrics) }}
+
+{{- $recorders := list "capacity-collector" "placement-ranker" "attach-broker" }}
+{{- if not $.Values.nats.url }}
+{{- include "berth.ingress" (dict "root" $ "component" "nats" "ports" (list 4222) "clients" (append $recorders "scheduler") "peers" .nats) }}
+{{- end }}
+{{- if not $.Values.postgres.url }}
+{{- include "berth.ingress" (dict "root" $ "component" "postgres" "ports" (list 5432) "clients" $recorders "peers" .grafana) }}
+{{- end }}
+
+{{- /* No selector matches the API server on every cluster. */}}
+{{- if include "berth.admits" $ }}
+{{- include "berth.ingress" (dict "root" $ "component" "admission-webhook" "ports" (list 8443)) }}
+{{- end }}
+{{- end }}
+{{- end }}

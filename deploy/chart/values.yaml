@@ -1,0 +1,224 @@
+# docs/chart-values.md describes every value.
+
+# full, scheduler-only or observe-only.
+mode: full
+
+# No image is published: build and push your own, as docs/images.md describes.
+image:
+  repository: berth
+  # Empty for the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# For each central service.
+replicas: 1
+# What to do with a replica that cannot have a node of its own: ScheduleAnyway or DoNotSchedule.
+spread: ScheduleAnyway
+
+# For each of Berth's programs.
+logLevel: info
+extraEnv: []
+
+# For every pod.
+podLabels: {}
+podAnnotations: {}
+
+# For every pod but the agents.
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Empty for the chart's own class.
+priorityClassName: ""
+
+crds:
+  enabled: true
+
+scheduler:
+  # Turn it off if you add the gateway to your default scheduler. The webhook goes with it.
+  enabled: true
+  # What pods give as schedulerName, and the name of the scheduler's Lease.
+  name: berth
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Empty for the cluster's version.
+    tag: ""
+  extenderWeight: 5
+  # Further fields of the KubeSchedulerConfiguration, and of its one profile.
+  config:
+    # With less, the gateway sees a sample of the nodes, and may refuse all of it.
+    percentageOfNodesToScore: 100
+    clientConnection: {qps: 500, burst: 1000}
+  profile: {}
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+gateway:
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 100m, memory: 96Mi}
+    limits: {memory: 512Mi}
+
+collector:
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+ranker:
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+
+broker:
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+
+provisioner:
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+
+webhook:
+  enabled: true
+  # Berth's namespace and kube-system are left out whatever this says.
+  namespaceSelector:
+    matchLabels:
+      berth.storage/scheduling: enabled
+  # A TLS Secret of your own. Without it the webhook makes and renews its certificate.
+  existingSecret: ""
+  # With existingSecret: the authority as PEM, or else an annotation that has it injected.
+  caBundle: ""
+  annotations: {}
+  extraArgs: []
+  extraEnv: []
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+
+agent:
+  image:
+    repository: berth-node-agent
+    # Empty to follow image.tag.
+    tag: ""
+  # As in docs/node-agent.md.
+  pools:
+    - name: default
+      directory: /var/lib/berth
+  kubeletDir: /var/lib/kubelet
+  # Empty for hosts that have none.
+  machineIdFile: /etc/machine-id
+  lvmConfigDir: /etc/lvm
+  # Always on with Ceph. The agent then serves its health on hostHealthPort.
+  hostNetwork: false
+  hostHealthPort: 9847
+  nodeSelector: {}
+  # Everything, since the agent is what shows that a node tainted out of service is clean.
+  tolerations:
+    - operator: Exists
+  affinity: {}
+  priorityClassName: system-node-critical
+  extraArgs: []
+  extraEnv: []
+  # No limit, since checking a large filesystem takes much memory.
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+
+csiDriver:
+  # Kubernetes' own capacity tracking. Turn it off on a large cluster.
+  storageCapacity: true
+
+# By name. Each may also set driver, default, reclaimPolicy, volumeBindingMode, allowVolumeExpansion, mountOptions,
+# allowedTopologies and annotations.
+storageClasses:
+  berth-local:
+    enabled: true
+    parameters: {}
+
+ceph:
+  enabled: false
+  # Your Secrets, each with the keys monitors, user and key.
+  secrets:
+    provisioner: berth-ceph-provisioner
+    agent: berth-ceph-node-agent
+    broker: berth-ceph-attach-broker
+    collector: berth-ceph-capacity-collector
+
+linstor:
+  # The controllers, separated by commas. Empty if there is no LINSTOR.
+  endpoint: ""
+  # A Secret with tls.crt, tls.key and ca.crt.
+  clientSecret: ""
+
+nats:
+  # Your own servers, separated by commas, with no login. Empty to run one here.
+  url: ""
+  # Has the passwords that files/authorization.conf names. Without it they are generated, or with url, not sent.
+  existingSecret: ""
+  # With url: a Secret with ca.crt and, for clientCertificate, tls.crt and tls.key.
+  tlsSecret: ""
+  clientCertificate: false
+  image:
+    repository: nats
+    tag: 2.11-alpine
+  persistence:
+    enabled: false
+    size: 2Gi
+    storageClass: ""
+    existingClaim: ""
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+postgres:
+  # Your own database, with no password: postgres://USER@HOST/DATABASE. Empty to run one here.
+  url: ""
+  # Has the key password and, for the server that runs here, reader-password.
+  existingSecret: ""
+  # With url: a Secret to mount at /etc/berth-secrets/postgres-tls, for the URL's options to name.
+  tlsSecret: ""
+  image:
+    repository: postgres
+    tag: "18"
+  persistence:
+    enabled: false
+    size: 20Gi
+    storageClass: ""
+    existingClaim: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+networkPolicy:
+  enabled: true
+  # Lists of NetworkPolicy peers. Who else may reach Postgres, and NATS:
+  grafana: []
+  nats: []
+  # Who may read health and metrics. Empty for anyone.
+  metrics: []
+
+monitoring:
+  dashboards:
+    enabled: false
+    # Empty for the release's.
+    namespace: ""
+    labels:
+      grafana_dashboard: "1"
+    annotations: {}
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
