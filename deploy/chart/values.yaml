@@ -116,9 +116,10 @@ agent:
     - name: default
       directory: /var/lib/berth
   kubeletDir: /var/lib/kubelet
-  # Empty for hosts that have none.
+  # Each of these three may be empty, for hosts that lack it.
   machineIdFile: /etc/machine-id
   lvmConfigDir: /etc/lvm
+  modulesDir: /lib/modules
   # Always on with Ceph. The agent then serves its health on hostHealthPort.
   hostNetwork: false
   hostHealthPort: 9847

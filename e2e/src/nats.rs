@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::{Port, Process, Program, Sandbox, Tls, Tools};
 
-const AUTHORIZATION: &str = include_str!("../../deploy/nats/authorization.conf");
+const AUTHORIZATION: &str = include_str!("../../deploy/chart/files/authorization.conf");
 const ADMIN: &str = "admin";
 const USERS: [&str; 5] = [ADMIN, "capacity-collector", "placement-ranker", "extender-gateway", "attach-broker"];
 

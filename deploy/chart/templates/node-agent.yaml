@@ -23,9 +23,6 @@ dev: {path: /dev, type: Directory}
 {{- with $agent.machineIdFile }}
 machine-id: {path: {{ quote . }}, type: File, mount: {mountPath: /etc/machine-id, readOnly: true}}
 {{- end }}
-{{- if .Values.ceph.enabled }}
-modules: {path: /lib/modules, type: Directory, mount: {readOnly: true}}
-{{- end }}
 {{- $directories := list }}
 {{- $hasLvm := false }}
 {{- range $agent.pools }}
@@ -42,6 +39,9 @@ modules: {path: /lib/modules, type: Directory, mount: {readOnly: true}}
 {{- end }}
 {{- range $index, $directory := uniq $directories }}
 pools-{{ $index }}: {path: {{ quote $directory }}, type: DirectoryOrCreate, mount: {mountPropagation: HostToContainer}}
+{{- end }}
+{{- with and (or $hasLvm .Values.ceph.enabled) $agent.modulesDir }}
+modules: {path: {{ quote . }}, type: Directory, mount: {mountPath: /lib/modules, readOnly: true}}
 {{- end }}
 {{- if $hasLvm }}
 lvm-locks: {path: /run/lock/lvm, type: DirectoryOrCreate}

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::{Boot, LocalVolume, NetworkVolume, NodeStorage, Phase, agent_lease_name, topology_value};
-use berth_e2e::{Cluster, Kind, NAMESPACE, Objects, Program, Service, eventually, fixtures};
+use berth_e2e::{Cluster, Kind, NAMESPACE, Objects, Program, Service, eventually, fixtures, helm::Release};
 use berth_model::keys;
 use k8s_openapi::api::{
     coordination::v1::Lease,
@@ -14,7 +14,6 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-const MANIFESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/node-agent");
 const ACCOUNT: &str = "berth-node-agent";
 
 /// A kubeconfig with the token that the kubelet would give the agent's pod on `node`.
@@ -89,10 +88,9 @@ async fn set_status<K: Kind + Serialize>(
 #[tokio::test]
 async fn an_agent_writes_only_its_own_part_of_its_own_nodes_objects() -> Result<()> {
     let cluster = Cluster::start().await?;
-    for file in fs::read_dir(MANIFESTS)? {
-        for document in fs::read_to_string(file?.path())?.split("\n---\n") {
-            cluster.create(serde_saphyr::from_str::<Value>(document)?).await?;
-        }
+    let chart = Release::new("berth", NAMESPACE).values(json!({"ceph": {"enabled": true}})).render().await?;
+    for object in chart.iter().filter(|object| object["metadata"]["name"] == ACCOUNT) {
+        cluster.create(object).await?;
     }
     let nodeless = Objects::connect(&cluster.service_account(ACCOUNT, &[]).await?).await?;
     eventually("the policy to hold", async || refused(nodeless.apply(lease("any", "")).await, "must name its node"))

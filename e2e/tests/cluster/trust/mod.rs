@@ -1,4 +1,4 @@
-//! The promises of docs/security.md, with the files in deploy/.
+//! The promises of docs/security.md, with the chart's logins and policy.
 
 mod agents;
 mod connections;
