@@ -88,6 +88,23 @@ pub fn stateful_set(name: &str, replicas: u32, class: &str, sizes: &[&str]) -> V
     })
 }
 
+/// Sends every new pod to a webhook at this URL, which adds the `caBundle` itself.
+pub fn webhook_configuration(url: &str) -> Value {
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": "berth"},
+        "webhooks": [{
+            "name": "scheduler.berth.storage",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Ignore",
+            "clientConfig": {"url": url},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+        }],
+    })
+}
+
 fn claim_spec(class: &str, size: &str) -> Value {
     json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}})
 }

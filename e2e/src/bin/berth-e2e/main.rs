@@ -3,6 +3,7 @@
 mod churn;
 mod demo;
 mod guest;
+mod playground;
 mod stack;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use clap::Parser;
 /// Runs Berth on this machine.
 #[derive(Parser)]
 enum Command {
-    /// Install Kubernetes, etcd, NATS, Postgres and Ceph into the cache.
+    /// Install Kubernetes, etcd, NATS, Postgres, Ceph, Prometheus and Grafana's SDK into the cache.
     Install,
     /// Place one burst of pods with the stock scheduler, then with Berth, and compare.
     Demo,
@@ -24,6 +25,9 @@ enum Command {
     Guest(guest::Boot),
     /// Run a script in such a guest.
     InGuest(guest::Run),
+    /// Run a part of docker-compose.yml, in its container.
+    #[command(subcommand)]
+    Playground(playground::Command),
 }
 
 #[tokio::main]
@@ -35,5 +39,6 @@ async fn main() -> Result<()> {
         Command::Stack(args) => stack::run(args).await,
         Command::Guest(args) => guest::boot(args).await,
         Command::InGuest(args) => guest::run(args).await,
+        Command::Playground(command) => playground::run(command).await,
     }
 }

@@ -101,21 +101,7 @@ impl Stage {
 }
 
 async fn start_webhook(cluster: &Cluster, port: &Port) -> Result<Service> {
-    cluster
-        .create(json!({
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": "MutatingWebhookConfiguration",
-            "metadata": {"name": "berth"},
-            "webhooks": [{
-                "name": "scheduler.berth.storage",
-                "admissionReviewVersions": ["v1"],
-                "sideEffects": "None",
-                "failurePolicy": "Ignore",
-                "clientConfig": {"url": format!("{}/mutate", port.url("https"))},
-                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
-            }],
-        }))
-        .await?;
+    cluster.create(fixtures::webhook_configuration(&format!("{}/mutate", port.url("https")))).await?;
     let webhook = cluster.service(Program::Webhook)?.env("BERTH_LISTEN", port.address().to_string());
     webhook.args(["--scheduler-name", SCHEDULER, "--scheduler-lease", "none"]).start().await
 }
