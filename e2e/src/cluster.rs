@@ -37,7 +37,18 @@ impl Cluster {
 
     /// Starts etcd and kube-apiserver, with nothing installed.
     pub async fn start_empty(sandbox: Arc<Sandbox>) -> Result<Self> {
-        let control_plane = ControlPlane::start(&sandbox).await?;
+        // Both wait for controllers that are not run here.
+        Self::start_without_admission(sandbox, &["ServiceAccount", "TaintNodesByCondition"]).await
+    }
+
+    /// As [`Self::start_empty`], but pods get their account's token.
+    /// That takes the controllers `serviceaccount` and `root-ca-cert-publisher`.
+    pub async fn start_with_pod_tokens(sandbox: Arc<Sandbox>) -> Result<Self> {
+        Self::start_without_admission(sandbox, &["TaintNodesByCondition"]).await
+    }
+
+    async fn start_without_admission(sandbox: Arc<Sandbox>, plugins: &[&str]) -> Result<Self> {
+        let control_plane = ControlPlane::start(&sandbox, plugins).await?;
         Ok(Self {
             nats: Nats::new(sandbox.clone())?,
             postgres: Postgres::new(sandbox.clone())?,

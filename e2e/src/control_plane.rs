@@ -29,7 +29,7 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub async fn start(sandbox: &Sandbox) -> Result<Self> {
+    pub async fn start(sandbox: &Sandbox, disabled_admission: &[&str]) -> Result<Self> {
         let etcd_ports = start_etcd(sandbox).await?;
         let api_port = Port::reserve()?;
         let token = Uuid::new_v4().to_string();
@@ -58,8 +58,7 @@ impl ControlPlane {
             "--authorization-mode=RBAC",
             "--allow-privileged=true",
             "--enable-priority-and-fairness=false",
-            // Both wait for controllers that are not run here.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            &format!("--disable-admission-plugins={}", disabled_admission.join(",")),
         ]);
         let api_server = sandbox.spawn("kube-apiserver", command)?;
 
@@ -90,6 +89,7 @@ impl ControlPlane {
             .arg(&self.kubeconfig)
             .args(["--controllers", &[&[CONTROLLERS], extra].concat().join(",")]);
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+        command.arg("--root-ca-file").arg(&self.certificate);
         // The default is a directory under /usr, which it would create.
         command.arg("--flex-volume-plugin-dir").arg(sandbox.directory("flex-volumes")?);
         sandbox.spawn("kube-controller-manager", command)
