@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{Guest, shell::PATIENCE};
-use crate::{Ceph, Cluster, Objects, Process, Program, fixtures, within};
+use crate::{Ceph, Cluster, Kind, Objects, Process, Program, fixtures, within};
 
 /// The one image that a [`VmNode`] has: busybox. By default it waits until it is told to end.
 pub const IMAGE: &str = "localhost/busybox:test";
@@ -135,7 +135,12 @@ impl VmNode {
     /// Deletes the pod with its grace period, and waits until the kubelet has let go of it.
     pub async fn delete_pod(&self, pod: &str) -> Result<()> {
         self.objects.api::<Pod>().delete(pod, &Default::default()).await?;
-        self.objects.gone::<Pod>(pod).await
+        self.gone::<Pod>(pod).await
+    }
+
+    /// As [`Objects::gone`], for an object that waits on the guest.
+    pub async fn gone<K: Kind>(&self, name: &str) -> Result<()> {
+        within(PATIENCE, "the guest", async || self.objects.gone::<K>(name).await).await
     }
 
     fn write(&self, name: &str, content: impl ToString) -> Result<String> {

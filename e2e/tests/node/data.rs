@@ -134,7 +134,7 @@ pub async fn outlives_the_agent(stage: &Stage) -> Result<()> {
     let volume = cluster.bound("steady").await?;
     tokio::try_join!(node.delete_pod("steady"), node.delete_pod("second"))?;
     cluster.delete::<PersistentVolumeClaim>("steady").await?;
-    cluster.gone::<PersistentVolume>(&volume).await?;
+    node.gone::<PersistentVolume>(&volume).await?;
     ensure!(stage.logical_volume(&volume, "lv_name").await?.is_empty(), "the logical volume is still there");
     Ok(())
 }

@@ -20,8 +20,13 @@ pub async fn pulled(stage: &Stage) -> Result<()> {
 
     let message = stage.event("victim", "VolumeLost").await?;
     ensure!(message.contains("disk"), "the event says {message:?}");
-    let pool = stage.pool("fragile").await?;
-    ensure!(pool.health() == Health::MissingDisk, "the pool is {pool:?}");
+    // The agent writes a volume's status and its pool's in either order.
+    eventually("the pool to lack its disk", async || {
+        let pool = stage.pool("fragile").await?;
+        ensure!(pool.health() == Health::MissingDisk, "the pool is {pool:?}");
+        Ok(())
+    })
+    .await?;
 
     // The disk that is left has room for it.
     stage.start_pod("latecomer", "fragile", "32Mi").await?;
@@ -48,7 +53,7 @@ pub async fn shared_with_others(stage: &Stage) -> Result<()> {
     ensure!(files == "lost+found", "a new volume has {files:?}");
     node.delete_pod("newcomer").await?;
     cluster.delete::<PersistentVolumeClaim>("newcomer").await?;
-    cluster.gone::<PersistentVolume>(&volume).await?;
+    node.gone::<PersistentVolume>(&volume).await?;
     let left = node.run("lvs --noheadings --options lv_name,lv_tags used | xargs; head -c 6 /dev/used/foreign").await?;
     ensure!(left == "foreign\ntheirs", "the group has {left:?}");
 

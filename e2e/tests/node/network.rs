@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use anyhow::{Result, ensure};
+use berth_e2e::vm::eventually;
 
 use crate::stage::Stage;
 
@@ -23,6 +24,10 @@ pub async fn is_confined(stage: &Stage) -> Result<()> {
     node.cut_off(api).await?;
     ensure!(!reaches("127.0.0.1", api).await?, "the API server was not cut off");
     node.reconnect(api).await?;
-    ensure!(reaches("127.0.0.1", api).await?, "the API server is still cut off");
-    Ok(())
+    // A busy guest may take all of one attempt's time to start a shell.
+    eventually("the API server to be reached again", async || {
+        ensure!(reaches("127.0.0.1", api).await?, "it is still cut off");
+        Ok(())
+    })
+    .await
 }
