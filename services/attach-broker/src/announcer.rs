@@ -16,7 +16,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use crate::{claims::Claims, tracker::Tracker};
+use crate::{backlog::Backlog, claims::Claims, tracker::Tracker};
 
 /// How long a start waits to learn what has been announced before.
 pub const RECALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -28,6 +28,7 @@ pub struct Announcer {
     api: Api<VolumeAttachment>,
     claims: Claims,
     tracker: Tracker,
+    backlog: Backlog,
     outbox: Outbox<AttachmentEvent>,
     entries: UnboundedReceiver<AttachmentEvent>,
     listed: Gate,
@@ -44,6 +45,7 @@ impl Announcer {
             api: Api::all(service.kube()),
             claims: Claims::new(service.kube()),
             tracker: Tracker::default(),
+            backlog: Backlog::of_volume_attachments(&service.meter()),
             outbox,
             entries,
             listed: service.gate("volume attachments"),
@@ -68,6 +70,7 @@ impl Announcer {
         loop {
             tokio::select! {
                 () = self.claims.follow() => {}
+                () = self.backlog.due() => self.backlog.record(self.tracker.unfinished()),
                 Some(change) = changes.next() => self.apply(change).await,
                 Some(entry) = self.entries.recv() => self.complete(entry).await,
                 Some(open) = audits.recv(), if self.tracker.has_listed() => self.audit(open.unwrap_or_default()).await,

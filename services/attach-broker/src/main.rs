@@ -1,6 +1,7 @@
 //! Announces every driver's attaches and detaches on NATS, and records them in Postgres.
 
 mod announcer;
+mod backlog;
 mod claims;
 mod holders;
 mod journal;

@@ -11,7 +11,10 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::occurrence::{Occurrence, occurrences};
+use crate::{
+    backlog::Unfinished,
+    occurrence::{Occurrence, occurrences},
+};
 
 /// Objects state whole seconds, so the broker's own clock is the better one for anything this recent.
 const PROMPT: SignedDuration = SignedDuration::from_secs(5);
@@ -29,6 +32,7 @@ struct Tracked {
     /// The fields that all of its events share.
     subject: AttachmentEvent,
     announced: Vec<String>,
+    unfinished: Option<Unfinished>,
     /// Known only for requests that were seen as they happened.
     attach_requested: Option<Timestamp>,
     detach_requested: Option<Timestamp>,
@@ -43,6 +47,11 @@ impl Tracker {
 
     pub fn has_listed(&self) -> bool {
         self.has_listed
+    }
+
+    /// Each with its driver.
+    pub fn unfinished(&self) -> impl Iterator<Item = (&str, Unfinished)> {
+        self.by_name.values().filter_map(|tracked| Some((tracked.subject.driver.as_str(), tracked.unfinished?)))
     }
 
     pub fn applied(
@@ -74,6 +83,7 @@ impl Tracker {
             (tracked.subject.claim_namespace, tracked.subject.claim_name) =
                 (subject.claim_namespace, subject.claim_name);
         }
+        tracked.unfinished = Unfinished::among(&occurrences);
         let ids = occurrences.iter().map(|occurrence| occurrence.id.clone()).collect();
         let announced = std::mem::replace(&mut tracked.announced, ids);
         let new = occurrences.into_iter().filter(|occurrence| !announced.contains(&occurrence.id));

@@ -20,6 +20,7 @@ use uuid::Uuid;
 
 use crate::{
     audit::Audit,
+    census::Census,
     cluster::Cluster,
     inventory::{Inventory, Merged},
     reports::Reports,
@@ -84,6 +85,7 @@ struct Outputs {
     change_count: Counter<u64>,
     node_count: Gauge<u64>,
     fault_count: Gauge<u64>,
+    census: Census,
 }
 
 impl Outputs {
@@ -97,6 +99,7 @@ impl Outputs {
             change_count: meter.u64_counter("berth.collector.changes").with_description("Changes to reports").build(),
             node_count: gauge("berth.collector.nodes", "Nodes that have a report"),
             fault_count: gauge("berth.collector.faults", "Objects, pools and settings that are set aside now"),
+            census: Census::new(&meter),
         }
     }
 
@@ -219,6 +222,7 @@ impl Collector {
         }
         self.volumes.overtake();
         self.audit.run(&self.inventory);
+        self.outputs.census.take(self.reports.all(), self.inventory.pools_not_found());
         self.outputs.node_count.record(self.reports.all().len() as u64, &[]);
         self.outputs.fault_count.record(self.faults.values().map(|faults| faults.len() as u64).sum(), &[]);
     }

@@ -35,6 +35,10 @@ impl Inventory {
         self.0.get(node).into_iter().flat_map(BTreeMap::values)
     }
 
+    pub fn pools_not_found(&self) -> u64 {
+        self.0.values().flat_map(BTreeMap::values).map(|finding| finding.pools_not_found).sum()
+    }
+
     /// The result does not depend on the order in which a source lists pools or volumes.
     pub fn merge(&self, node: &NodeName) -> Merged {
         let findings = || self.findings(node);

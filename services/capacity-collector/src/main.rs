@@ -1,6 +1,7 @@
 //! Turns every capacity source into one report per node.
 
 mod audit;
+mod census;
 mod cluster;
 mod collector;
 mod inventory;

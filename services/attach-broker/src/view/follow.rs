@@ -17,6 +17,7 @@ use tokio::{
 use super::{Attachment, LocalPv, NodeFacts, PodFacts, View};
 use crate::{
     announcer::{Audits, LOOKUP_TIMEOUT, RECALL_TIMEOUT},
+    backlog::Backlog,
     holders::{Holders, hold_uid},
     journal::Journal,
 };
@@ -35,13 +36,15 @@ struct Follower {
     client: Client,
     view: SharedView,
     holders: Holders,
+    backlog: Backlog,
     journal: Journal,
 }
 
 /// The view is handed over once it is complete.
 pub fn spawn(service: &Service, journal: Journal, audits: Audits) -> oneshot::Receiver<SharedView> {
     let (complete, view) = oneshot::channel();
-    let follower = Follower { client: service.kube(), view: Arc::default(), holders: Holders::default(), journal };
+    let (holders, backlog) = (Holders::default(), Backlog::of_local_volumes(&service.meter()));
+    let follower = Follower { client: service.kube(), view: Arc::default(), holders, backlog, journal };
     service.spawn("view", follower.run(audits, complete, service.gate("nodes, volumes and pods")));
     view
 }
@@ -73,6 +76,7 @@ impl Follower {
         loop {
             tokio::select! {
                 Some(input) = inputs.next() => self.apply(input).await,
+                () = self.backlog.due() => self.backlog.record(self.holders.tracker.unfinished()),
                 Some(open) = audits.recv() => self.audit(open.unwrap_or_default()).await,
             }
         }

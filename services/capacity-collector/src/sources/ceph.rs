@@ -13,7 +13,7 @@ use futures::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{Finding, Observation, Source};
+use super::{Finding, Observation, Source, silence::Silence};
 use crate::cluster::Cluster;
 
 const REPORT: &str = "shared/ceph";
@@ -52,6 +52,11 @@ impl Source for CephPools {
         let (sender, readings) = unbounded();
         service.spawn("ceph", poll(self.ceph.clone(), self.pause, sender));
         let mut state = State::default();
+        let silence = Silence::new(&service.meter(), self.name());
+        let readings = readings.inspect(move |reading| match reading {
+            Input::Pools(_) => silence.end(),
+            _ => silence.begin(),
+        });
         let inputs = stream::select(cluster.classes().map(Input::Class), readings);
         inputs.flat_map(move |input| stream::iter(state.step(input))).boxed()
     }

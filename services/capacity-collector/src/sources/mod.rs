@@ -6,6 +6,7 @@ mod leases;
 mod linstor;
 mod node_storage;
 mod openebs;
+mod silence;
 mod topolvm;
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
@@ -53,6 +54,8 @@ pub enum Observation {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Finding {
     pub pools: Vec<Pool>,
+    /// Those that are configured but have no identity, and so cannot be among `pools`.
+    pub pools_not_found: u64,
     pub facts: NodeFacts,
     /// The LVM volume group behind each pool, where it is known.
     pub volume_groups: BTreeMap<PoolId, String>,

@@ -127,7 +127,7 @@ fn read(storage: NodeStorage) -> Finding {
     let mut finding = Finding { policy: Some(storage.spec), ..Finding::default() };
     for status in storage.status.iter().flat_map(|status| &status.pools) {
         match status.to_pool() {
-            Ok(None) => {}
+            Ok(None) => finding.pools_not_found += 1,
             Ok(Some(pool)) => {
                 if pool.kind != PoolKind::Directory {
                     let group = status.location.split('/').next().unwrap_or_default();

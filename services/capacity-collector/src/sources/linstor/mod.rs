@@ -28,7 +28,7 @@ use self::{
     hosts::{Host, Hosts},
     survey::Survey,
 };
-use super::{Observation, Source};
+use super::{Observation, Source, silence::Silence};
 use crate::cluster::{Cluster, ClusterNode};
 
 /// How long the other sources wait for the first reading.
@@ -60,6 +60,11 @@ impl Source for Linstor {
         let stale = gauge("berth.collector.linstor.stale", "1 while LINSTOR's controller does not answer");
         let unmatched = gauge("berth.collector.linstor.unmatched_satellites", "Satellites that match no node");
         service.spawn("linstor", poll(self.client.clone(), self.pause, sender));
+        let silence = Silence::new(&service.meter(), self.name());
+        let readings = readings.inspect(move |reading| match reading {
+            Input::View(_) => silence.end(),
+            _ => silence.begin(),
+        });
         let mut state = State::default();
         let step = move |input| {
             let observations = state.step(input);
