@@ -1,0 +1,103 @@
+# docs/alerts.md says more about each.
+# Only a leader reports pools and attachments, but two may overlap in a failover, so figures are taken with max.
+# The labels cluster and namespace are kept for routing where the targets have them. No rule needs them.
+groups:
+  - name: berth-capacity
+    rules:
+      - alert: BerthPoolsFilling
+        expr: max by (cluster, namespace, driver, kind) (berth_collector_filled_pools{percent="85"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} pool(s) of {{ $labels.driver }} are at least 85% full."
+          description: >-
+            Find them on the dashboard Berth / Capacity. Add disks or nodes, or delete unused claims.
+            Cordon a pool that is meant to stay full.
+      - alert: BerthPoolsAlmostFull
+        expr: max by (cluster, namespace, driver, kind) (berth_collector_filled_pools{percent="95"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} pool(s) of {{ $labels.driver }} are at least 95% full."
+          description: >-
+            Volumes there can hardly grow, and writes fail in a thin pool that runs out.
+            Find them on the dashboard Berth / Capacity, and extend them now.
+      - alert: BerthDiskMissing
+        expr: max by (cluster, namespace, driver, kind) (berth_collector_pools{health="missing-disk"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} pool(s) of {{ $labels.driver }} are missing a disk."
+          description: >-
+            Volumes on that disk cannot be read. Find the node on the dashboard Berth / Capacity and run pvs there.
+            Reconnect the disk, or replace it and restore its volumes from a backup.
+      - alert: BerthPoolNotFound
+        expr: max by (cluster, namespace) (berth_collector_pools_not_found) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node agents cannot find {{ $value }} configured pool(s)."
+          description: >-
+            All of a pool's disks are gone or unmounted, or it was never made.
+            Run kubectl get nodestorages, and describe those that are not ready.
+            Bring the pool back, or take it out of the agent's configuration.
+      - alert: BerthPoolUnusable
+        expr: max by (cluster, namespace, driver, kind, health) (berth_collector_pools{health=~"read-only|unavailable"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} pool(s) of {{ $labels.driver }} are {{ $labels.health }}."
+          description: >-
+            They take no volumes. Find the node on the dashboard Berth / Capacity; for Berth's driver,
+            kubectl describe nodestorage gives the cause. Extend a thin pool that is past its threshold at once.
+
+  - name: berth-staleness
+    rules:
+      - alert: BerthAgentStale
+        expr: max by (cluster, namespace) (sum without (driver, kind) (berth_collector_pools{health="stale"})) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} pool(s) are stale, because their node agent has stopped reporting."
+          description: >-
+            They take no volumes. Find the node on the dashboard Berth / Capacity, and check it and its agent's pod.
+            If the node is gone for good, delete its Node and NodeStorage.
+      - alert: BerthSourceStale
+        expr: max by (cluster, namespace, source) (berth_collector_source_stale_seconds) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The source {{ $labels.source }} has not answered for {{ $value | humanizeDuration }}."
+          description: >-
+            Pods are placed by its last figures. The log of capacity-collector gives the cause.
+            Check the source, and the collector's address and credentials for it.
+      - alert: BerthRankingsStale
+        expr: max by (cluster, namespace) (berth_gateway_stale_seconds) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A gateway has had no current rankings for {{ $value | humanizeDuration }}."
+          description: >-
+            Pods are still placed, but freed space and new pools go unseen.
+            Check NATS, placement-ranker and capacity-collector, and that the collector reaches the API server.
+      - alert: BerthCollectorAbsent
+        expr: absent(berth_collector_nodes)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No capacity-collector is reporting, so no alert about pools can fire.
+          description: >-
+            Check that its pods run and are scraped. The leader's /readyz names any source that it is waiting for.
+
+  - name: berth-attachments
+    rules:
+      - alert: BerthAttachmentStuck
+        # A pod may take its whole grace period to stop, so a slow unmount is no fault.
+        expr: max by (cluster, namespace, driver, operation) (berth_broker_oldest_unfinished_seconds{operation!="unmount"}) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A volume of {{ $labels.driver }} has waited {{ $value | humanizeDuration }} to {{ $labels.operation }}."
+          description: >-
+            Find it, with the driver's last error, on the dashboard Berth / Attachments. Then describe its pod and any
+            VolumeAttachment. Do not remove a finalizer while the old node may still write.
