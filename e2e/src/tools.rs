@@ -36,12 +36,15 @@ pub enum Tools {
     Buildx,
     /// With promtool.
     Prometheus,
+    /// Python, with the models that Grafana generates from its schemas.
+    GrafanaSdk,
     /// QEMU, with a kernel and a disk for it.
     Guest,
 }
 
 impl Tools {
-    pub const WITHOUT_GUEST: [Self; 4] = [Self::Kubernetes, Self::Postgres, Self::Nats, Self::Ceph];
+    pub const WITHOUT_GUEST: [Self; 6] =
+        [Self::Kubernetes, Self::Postgres, Self::Nats, Self::Ceph, Self::Prometheus, Self::GrafanaSdk];
 
     /// The path of one of the set's programs.
     pub fn program(self, name: &str) -> Result<PathBuf> {
@@ -59,6 +62,7 @@ impl Tools {
             Self::Buildx => cached("docker-buildx-0.16", "bin", |to| from_conda(to, &["docker-buildx=0.16"])),
             Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
             Self::Prometheus => cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus"])),
+            Self::GrafanaSdk => cached("grafana-sdk-11.6", "bin", install_grafana_sdk),
             Self::Guest => {
                 let hash: String = Sha256::digest(GUEST_RECIPE)[..6].iter().map(|byte| format!("{byte:02x}")).collect();
                 cached(&format!("guest-{hash}"), "", build_guest)
@@ -96,6 +100,17 @@ pub(crate) fn cache_directory() -> Result<PathBuf> {
 fn from_conda(prefix: &Path, packages: &[&str]) -> Result<()> {
     let create = ["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"];
     run(Command::new("micromamba").args(create).arg(prefix).args(packages))
+}
+
+fn install_grafana_sdk(prefix: &Path) -> Result<()> {
+    from_conda(prefix, &["python=3.12", "pip"])?;
+    // Its versions are a build's time, then the release of Grafana that it describes.
+    run(Command::new(prefix.join("bin/python")).args([
+        "-m",
+        "pip",
+        "install",
+        "grafana-foundation-sdk==1769699379!11.6.0",
+    ]))
 }
 
 /// Makes `PREFIX/apt`, with an `apt.conf` and lists of its own, so that apt needs neither root nor an up-to-date system.
