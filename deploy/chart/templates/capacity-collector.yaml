@@ -1,9 +1,10 @@
 {{- define "berth.capacity-collector.clusterRules" }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csistoragecapacities], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csistoragecapacities], verbs: [list, watch]}
 - {apiGroups: [berth.storage], resources: [nodestorages], verbs: [list, watch]}
 - {apiGroups: [local.openebs.io], resources: [lvmnodes], verbs: [list, watch]}
 {{- if include "berth.acts" . }}
+- {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
 {{- include "berth.eventRules" . }}
 {{- end }}
 {{- end }}
