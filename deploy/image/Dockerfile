@@ -6,15 +6,15 @@ ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
 ARG BINARIES=compiled
 
 FROM ${RUST_IMAGE} AS compiled
-ARG TARGETARCH
+ARG RUST_IMAGE TARGETARCH
 WORKDIR /source
 COPY . .
-# Cargo goes by the times of files, and the cache may hold a later build of other sources.
-RUN --mount=type=cache,id=berth-registry-${TARGETARCH},target=/usr/local/cargo/registry,sharing=locked \
-    --mount=type=cache,id=berth-target-${TARGETARCH},target=/source/target,sharing=locked \
+# The sources are touched because Cargo goes by their times, and the cache may hold a later build of other sources.
+RUN --mount=type=cache,id=berth-registry,target=/usr/local/cargo/registry,sharing=locked \
+    --mount=type=cache,id=berth-target-${TARGETARCH}-${RUST_IMAGE},target=/source/target,sharing=locked \
     find . -path ./target -prune -o -type f -exec touch {} + \
-    && cargo build --release --locked --workspace --bins \
-    && find target/release -maxdepth 1 -type f -executable -exec cp --target-directory=/bin {} +
+    && sed 's/^/--bin=/' deploy/programs.txt | xargs cargo build --release --locked --workspace \
+    && sed 's|^|target/release/|' deploy/programs.txt | xargs cp --target-directory=/bin
 
 FROM ${BINARIES} AS binaries
 
@@ -33,6 +33,8 @@ RUN apt-get update \
         coreutils e2fsprogs kmod lvm2 mount thin-provisioning-tools util-linux xfsprogs \
     && rm -rf /var/lib/apt/lists/*
 COPY deploy/image/lvm.conf /etc/lvm/lvm.conf
+# For commands typed in the container when the host's configuration is mounted over that one.
+ENV DM_DISABLE_UDEV=1
 
 FROM storage-tools AS node-agent
 COPY --from=binaries /bin/node-agent /usr/local/bin/

@@ -5,6 +5,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use uuid::Uuid;
 
 use super::{
     build::{build, docker, output, unless_current},
@@ -13,7 +14,7 @@ use super::{
 use crate::Program;
 
 const DOCKERFILE: &str = "deploy/image/Dockerfile";
-const OTHER_INPUTS: [&str; 3] = [".dockerignore", "LICENSE", "deploy/image/lvm.conf"];
+const RECIPE: [&str; 4] = [DOCKERFILE, ".dockerignore", "LICENSE", "deploy/image/lvm.conf"];
 const PROGRAMS: &str = include_str!("../../../deploy/programs.txt");
 
 /// An image of the project's Dockerfile.
@@ -44,23 +45,34 @@ impl Target {
 
     /// Builds on the stand-in for Debian, with the target directory's programs in place of the stage that compiles.
     pub fn build(self) -> Result<String> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-        let dockerfile = fs::read_to_string(root.join(DOCKERFILE)).context("images are built from a checkout")?;
         let (base, inputs) = base_and_inputs()?;
-        let inputs = OTHER_INPUTS.iter().try_fold(inputs.value(&dockerfile), |sum, name| sum.path(&root.join(name)))?;
+        let inputs = RECIPE.iter().try_fold(inputs, |sum, name| sum.path(&checkout().join(name)))?;
         let inputs = self.built()?.iter().try_fold(inputs, |sum, program| sum.path(program));
         unless_current(self.name(), &inputs.context("has `cargo build --workspace` run?")?, |tag, label| {
             let binaries = self.import_binaries()?;
-            let flags = [
-                format!("--file={}", root.join(DOCKERFILE).display()),
-                format!("--target={}", self.name()),
-                format!("--build-arg=BASE_IMAGE={base}"),
-                format!("--build-arg=BINARIES={binaries}"),
-                format!("--build-arg=VERSION={}", env!("CARGO_PKG_VERSION")),
-            ];
-            let outcome = build(&root, tag, label, &packages_of(&dockerfile), &flags);
+            let outcome = self.run_dockerfile(tag, label, &base, &format!("BINARIES={binaries}"));
             outcome.and(docker(["image", "rm", &binaries]).map(drop))
         })
+    }
+
+    /// Builds anew and with the stage that compiles, which runs on this image.
+    pub fn build_from_source(self, rust_image: &str) -> Result<String> {
+        let (base, inputs) = base_and_inputs()?;
+        unless_current(&format!("{}-from-source", self.name()), &inputs.value(Uuid::new_v4()), |tag, label| {
+            self.run_dockerfile(tag, label, &base, &format!("RUST_IMAGE={rust_image}"))
+        })
+    }
+
+    fn run_dockerfile(self, tag: &str, label: &str, base: &str, argument: &str) -> Result<()> {
+        let dockerfile = checkout().join(DOCKERFILE);
+        let flags = [
+            format!("--file={}", dockerfile.display()),
+            format!("--target={}", self.name()),
+            format!("--build-arg=BASE_IMAGE={base}"),
+            format!("--build-arg=VERSION={}", env!("CARGO_PKG_VERSION")),
+            format!("--build-arg={argument}"),
+        ];
+        build(&checkout(), tag, label, &packages_of(&fs::read_to_string(dockerfile)?), &flags)
     }
 
     fn built(self) -> Result<Vec<PathBuf>> {
@@ -82,6 +94,10 @@ impl Target {
         docker(["import", &archive.to_string_lossy(), &tag])?;
         Ok(tag)
     }
+}
+
+fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
 /// What the Dockerfile's `apt-get install` commands name.
