@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::Result;
 use k8s_openapi::ByteString;
-use rcgen::KeyPair;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -17,10 +17,11 @@ pub fn issue_once() -> Result<()> {
     if tokens.exists() {
         return Ok(());
     }
-    let serving = rcgen::generate_simple_self_signed([API_HOST, "127.0.0.1"].map(String::from))?;
-    let (certificate, signing) = (serving.cert.pem(), KeyPair::generate()?);
+    // The one curve that busybox, the health check, can read.
+    let (serving, signing) = (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?, KeyPair::generate()?);
+    let certificate = CertificateParams::new([API_HOST, "127.0.0.1"].map(String::from))?.self_signed(&serving)?.pem();
     fs::write(directory.join("serving.crt"), &certificate)?;
-    fs::write(directory.join("serving.key"), serving.signing_key.serialize_pem())?;
+    fs::write(directory.join("serving.key"), serving.serialize_pem())?;
     fs::write(directory.join("accounts.key"), signing.serialize_pem())?;
     fs::write(directory.join("accounts.pub"), signing.public_key_pem())?;
 

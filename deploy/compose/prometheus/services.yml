@@ -1,0 +1,6 @@
+- targets:
+    - attach-broker:8080
+    - capacity-collector:8080
+    - extender-gateway:8080
+    - placement-ranker:8080
+    - provisioner:8080
