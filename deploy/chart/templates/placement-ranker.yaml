@@ -4,6 +4,7 @@
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [list, watch]}
 - {apiGroups: [local.openebs.io], resources: [lvmsnapshots], verbs: [list, watch]}
 - {apiGroups: [topolvm.io, topolvm.cybozu.com], resources: [logicalvolumes], verbs: [list, watch]}
+{{- include "berth.eventRules" . }}
 {{- end }}
 
 {{- define "berth.placement-ranker.rules" }}
