@@ -11,6 +11,7 @@ mod harness;
 mod history;
 mod limits;
 mod linstor;
+mod monitoring;
 mod outages;
 mod pipeline;
 mod ranker;
