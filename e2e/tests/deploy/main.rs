@@ -1,1 +1,3 @@
 //! The chart, the images, docker-compose.yml and the installed programs. `make test-deploy` runs it.
+
+mod installs;
