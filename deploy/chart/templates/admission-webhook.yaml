@@ -37,11 +37,13 @@ spec:
   selector: {{- include "berth.selector" $component | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
+{{- /* AKS otherwise takes over namespaceSelector, and every later server-side apply fails on the conflict. */}}
+{{- $annotations := merge (dict) ($webhook.annotations | default dict) (dict "admissions.enforcer/disabled" "true") }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "berth.metadata" (dict "root" . "component" "admission-webhook" "name" "berth" "clusterScoped" true
-     "annotations" $webhook.annotations) }}
+     "annotations" $annotations) }}
 webhooks:
   - name: scheduler.berth.storage
     clientConfig:

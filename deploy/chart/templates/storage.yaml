@@ -1,8 +1,10 @@
 {{- if include "berth.provisions" . }}
 {{- $component := dict "root" . "component" "storage" "clusterScoped" true }}
+{{- /* Kept, since without it Kubernetes waits for each volume in use to be attached, which nothing does. */}}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
-{{ include "berth.metadata" (set $component "name" "local.berth.storage") }}
+{{ include "berth.metadata" (dict "root" . "component" "storage" "clusterScoped" true "name" "local.berth.storage"
+     "annotations" (include "berth.keep" . | fromYaml)) }}
 spec:
   attachRequired: false
   storageCapacity: {{ .Values.csiDriver.storageCapacity }}
