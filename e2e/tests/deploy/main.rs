@@ -1,3 +1,5 @@
 //! The chart, the images, docker-compose.yml and the installed programs. `make test-deploy` runs it.
 
+mod agent;
+mod images;
 mod installs;
