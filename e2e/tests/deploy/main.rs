@@ -3,3 +3,4 @@
 mod agent;
 mod images;
 mod installs;
+mod chart;

@@ -1,0 +1,282 @@
+//! Runs an installed release as processes of this host, each with a token bound to a pod of its rendered account.
+//!
+//! Arguments, environment, configuration files and readiness probes are the rendered ones, with addresses and mount
+//! paths moved. Postgres is the harness's, given the rendered database and password, since its image is not at hand.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use berth_e2e::{Cluster, Port, Process, eventually, helm::Release};
+use futures::future::try_join_all;
+use k8s_openapi::api::{
+    admissionregistration::v1::MutatingWebhookConfiguration, coordination::v1::Lease, core::v1::ServiceAccount,
+};
+use kube::{
+    Api, Resource,
+    api::{ListParams, Patch},
+};
+use reqwest::Url;
+use serde_json::{Value, json};
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use uuid::Uuid;
+
+use super::{
+    NAMESPACE, SCHEDULER,
+    container::Container,
+    manifests::{component, containers, items, name, of_kind, pod_spec, text, workload, workloads},
+    permissions,
+    rewrite::Rewrite,
+};
+
+/// Not a Node of the cluster, so that the central services take no room from a test's pods.
+const CENTRAL_NODE: &str = "central";
+const GATEWAY_PORT: u64 = 8099;
+
+/// Where a rendered Postgres has been set up. It keeps its first password, as a server with a claim would.
+pub struct Database(Url);
+
+impl Database {
+    pub async fn count(&self, query: &'static str) -> Result<i64> {
+        Ok(sqlx::query_scalar(query).fetch_one(&mut PgConnection::connect(self.0.as_str()).await?).await?)
+    }
+
+    pub async fn records(&self, query: &'static str) -> Result<()> {
+        eventually(query, async || {
+            ensure!(self.count(query).await? > 0, "there is no such row");
+            Ok(())
+        })
+        .await
+    }
+}
+
+struct Running {
+    component: String,
+    /// By the container's port.
+    ports: HashMap<u64, Port>,
+    processes: Vec<Process>,
+}
+
+pub struct Kubelet<'a> {
+    cluster: &'a Cluster,
+    pub objects: Vec<Value>,
+    services: Rewrite,
+    pods: Vec<Running>,
+}
+
+/// Where a node's directory is.
+pub fn host_path(cluster: &Cluster, node: &str, path: &str) -> PathBuf {
+    cluster.sandbox.path().join(node).join(path.trim_start_matches('/'))
+}
+
+impl<'a> Kubelet<'a> {
+    /// Installs the release, and runs its Job to the end.
+    pub async fn install(cluster: &'a Cluster, release: &Release) -> Result<Self> {
+        // Nothing here restarts a leader that a crowded machine has cost its Lease.
+        let release = release.clone().values(json!({
+            "extraEnv": [
+                {"name": "BERTH_LEADER_LEASE_DURATION", "value": "5m"},
+                {"name": "BERTH_LEADER_RENEW_DEADLINE", "value": "4m"},
+            ],
+            "scheduler": {"config": {"leaderElection": {"leaseDuration": "5m", "renewDeadline": "4m"}}},
+        }));
+        let (_, objects) = tokio::try_join!(release.install(cluster), release.render())?;
+        let mut kubelet = Self { cluster, objects, services: Rewrite::default(), pods: Vec::new() };
+        let job = kubelet.start(workload(&kubelet.objects, "credentials")?, CENTRAL_NODE).await?;
+        for process in &job.processes {
+            ensure!(process.exited().await?.success(), "the Job failed: {}", process.log());
+        }
+        kubelet.pods.push(job);
+        Ok(kubelet)
+    }
+
+    /// Does what the image does with an empty data directory.
+    pub async fn initialize_database(&self) -> Result<Database> {
+        let postgres = workload(&self.objects, "postgres")?;
+        let spec = containers(postgres).next().context("no container")?;
+        let container = Container { cluster: self.cluster, objects: &self.objects, pod: &Value::Null, spec };
+        let settings = container.environment(&Rewrite::default()).await?;
+        let [user, database, password] = ["USER", "DB", "PASSWORD"].map(|key| &settings[&format!("POSTGRES_{key}")]);
+        self.cluster.postgres.start().await?;
+        let mut admin = self.cluster.postgres.connect().await?;
+        for (statement, name) in [("CREATE DATABASE %I", database), ("ALTER ROLE %I PASSWORD %L", user)] {
+            let quoted = sqlx::query_scalar("SELECT format($1, $2, $3)").bind(statement).bind(name).bind(password);
+            let quoted: String = quoted.fetch_one(&mut admin).await?;
+            sqlx::raw_sql(AssertSqlSafe(quoted)).execute(&mut admin).await?;
+        }
+        let port = Url::parse(&self.cluster.postgres.url())?.port().context("no port")?;
+        Ok(Database(Url::parse(&format!("postgres://{user}:{password}@127.0.0.1:{port}/{database}"))?))
+    }
+
+    /// Starts NATS, every Deployment, and every DaemonSet on each of `nodes`, and waits until all are ready.
+    pub async fn run(&mut self, database: &Database, nodes: &[&str]) -> Result<()> {
+        let (service, _) = self.service_of("postgres")?;
+        self.services.add(service, format!("127.0.0.1:{}", database.0.port().context("no port")?));
+        let nats = self.start(workload(&self.objects, "nats")?, CENTRAL_NODE).await?;
+        let (service, port) = self.service_of("nats")?;
+        self.services.add(service, nats.ports[&port].address());
+        self.pods.push(nats);
+
+        let central = of_kind(&self.objects, "Deployment").map(|deployment| (deployment, CENTRAL_NODE));
+        let agents = of_kind(&self.objects, "DaemonSet").flat_map(|set| nodes.iter().map(move |node| (set, *node)));
+        let started = try_join_all(central.chain(agents).map(|(workload, node)| self.start(workload, node))).await?;
+        self.pods.extend(started);
+        Ok(())
+    }
+
+    pub fn components(&self) -> Vec<&str> {
+        let mut components: Vec<_> = workloads(&self.objects).map(component).collect();
+        components.sort_unstable();
+        components
+    }
+
+    pub async fn metrics(&self, component: &str) -> Result<String> {
+        let pod = self.pods.iter().find(|pod| pod.component == component).context("it does not run")?;
+        let port = port_number(workload(&self.objects, component)?, &json!("health"))?;
+        get(&format!("{}/metrics", pod.ports[&port].url("http"))).await
+    }
+
+    /// Fails if a program was refused anything by the API server or by NATS, or if a server has ended.
+    pub fn check_logs(&self) -> Result<()> {
+        for pod in &self.pods {
+            for process in &pod.processes {
+                ensure!(pod.component == "credentials" || process.exit_status().is_none(), "{} ended", process.name());
+                for line in process.log().to_lowercase().lines() {
+                    let is_refusal = ["forbidden", "unauthorized", "violation"].iter().any(|word| line.contains(word));
+                    ensure!(!is_refusal, "{} was refused: {line}", process.name());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Also removes the scheduler's Lease, which its successor would have to wait out.
+    pub async fn stop(&self) -> Result<()> {
+        self.pods.iter().flat_map(|pod| &pod.processes).for_each(Process::kill);
+        let own = ListParams::default().fields(&format!("metadata.name={SCHEDULER}"));
+        Api::<Lease>::namespaced(self.cluster.client(), NAMESPACE).delete_collection(&Default::default(), &own).await?;
+        Ok(())
+    }
+
+    async fn start(&self, workload: &Value, node: &str) -> Result<Running> {
+        let numbers = containers(workload).flat_map(|container| items(&container["ports"]));
+        let numbers = numbers.filter_map(|port| port["containerPort"].as_u64()).chain([GATEWAY_PORT]);
+        let ports = numbers.map(|number| Ok((number, Port::reserve()?))).collect::<Result<HashMap<_, _>>>()?;
+        let mut addresses = self.services.clone();
+        for (number, port) in &ports {
+            addresses.add(number, port.number());
+            addresses.add(format!(":{number}"), port.address());
+            addresses.add(format!("0.0.0.0:{number}"), port.address());
+        }
+        if component(workload) == "admission-webhook" {
+            self.route_reviews(&ports[&self.service_of("admission-webhook")?.1]).await?;
+        }
+        let pod = self.create_pod(workload, node).await?;
+        let kubeconfig = self.login(workload, &pod).await?;
+        let mut processes = Vec::new();
+        for spec in containers(workload) {
+            let container = Container { cluster: self.cluster, objects: &self.objects, pod: &pod, spec };
+            let command = container.command(&addresses, &host_path(self.cluster, node, ""), &kubeconfig).await?;
+            processes.push(self.cluster.sandbox.spawn(text(&spec["name"]), command)?);
+        }
+        for (spec, process) in containers(workload).zip(&processes) {
+            let Some(probe) = spec["readinessProbe"].get("httpGet") else { continue };
+            let scheme = probe["scheme"].as_str().unwrap_or("http");
+            let url = ports[&port_number(workload, &probe["port"])?].url(scheme) + text(&probe["path"]);
+            let ready = async || match process.exit_status() {
+                Some(status) => Ok(Some(status)),
+                None => get(&url).await.map(|_| None),
+            };
+            let ended = eventually(&format!("{} to be ready", process.name()), ready).await?;
+            ensure!(ended.is_none(), "{} ended with {ended:?}", process.name());
+        }
+        Ok(Running { component: component(workload).into(), ports, processes })
+    }
+
+    /// Owned by its workload, so that the garbage collector removes it, and without labels, so that nothing adopts it.
+    async fn create_pod(&self, workload: &Value, node: &str) -> Result<Value> {
+        let live = self.cluster.locate(workload)?.0.get(name(workload)).await?;
+        let (version, kind) = (&workload["apiVersion"], &workload["kind"]);
+        let owner = json!({"apiVersion": version, "kind": kind, "name": name(workload), "uid": live.meta().uid});
+        let pod_name = format!("{}-{}", component(workload), Uuid::new_v4().simple());
+        let mut spec = pod_spec(workload).clone();
+        (spec["nodeName"], spec["terminationGracePeriodSeconds"]) = (json!(node), json!(0));
+        let metadata = json!({"name": pod_name, "namespace": NAMESPACE, "ownerReferences": [owner]});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+        // A new PriorityClass takes a moment to reach admission.
+        eventually("the pod to be admitted", async || self.cluster.create(&pod).await).await?;
+        Ok(pod)
+    }
+
+    async fn login(&self, workload: &Value, pod: &Value) -> Result<PathBuf> {
+        let Some(account) = pod["spec"]["serviceAccountName"].as_str() else {
+            return Ok(Path::new("/dev/null").into());
+        };
+        let grants = permissions::grants(self.cluster, &self.objects, component(workload)).await?;
+        permissions::allowed(self.cluster, &format!("system:serviceaccount:{NAMESPACE}:{account}"), &grants).await?;
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": name(pod)});
+        let request = serde_json::from_value(json!({"spec": {"audiences": [], "boundObjectRef": bound}}))?;
+        let accounts = Api::<ServiceAccount>::namespaced(self.cluster.client(), NAMESPACE);
+        let granted = accounts.create_token_request(account, &Default::default(), &request).await?;
+        let mut config: Value = serde_json::from_slice(&fs::read(self.cluster.kubeconfig())?)?;
+        config["users"][0]["user"]["token"] = json!(granted.status.context("no token was granted")?.token);
+        self.cluster.sandbox.write(&format!("{}.kubeconfig", name(pod)), config.to_string())
+    }
+
+    /// The `NAME:PORT` of the Service that selects a component's pods, and the container's port behind it.
+    fn service_of(&self, component: &str) -> Result<(String, u64)> {
+        let workload = workload(&self.objects, component)?;
+        let labels = &workload["spec"]["template"]["metadata"]["labels"];
+        let selects = |service: &&Value| {
+            let selector = service["spec"]["selector"].as_object();
+            selector.is_some_and(|selector| selector.iter().all(|(label, value)| labels[label] == *value))
+        };
+        let service = of_kind(&self.objects, "Service").find(selects).context("no Service selects it")?;
+        let port = &service["spec"]["ports"][0];
+        Ok((format!("{}:{}", name(service), port["port"]), port_number(workload, &port["targetPort"])?))
+    }
+
+    /// No proxy serves cluster IPs here, so the API server is given a URL in place of the Service.
+    async fn route_reviews(&self, port: &Port) -> Result<()> {
+        let service = &self.webhook()?["webhooks"][0]["clientConfig"]["service"];
+        let called = format!("{}:{}", text(&service["name"]), service["port"].as_u64().unwrap_or(443));
+        assert_eq!((called, text(&service["namespace"])), (self.service_of("admission-webhook")?.0, NAMESPACE));
+        self.set_webhook_client(json!({"service": null, "url": port.url("https") + text(&service["path"])})).await
+    }
+
+    /// Gives the webhook its Service back. No namespace may be opted in by then.
+    pub async fn restore_webhook(&self) -> Result<()> {
+        let service = &self.webhook()?["webhooks"][0]["clientConfig"]["service"];
+        self.set_webhook_client(json!({"service": service, "url": null})).await
+    }
+
+    async fn set_webhook_client(&self, client: Value) -> Result<()> {
+        let webhook = self.webhook()?;
+        let patch = json!({"webhooks": [{"name": webhook["webhooks"][0]["name"], "clientConfig": client}]});
+        let api = self.cluster.api::<MutatingWebhookConfiguration>();
+        api.patch(name(webhook), &Default::default(), &Patch::Strategic(patch)).await?;
+        Ok(())
+    }
+
+    fn webhook(&self) -> Result<&Value> {
+        of_kind(&self.objects, "MutatingWebhookConfiguration").next().context("there is no webhook")
+    }
+}
+
+fn port_number(workload: &Value, wanted: &Value) -> Result<u64> {
+    let mut ports = containers(workload).flat_map(|container| items(&container["ports"]));
+    let port = ports.find(|port| port["name"] == *wanted || port["containerPort"] == *wanted);
+    port.and_then(|port| port["containerPort"].as_u64()).with_context(|| format!("there is no port {wanted}"))
+}
+
+/// As the kubelet probes: it checks no certificate.
+async fn get(url: &str) -> Result<String> {
+    let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?;
+    let response = client.get(url).send().await?;
+    let (status, body) = (response.status(), response.text().await?);
+    ensure!(status.is_success(), "{url} answered {status}: {body}");
+    Ok(body)
+}
