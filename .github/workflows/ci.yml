@@ -21,6 +21,9 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      # The builds, the tools and the images take more than the 14 GB that a runner promises.
+      - name: Make room on the runner
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup
       - name: Build the Debian 12 environment
         run: docker build --tag berth-ci - < .github/ci.Dockerfile
       # The tests' containers are the runner's, so both sides need the same paths and the same loopback.

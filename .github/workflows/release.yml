@@ -44,21 +44,20 @@ jobs:
     needs: names
     strategy:
       matrix:
-        # Their glibc is older than that of the images' Debian, so the programs run there.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
+    # The images' Debian, since the programs need a glibc as new as the one that they were built with.
+    container: docker.io/library/rust:1.95-bookworm
     timeout-minutes: 90
     permissions:
       contents: read
     env:
       IMAGE: ${{ needs.names.outputs.image }}
-      RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: azure/setup-helm@v4
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - name: Point the chart at this repository's images
         run: |
           sed -i -E "s#^( *repository: )berth(-node-agent)?\$#\1$IMAGE\2#" deploy/chart/values.yaml
