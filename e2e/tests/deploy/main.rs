@@ -1,6 +1,6 @@
 //! The chart, the images, docker-compose.yml and the installed programs. `make test-deploy` runs it.
 
 mod agent;
+mod chart;
 mod images;
 mod installs;
-mod chart;
