@@ -2,5 +2,6 @@
 
 mod agent;
 mod chart;
+mod compose;
 mod images;
 mod installs;
