@@ -1,6 +1,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use async_nats::jetstream::consumer::pull;
+use berth_trace::{Span, attribute};
 use futures::StreamExt;
 use tracing::warn;
 
@@ -8,6 +9,7 @@ use crate::{
     Bus, Event,
     connection::{BusError, Link, failed},
     events::open_stream,
+    trace,
 };
 
 const DURABLE_NAME: &str = "history";
@@ -63,7 +65,11 @@ async fn session<E: Event, Written: Future<Output = ()>>(
                 skipped(progress.sequence, &sequences, oldest)
             }
         };
+        let traces = messages.iter().filter_map(|message| trace::of(message));
+        let spans: Vec<_> =
+            traces.map(|trace| Span::child("store", Some(trace)).with(attribute::STREAM, E::STREAM)).collect();
         write(messages.iter().filter_map(|message| decode(link, &message.payload)).collect()).await;
+        drop(spans);
         progress.sequence = sequences.into_iter().fold(progress.sequence, u64::max);
         if lost > 0 {
             warn!(stream = E::STREAM, lost, "history has a gap: the stream discarded events before they were stored");

@@ -9,12 +9,16 @@ use async_nats::jetstream::{
     consumer::{AckPolicy, push},
     stream,
 };
+use berth_trace::Parent;
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::connection::{BusError, Link, failed};
+use crate::{
+    connection::{BusError, Link, failed},
+    trace,
+};
 
 /// Present once a bucket's writer has written all that it knows. No encoded name has an underscore.
 pub(crate) const COMPLETE_KEY: &str = "_complete";
@@ -55,7 +59,7 @@ impl Bucket {
     async fn entries(self, link: &Link) -> Result<HashMap<String, Option<Bytes>>, BusError> {
         let mut feed = Feed::open(link, self).await?;
         let mut entries = HashMap::new();
-        while let Item::Entry { key, value } = feed.next().await? {
+        while let Item::Entry { key, value, .. } = feed.next().await? {
             entries.insert(key, value);
         }
         Ok(entries)
@@ -79,8 +83,8 @@ impl Bucket {
 }
 
 pub(crate) enum Item {
-    /// The value is `None` if the key was deleted.
-    Entry { key: String, value: Option<Bytes> },
+    /// The value is `None` if the key was deleted. What was stored before the feed began has no trace.
+    Entry { key: String, value: Option<Bytes>, trace: Option<Parent> },
     /// All that has been written so far was delivered. Repeats whenever that holds again.
     CaughtUp,
 }
@@ -90,6 +94,8 @@ pub(crate) struct Feed {
     messages: push::Messages,
     prefix: String,
     delivered: u64,
+    /// The sequence number of the first entry that is news, and no replay.
+    first_live: u64,
     /// The bucket's last sequence number when the feed began, until the feed has reached it.
     backlog_end: Option<u64>,
     position: Position,
@@ -110,6 +116,7 @@ impl Feed {
     /// A message's key is its subject less `prefix`.
     pub async fn over(link: &Link, stream: stream::Stream, prefix: String) -> Result<Self, BusError> {
         let state = &stream.cached_info().state;
+        let first_live = state.last_sequence + 1;
         let backlog_end = (state.messages > 0).then_some(state.last_sequence);
         let config = push::Config {
             deliver_subject: link.client.new_inbox(),
@@ -123,7 +130,7 @@ impl Feed {
         let consumer = stream.create_consumer(config).await.map_err(failed("watch the bucket"))?;
         let messages = consumer.messages().await.map_err(failed("watch the bucket"))?;
         let position = if backlog_end.is_some() { Position::Behind } else { Position::AtEnd };
-        Ok(Self { stream, messages, prefix, delivered: 0, backlog_end, position })
+        Ok(Self { stream, messages, prefix, delivered: 0, first_live, backlog_end, position })
     }
 
     /// Safe to cancel.
@@ -148,6 +155,7 @@ impl Feed {
             if self.backlog_end.is_none() && info.pending == 0 { Position::AtEnd } else { Position::Behind };
         let deleted = message.headers.as_ref().is_some_and(|headers| headers.get(OPERATION_HEADER).is_some());
         let key = message.subject.strip_prefix(&self.prefix).unwrap_or_default().to_owned();
-        Ok(Item::Entry { key, value: (!deleted).then(|| message.payload.clone()) })
+        let trace = trace::of(&message).filter(|_| info.stream_sequence >= self.first_live);
+        Ok(Item::Entry { key, value: (!deleted).then(|| message.payload.clone()), trace })
     }
 }

@@ -15,6 +15,7 @@ mod outside;
 mod reader;
 mod replay;
 mod table;
+mod trace;
 
 pub use connection::{Bus, BusError};
 pub use events::Event;

@@ -1,13 +1,14 @@
 //! Keeps a bucket equal to a map in memory.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::Bound,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use async_nats::HeaderMap;
 use berth_model::Version;
+use berth_trace::Parent;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use tokio::{
@@ -20,6 +21,7 @@ use tracing::warn;
 use crate::{
     connection::{BusError, Link, failed},
     feed::{BEAT_KEY, Bucket, COMPLETE_KEY, Feed, Item, OPERATION_HEADER},
+    trace,
 };
 
 const AUDIT_PERIOD: Duration = Duration::from_secs(2);
@@ -41,10 +43,12 @@ type Write = (String, Option<Bytes>);
 
 #[derive(Default)]
 struct State {
-    wanted: HashMap<String, Value>,
+    wanted: BTreeMap<String, Value>,
     /// The bucket, as far as the feed has shown it.
     stored: HashMap<String, Value>,
     dirty: HashSet<String>,
+    /// Of changes that have not been sent yet. A repair finds none here, so it extends no trace.
+    traces: HashMap<String, Parent>,
     /// `wanted` is the whole truth, so any other key is a leftover.
     complete: bool,
     beat_due: bool,
@@ -53,10 +57,18 @@ struct State {
 
 impl State {
     fn set(&mut self, key: String, value: Option<Value>) {
+        self.set_traced(key, value, None);
+    }
+
+    fn set_traced(&mut self, key: String, value: Option<Value>, trace: Option<Parent>) {
         match value {
             Some(value) if self.wanted.get(&key) == Some(&value) => return,
             Some(value) => self.wanted.insert(key.clone(), value),
             None => self.wanted.remove(&key),
+        };
+        match trace {
+            Some(trace) => self.traces.insert(key.clone(), trace),
+            None => self.traces.remove(&key),
         };
         self.dirty.insert(key);
     }
@@ -104,7 +116,10 @@ impl State {
                 writes.push((key.clone(), wanted.map(|value| value.bytes.clone())));
             }
         }
-        outdated.iter().for_each(|key| _ = self.dirty.remove(key));
+        for key in &outdated {
+            self.dirty.remove(key);
+            self.traces.remove(key);
+        }
         if self.dirty.len() == 1 && self.dirty.contains(COMPLETE_KEY) {
             writes.push((COMPLETE_KEY.into(), self.wanted.get(COMPLETE_KEY).map(|value| value.bytes.clone())));
         }
@@ -112,6 +127,10 @@ impl State {
             writes.push((BEAT_KEY.into(), Some(Bytes::new())));
         }
         writes
+    }
+
+    fn take_traces(&mut self, writes: &[Write]) -> Vec<Option<Parent>> {
+        writes.iter().map(|(key, _)| self.traces.remove(key)).collect()
     }
 
     fn confirm(&mut self, writes: &[Write]) {
@@ -148,10 +167,14 @@ impl Mirror {
     }
 
     pub fn set(&self, key: String, value: Option<Value>) {
+        self.set_traced(key, value, None);
+    }
+
+    pub fn set_traced(&self, key: String, value: Option<Value>, trace: Option<Parent>) {
         if key.len() > MAX_KEY {
             return self.shared.set_aside(&key[..MAX_KEY / 16]);
         }
-        self.shared.state().set(key, value);
+        self.shared.state().set_traced(key, value, trace);
         self.shared.changed.notify_one();
     }
 
@@ -167,6 +190,13 @@ impl Mirror {
     pub fn beat(&self) {
         self.shared.state().beat_due = true;
         self.shared.changed.notify_one();
+    }
+
+    /// The first values in a range of keys, or `None` until they are complete. It holds the lock for `limit` steps.
+    pub fn list(&self, keys: (Bound<String>, Bound<String>), limit: usize) -> Option<Vec<(String, Bytes)>> {
+        let state = self.shared.state();
+        let values = state.wanted.range(keys).filter(|(key, _)| *key != COMPLETE_KEY).take(limit);
+        state.complete.then(|| values.map(|(key, value)| (key.clone(), value.bytes.clone())).collect())
     }
 
     pub fn highest_epoch(&self) -> u64 {
@@ -195,7 +225,7 @@ impl Shared {
     async fn session(&self) -> Result<(), BusError> {
         let mut feed = Feed::open(&self.link, self.bucket).await?;
         self.state().stored.clear();
-        while let Item::Entry { key, value } = feed.next().await? {
+        while let Item::Entry { key, value, .. } = feed.next().await? {
             self.observe(key, value);
         }
         // A beat that waited out an interruption is no longer true.
@@ -207,7 +237,7 @@ impl Shared {
         loop {
             tokio::select! {
                 biased;
-                item = feed.next() => if let Item::Entry { key, value } = item? {
+                item = feed.next() => if let Item::Entry { key, value, .. } = item? {
                     self.observe(key, value);
                 },
                 _ = audits.tick() => {
@@ -235,12 +265,19 @@ impl Shared {
     }
 
     async fn write_some(&self) -> Result<(), BusError> {
-        let writes = self.state().plan();
+        let (writes, traces) = {
+            let mut state = self.state();
+            let writes = state.plan();
+            let traces = state.take_traces(&writes);
+            (writes, traces)
+        };
         let mut acks = Vec::with_capacity(writes.len());
-        for (key, value) in &writes {
-            let subject = self.bucket.subject(key);
+        for ((key, value), trace) in writes.iter().zip(traces) {
+            let (subject, mut headers) = (self.bucket.subject(key), trace::headers(trace));
             let sent = match value {
-                Some(bytes) if self.link.fits(bytes.len()) => self.link.jetstream.publish(subject, bytes.clone()).await,
+                Some(bytes) if self.link.fits(bytes.len()) => {
+                    self.link.jetstream.publish_with_headers(subject, headers, bytes.clone()).await
+                }
                 Some(bytes) => {
                     // Its older value would overstate what is free, so the key goes too.
                     self.set_aside(key);
@@ -248,7 +285,6 @@ impl Shared {
                     continue;
                 }
                 None => {
-                    let mut headers = HeaderMap::new();
                     headers.insert(OPERATION_HEADER, "DEL");
                     self.link.jetstream.publish_with_headers(subject, headers, Bytes::new()).await
                 }
@@ -271,6 +307,10 @@ impl Shared {
 
 #[cfg(test)]
 mod tests {
+    use berth_trace::Span;
+    use opentelemetry::trace::TracerProvider;
+    use opentelemetry_sdk::trace::SdkTracerProvider;
+
     use super::*;
 
     fn value(epoch: u64) -> Option<Value> {
@@ -292,6 +332,26 @@ mod tests {
         state.confirm(&[write("a", Some(2))]);
         state.set("a".into(), value(2));
         assert_eq!(state.plan(), []);
+    }
+
+    #[test]
+    fn a_trace_belongs_to_one_change_and_makes_no_repeat_differ() {
+        berth_trace::enable(SdkTracerProvider::default().tracer("test"));
+        let [first, second] = [(); 2].map(|()| Span::root("change", std::time::Instant::now()).as_parent());
+        let mut state = State::default();
+        state.set_traced("a".into(), value(1), first);
+        let writes = state.plan();
+        assert_eq!(state.take_traces(&writes), [Some(first.unwrap())]);
+        state.confirm(&writes);
+        state.set_traced("a".into(), value(1), second);
+        assert_eq!(state.plan(), []);
+        state.audit();
+        let repairs = state.plan();
+        assert_eq!(state.take_traces(&repairs), [None]);
+        state.set_traced("a".into(), value(2), second);
+        state.set("a".into(), value(3));
+        let writes = state.plan();
+        assert_eq!(state.take_traces(&writes), [None]);
     }
 
     #[test]

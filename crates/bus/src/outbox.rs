@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{HeaderMap, header::NATS_MESSAGE_ID};
+use async_nats::header::NATS_MESSAGE_ID;
+use berth_trace::Parent;
 use futures::future::try_join_all;
 use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
@@ -15,7 +16,7 @@ use crate::{
     Bus, Event,
     connection::{BusError, Link, failed},
     events::open_stream,
-    key,
+    key, trace,
 };
 
 const BATCH: usize = 256;
@@ -32,7 +33,7 @@ pub struct Outbox<E> {
 }
 
 enum Queued<E> {
-    Event(E),
+    Event(E, Option<Parent>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -47,7 +48,11 @@ impl Bus {
 impl<E: Event> Outbox<E> {
     /// Never waits. If the queue is full, the event is dropped and counted.
     pub fn send(&self, event: E) {
-        if self.queue.try_send(Queued::Event(event)).is_err() {
+        self.send_traced(event, None);
+    }
+
+    pub fn send_traced(&self, event: E, trace: Option<Parent>) {
+        if self.queue.try_send(Queued::Event(event, trace)).is_err() {
             self.link.count_overflow(E::STREAM, 1);
             if !self.overflowing.swap(true, Ordering::Relaxed) {
                 warn!(stream = E::STREAM, "the queue for NATS is full; new events are dropped");
@@ -82,14 +87,14 @@ async fn session<E: Event>(
     while !batch.is_empty() || queue.recv_many(batch, BATCH).await > 0 {
         let mut acks = Vec::with_capacity(batch.len());
         for queued in batch.iter() {
-            let Queued::Event(event) = queued else { continue };
+            let Queued::Event(event, trace) = queued else { continue };
             let (id, payload) = (key::encode(event.id()), event.encode_to_vec());
             if !link.fits(payload.len() + id.len()) {
                 warn!(stream = E::STREAM, bytes = payload.len(), "set aside an event that is larger than NATS allows");
                 link.count_set_aside(E::STREAM, "too-large");
                 continue;
             }
-            let mut headers = HeaderMap::new();
+            let mut headers = trace::headers(*trace);
             headers.insert(NATS_MESSAGE_ID, id);
             let sent = link.jetstream.publish_with_headers(E::SUBJECT, headers, payload.into()).await;
             acks.push(sent.map_err(failed("publish"))?.into_future());

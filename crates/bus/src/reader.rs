@@ -4,6 +4,7 @@ use std::{
 };
 
 use berth_model::{NodeRanking, NodeReport, Version, VolumeRanking, VolumeReport};
+use berth_trace::Parent;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use tokio::sync::mpsc;
@@ -28,8 +29,19 @@ pub enum Update<T: Row> {
     Complete,
 }
 
+impl<T: Row> Update<T> {
+    pub fn key(&self) -> Option<&T::Key> {
+        match self {
+            Self::Put(value) => Some(value.key()),
+            Self::Removed(key) => Some(key),
+            Self::Complete => None,
+        }
+    }
+}
+
 pub enum Heard<T: Row> {
-    Update(Update<T>),
+    /// With the trace of the change, if it has one and has just been made.
+    Update(Update<T>, Option<Parent>),
     /// The writer has just declared that the updates before this are current. Comes only after [`Update::Complete`].
     Beat,
 }
@@ -78,7 +90,7 @@ impl Bus {
 
 fn watch<T: Row>(link: Link) -> BoxStream<'static, Update<T>> {
     let update = |heard| match heard {
-        Heard::Update(update) => Some(update),
+        Heard::Update(update, _) => Some(update),
         Heard::Beat => None,
     };
     listen(link).filter_map(move |heard| ready(update(heard))).boxed()
@@ -108,19 +120,19 @@ async fn session<T: Row>(link: &Link, view: &mut View<T>, out: &mpsc::Sender<Hea
     // The slot is taken first, so that an interruption cannot fall between changing the view and saying so.
     while let Ok(slot) = out.reserve().await {
         if let Some(update) = view.next_conclusion() {
-            slot.send(Heard::Update(update));
+            slot.send(Heard::Update(update, None));
             continue;
         }
         match feed.next().await? {
             Item::CaughtUp => view.catch_up(),
             // A beat that was already stored, however old, comes before the bucket is known to be complete.
-            Item::Entry { key, value } if key == BEAT_KEY => {
+            Item::Entry { key, value, .. } if key == BEAT_KEY => {
                 if value.is_some() && view.phase == Phase::Complete {
                     slot.send(Heard::Beat);
                 }
             }
-            Item::Entry { key, value } => match view.apply(&key, value) {
-                Ok(Some(update)) => slot.send(Heard::Update(update)),
+            Item::Entry { key, value, trace } => match view.apply(&key, value) {
+                Ok(Some(update)) => slot.send(Heard::Update(update, trace)),
                 Ok(None) => {}
                 Err(error) => Bucket(T::BUCKET).set_aside_unreadable(link, &key, error),
             },

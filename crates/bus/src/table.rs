@@ -1,9 +1,10 @@
 //! The buckets that hold one value per node or per volume.
 
-use std::{borrow::Borrow, fmt::Debug, hash::Hash, marker::PhantomData, sync::Arc};
+use std::{borrow::Borrow, fmt::Debug, hash::Hash, marker::PhantomData, ops::Bound, sync::Arc};
 
 use berth_model::{NodeName, NodeRanking, NodeReport, Version, VolumeKey, VolumeRanking, VolumeReport};
 use berth_proto::{ConversionError, Message, v1};
+use berth_trace::Parent;
 use bytes::Bytes;
 
 use crate::{
@@ -67,20 +68,30 @@ impl<T: Row> Writer<T> {
 
     /// A repeat of the key's last value costs no write.
     pub fn put(&self, value: &T) {
-        let bytes = T::Wire::from(value).encode_to_vec().into();
-        self.mirror.set(key::encode(value.key().borrow()), Some(Value { bytes, version: Some(value.version()) }));
+        self.set(value.key(), Some(value), None);
     }
 
     pub fn remove(&self, key: &T::Key) {
-        self.mirror.set(key::encode(key.borrow()), None);
+        self.set(key, None, None);
     }
 
     pub fn apply(&self, update: &Update<T>) {
+        self.apply_traced(update, None);
+    }
+
+    /// The trace goes with the first write of this change, and not with a repeat or a repair.
+    pub fn apply_traced(&self, update: &Update<T>, trace: Option<Parent>) {
         match update {
-            Update::Put(value) => self.put(value),
-            Update::Removed(key) => self.remove(key),
+            Update::Put(value) => self.set(value.key(), Some(value), trace),
+            Update::Removed(key) => self.set(key, None, trace),
             Update::Complete => self.complete(),
         }
+    }
+
+    fn set(&self, key: &T::Key, value: Option<&T>, trace: Option<Parent>) {
+        let encode =
+            |value: &T| Value { bytes: T::Wire::from(value).encode_to_vec().into(), version: Some(value.version()) };
+        self.mirror.set_traced(key::encode(key.borrow()), value.map(encode), trace);
     }
 
     /// Declares that what has been put is true as of now. Readers hear it behind those values, or not at all.
@@ -91,6 +102,22 @@ impl<T: Row> Writer<T> {
     /// Declares that every value has been put. Leftovers of an earlier writer are removed, and readers are told.
     pub fn complete(&self) {
         self.mirror.complete();
+    }
+
+    /// What has been put, by key, whether or not NATS has it yet: the value of `only`, or else those after `after`.
+    /// `None` until [`Self::complete`].
+    pub fn list(
+        &self,
+        only: Option<&str>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Option<impl Iterator<Item = (String, T::Wire)> + use<T>> {
+        let keys = match only.map(key::encode) {
+            Some(key) => (Bound::Included(key.clone()), Bound::Included(key)),
+            None => (after.map(key::encode).map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded),
+        };
+        let read = |(key, bytes): (String, Bytes)| Some((key::decode(&key)?, T::Wire::decode(bytes).ok()?));
+        Some(self.mirror.list(keys, limit)?.into_iter().filter_map(read))
     }
 
     /// The highest epoch seen in the bucket. Values of a lower one do not replace it.

@@ -1,4 +1,4 @@
-use berth_model::{Bytes, ClaimUid, NodeName, PoolId, VolumeName};
+use berth_model::{Bytes, ClaimUid, NodeName, PoolId, VolumeName, keys};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -116,6 +116,10 @@ impl LocalVolume {
     pub fn tombstone_of(&self) -> Option<VolumeName> {
         let name = self.annotations().get(Self::TOMBSTONE_OF).filter(|_| self.spec.intent == Intent::Erase)?;
         Some(name.as_str().into())
+    }
+
+    pub fn traceparent(&self) -> Option<&str> {
+        self.annotations().get(keys::TRACEPARENT).map(String::as_str)
     }
 
     pub fn volume_name(&self) -> VolumeName {

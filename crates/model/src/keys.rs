@@ -8,6 +8,11 @@ pub const PLAN: &str = "berth.storage/plan";
 pub const FENCE: &str = "berth.storage/fence";
 /// On a claim: rewritten so that the scheduler retries refused pods.
 pub const WAKE: &str = "berth.storage/wake";
+/// On a claim, beside its plan, and on a LocalVolume: the W3C trace context of the write, if it was traced.
+pub const TRACEPARENT: &str = "berth.storage/traceparent";
+
+/// On a service's election Lease: the port at which the holder's gRPC API answers on 127.0.0.1.
+pub const API_PORT: &str = "berth.storage/api-port";
 
 /// On a class: `spread` or `binpack`.
 pub const POLICY: &str = "berth.storage/policy";

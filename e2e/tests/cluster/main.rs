@@ -21,5 +21,6 @@ mod replicas;
 mod runtime;
 mod scheduling;
 mod stack;
+mod traces;
 mod trust;
 mod webhook;

@@ -2,13 +2,14 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use berth_bus::{Bus, Outbox, Update, Writer};
 use berth_model::{Driver, NodeFacts, NodeName, NodeReport, Satellite};
 use berth_proto::{unix_micros, v1::CapacitySample};
 use berth_runtime::{Gate, Service};
+use berth_trace::{Parent, Span, attribute};
 use futures::{StreamExt, stream};
 use opentelemetry::metrics::{Counter, Gauge};
 use tokio::{
@@ -22,6 +23,8 @@ use crate::{
     audit::Audit,
     census::Census,
     cluster::Cluster,
+    forecast::Forecasts,
+    freshness::Freshness,
     inventory::{Inventory, Merged},
     reports::Reports,
     samples,
@@ -34,7 +37,15 @@ use crate::{
 const RESUME_PATIENCE: Duration = Duration::from_secs(2);
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 
-pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], observe_only: bool) {
+/// What is told of every change to a report, and can be asked about it.
+#[derive(Clone)]
+pub struct Published {
+    pub reports: Writer<NodeReport>,
+    pub freshness: Freshness,
+    pub forecasts: Forecasts,
+}
+
+pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], published: Published, observe_only: bool) {
     let unsynced: HashMap<_, Gate> =
         sources.iter().map(|source| (source.name(), service.gate(source.name()))).collect();
     let mut cluster = Cluster::default();
@@ -43,7 +54,7 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], observe_only:
         source.observe(service, &mut cluster).map(move |observation| (name, observation))
     }));
     let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, cluster.classes()));
-    let (outputs, shutdown) = (Outputs::new(service, &bus, storage_capacity), service.shutdown());
+    let (outputs, shutdown) = (Outputs::new(service, &bus, published, storage_capacity), service.shutdown());
     let audit = Audit::new(service, &mut cluster, (!observe_only).then(|| service.events()));
     cluster.start(service);
     let mut contacts = service.api_contacts();
@@ -81,6 +92,8 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], observe_only:
 struct Outputs {
     reports: Writer<NodeReport>,
     samples: Outbox<CapacitySample>,
+    freshness: Freshness,
+    forecasts: Forecasts,
     storage_capacity: Option<mpsc::UnboundedSender<Update<NodeReport>>>,
     change_count: Counter<u64>,
     node_count: Gauge<u64>,
@@ -89,12 +102,19 @@ struct Outputs {
 }
 
 impl Outputs {
-    fn new(service: &Service, bus: &Bus, storage_capacity: Option<mpsc::UnboundedSender<Update<NodeReport>>>) -> Self {
+    fn new(
+        service: &Service,
+        bus: &Bus,
+        Published { reports, freshness, forecasts }: Published,
+        storage_capacity: Option<mpsc::UnboundedSender<Update<NodeReport>>>,
+    ) -> Self {
         let meter = service.meter();
         let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
         Self {
-            reports: bus.report_writer(),
+            reports,
             samples: bus.outbox(),
+            freshness,
+            forecasts,
             storage_capacity,
             change_count: meter.u64_counter("berth.collector.changes").with_description("Changes to reports").build(),
             node_count: gauge("berth.collector.nodes", "Nodes that have a report"),
@@ -103,8 +123,10 @@ impl Outputs {
         }
     }
 
-    fn send(&self, update: Update<NodeReport>) {
-        self.reports.apply(&update);
+    fn send(&self, update: Update<NodeReport>, trace: Option<Parent>) {
+        self.reports.apply_traced(&update, trace);
+        self.freshness.follow(&update);
+        self.forecasts.follow(&update);
         if let Some(publisher) = &self.storage_capacity {
             // The receiver goes only when the service stops.
             let _ = publisher.send(update);
@@ -155,10 +177,12 @@ impl Collector {
     }
 
     fn record(&mut self, source: &'static str, node: &NodeName, finding: Finding) {
+        let started = Instant::now();
         self.inventory.record(source, node, finding);
         self.audit.touch(node);
         if self.unsynced.is_empty() && self.refresh(node) {
-            self.publish(node);
+            let span = Span::root("report", started).with(attribute::NODE, node).with(attribute::SOURCE, source);
+            self.publish(node, span.as_parent());
         }
     }
 
@@ -180,9 +204,9 @@ impl Collector {
         let earlier = self.reports.all().map(|report| report.node.clone());
         for node in earlier.chain(self.inventory.nodes()).collect::<HashSet<_>>() {
             self.refresh(&node);
-            self.publish(&node);
+            self.publish(&node, None);
         }
-        self.outputs.send(Update::Complete);
+        self.outputs.send(Update::Complete, None);
         self.volumes.complete();
         info!(nodes = self.reports.all().len(), "every source has synced");
     }
@@ -201,8 +225,9 @@ impl Collector {
         true
     }
 
-    fn publish(&self, node: &NodeName) {
-        self.outputs.send(self.reports.get(node).cloned().map_or_else(|| Update::Removed(node.clone()), Update::Put));
+    fn publish(&self, node: &NodeName, trace: Option<Parent>) {
+        let update = self.reports.get(node).cloned().map_or_else(|| Update::Removed(node.clone()), Update::Put);
+        self.outputs.send(update, trace);
     }
 
     fn warn_of_new(&mut self, node: &NodeName, faults: Vec<String>) {

@@ -3,10 +3,10 @@
 mod decisions;
 mod leadership;
 mod metrics;
-mod objects;
 mod rankings;
 mod routes;
 mod state;
+mod traces;
 mod verbs;
 mod watches;
 mod wire;

@@ -7,6 +7,7 @@ use std::{
 
 use berth_bus::{Bus, Heard, Update};
 use berth_model::NodeRanking;
+use berth_trace::{Span, attribute};
 use futures::StreamExt;
 use tokio::time::timeout_at;
 
@@ -32,11 +33,12 @@ pub async fn follow_nodes(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {
             Ok(Some(batch)) => state.update(|inner| {
                 let (ledger, now) = (&mut inner.ledger, Instant::now());
                 for heard in batch {
+                    let _span = span_of(&heard);
                     match heard {
-                        Heard::Update(Update::Put(ranking)) => ledger.put_ranking(ranking, now),
-                        Heard::Update(Update::Removed(node)) => ledger.remove_ranking(&node),
+                        Heard::Update(Update::Put(ranking), _) => ledger.put_ranking(ranking, now),
+                        Heard::Update(Update::Removed(node), _) => ledger.remove_ranking(&node),
                         // A whole bucket can be used, but may be of any age.
-                        Heard::Update(Update::Complete) => {
+                        Heard::Update(Update::Complete, _) => {
                             let stale_since = ledger.stale_since();
                             ledger.rankings_complete();
                             stale_since.into_iter().for_each(|since| ledger.rankings_cut_off(since));
@@ -57,6 +59,11 @@ pub async fn follow_nodes(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {
             }
         }
     }
+}
+
+fn span_of(heard: &Heard<NodeRanking>) -> Option<Span> {
+    let Heard::Update(update, trace) = heard else { return None };
+    update.key().map(|node| Span::child("apply ranking", *trace).with(attribute::NODE, node))
 }
 
 pub async fn follow_volumes(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {

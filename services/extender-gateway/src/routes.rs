@@ -12,6 +12,7 @@ use axum::{
 };
 use berth_proto::v1::Verb;
 use berth_runtime::Service;
+use berth_trace::Parent;
 use tracing::warn;
 
 use crate::verbs::Gateway;
@@ -41,7 +42,7 @@ async fn call(State(gateway): State<Arc<Gateway>>, request: Request) -> Response
     if request.method() != Method::POST {
         return (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")]).into_response();
     }
-    let (outcome, response) = answer(&gateway, verb, request).await.unwrap_or_else(|(status, cause)| {
+    let (outcome, response) = answer(&gateway, verb, request, started).await.unwrap_or_else(|(status, cause)| {
         warn!(verb = verb.as_str(), cause, "refused a malformed request");
         ("malformed", (status, format!("{cause}\n")).into_response())
     });
@@ -53,11 +54,13 @@ async fn answer(
     gateway: &Gateway,
     verb: Verb,
     request: Request,
+    started: Instant,
 ) -> Result<(&'static str, Response), (StatusCode, String)> {
     let announced = request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
     if announced.is_some_and(|length: u64| length > MAX_BODY as u64) {
         return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", MAX_BODY >> 20)));
     }
+    let caller = caller_of(&request);
     let body = Bytes::from_request(request, &()).await.map_err(|error| (error.status(), error.body_text()))?;
     let reply = match verb {
         Verb::Prioritize => gateway.prioritize(&body),
@@ -65,5 +68,16 @@ async fn answer(
         Verb::Filter | Verb::Unspecified => gateway.filter(&body).await,
     };
     let reply = reply.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+    if let Some(decision) = reply.decision {
+        let trace = gateway.state.traces.answered(&decision, caller, started);
+        gateway.decisions.send_traced(decision, trace);
+    }
     Ok((reply.outcome, ([(header::CONTENT_TYPE, "application/json")], reply.body).into_response()))
+}
+
+fn caller_of(request: &Request) -> Option<Parent> {
+    if !berth_trace::is_enabled() {
+        return None;
+    }
+    Parent::parse(request.headers().get(Parent::HEADER)?.to_str().ok()?)
 }

@@ -8,10 +8,13 @@ use std::{
 use berth_ledger::Ledger;
 use tokio::sync::{Notify, futures::Notified};
 
+use crate::traces::Traces;
+
 #[derive(Default)]
 pub struct State {
     inner: Mutex<Inner>,
     changed: Notify,
+    pub traces: Traces,
 }
 
 #[derive(Default)]

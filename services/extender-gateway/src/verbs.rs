@@ -15,7 +15,7 @@ use tokio::time::timeout_at;
 use tracing::info;
 
 use crate::{
-    decisions,
+    decisions::{self, Holders},
     metrics::Metrics,
     state::State,
     wire::{self, BadRequest, Failure, Name, Preemption, Request},
@@ -40,11 +40,13 @@ pub struct Gateway {
 pub struct Reply {
     pub body: Vec<u8>,
     pub outcome: &'static str,
+    /// For the caller to queue.
+    pub decision: Option<Decision>,
 }
 
 enum Filtered {
     Indifferent,
-    Nodes(Vec<Need>, Vec<NodeVerdict>),
+    Nodes(Vec<Need>, Vec<NodeVerdict>, Holders),
     /// No node will do until the user changes something.
     Impossible(String),
     Retry(String),
@@ -52,7 +54,7 @@ enum Filtered {
 
 impl Reply {
     fn indifferent(body: Vec<u8>) -> Self {
-        Self { body, outcome: "indifferent" }
+        Self { body, outcome: "indifferent", decision: None }
     }
 }
 
@@ -63,8 +65,8 @@ impl Gateway {
         let mut decision = decisions::about(&request.pod, Verb::Filter, waited);
         let body = match filtered {
             Filtered::Indifferent => return Ok(Reply::indifferent(request.unfiltered())),
-            Filtered::Nodes(needs, verdicts) => {
-                self.describe(&mut decision, &needs, &verdicts, request.names());
+            Filtered::Nodes(needs, verdicts, holders) => {
+                self.describe(&mut decision, &needs, &verdicts, request.names(), &holders);
                 match decision.outcome() {
                     Outcome::Retry => wire::retry(&format!("berth: {IN_DOUBT}")),
                     _ => filtered_by(&request, &needs, &verdicts),
@@ -117,7 +119,10 @@ impl Gateway {
         }
         match inner.ledger.filter(&request.pod, request.names(), now, started + DOUBT_BUDGET) {
             Ok(Answer::Indifferent) => Ok(Filtered::Indifferent),
-            Ok(Answer::Nodes { needs, verdicts }) => Ok(Filtered::Nodes(needs, verdicts)),
+            Ok(Answer::Nodes { needs, verdicts }) => {
+                let holders = Holders::of(&inner.ledger, &needs, &verdicts, request.names());
+                Ok(Filtered::Nodes(needs, verdicts, holders))
+            }
             Ok(Answer::Wait(until)) => Err(until),
             // Waiting for NATS would hold up the pods behind this one, which may need nothing of it.
             Err(Unanswerable::NotYet(unknown @ Unknown::Rankings)) => Ok(Filtered::Retry(unknown.to_string())),
@@ -144,7 +149,7 @@ impl Gateway {
         let body = match answer {
             Ok(Answer::Indifferent) => return Ok(Reply::indifferent(request.keeping(|_| true))),
             Ok(Answer::Nodes { needs, verdicts }) => {
-                self.describe(&mut decision, &needs, &verdicts, &request.names);
+                self.describe(&mut decision, &needs, &verdicts, &request.names, &Holders::default());
                 request.keeping(|node| verdicts[node] == NodeVerdict::Fits)
             }
             unanswered => {
@@ -156,7 +161,14 @@ impl Gateway {
         Ok(self.reply(body, decision))
     }
 
-    fn describe(&self, decision: &mut Decision, needs: &[Need], verdicts: &[NodeVerdict], names: &[Name<'_>]) {
+    fn describe(
+        &self,
+        decision: &mut Decision,
+        needs: &[Need],
+        verdicts: &[NodeVerdict],
+        names: &[Name<'_>],
+        holders: &Holders,
+    ) {
         let groups = decisions::Groups::of(verdicts, names);
         groups.refusals().for_each(|(reason, nodes)| self.metrics.count_refusals(reason.code(), nodes));
         decision.outcome = if groups.has(NodeVerdict::Fits) {
@@ -167,7 +179,7 @@ impl Gateway {
         } else {
             Outcome::Refused.into()
         };
-        (decision.claims, decision.groups) = (decisions::claims(needs), groups.into_messages(needs));
+        (decision.claims, decision.groups) = (decisions::claims(needs), groups.into_messages(needs, holders));
     }
 
     fn reply(&self, body: Vec<u8>, decision: Decision) -> Reply {
@@ -175,8 +187,7 @@ impl Gateway {
         if self.verbose {
             info!(?decision, "answered");
         }
-        self.decisions.send(decision);
-        Reply { body, outcome }
+        Reply { body, outcome, decision: Some(decision) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The gateway's only writes: three annotations on claims, which kube-scheduler's own role allows.
+//! The gateway's only writes: annotations on claims, which kube-scheduler's own role allows.
 
 use std::{
     collections::HashMap,
@@ -11,12 +11,13 @@ use berth_bus::Bus;
 use berth_ledger::{Chores, Fence, OutsideChange, PlanWrite};
 use berth_model::{ObjectRef, keys};
 use berth_runtime::Service;
+use berth_trace::attribute;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
     Api, Client,
     api::{Patch, PatchParams},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     sync::Semaphore,
     time::{MissedTickBehavior, interval, timeout},
@@ -111,14 +112,22 @@ impl Writer {
     }
 
     async fn write_plan(self, write: PlanWrite) {
-        self.annotate("plan", &write.claim, Some(&write.resource_version), keys::PLAN, write.plan.to_string()).await;
+        let mut span = self.state.traces.plan_write(&write);
+        let mut annotations = json!({keys::PLAN: write.plan.to_string()});
+        if berth_trace::is_enabled() {
+            // A null removes the trace of an earlier plan.
+            annotations[keys::TRACEPARENT] = json!(span.as_parent().map(|trace| trace.to_string()));
+        }
+        match self.annotate("plan", &write.claim, Some(&write.resource_version), annotations).await {
+            Written::Done => span.set(attribute::OUTCOME, "done"),
+            Written::Outdated => span.set(attribute::OUTCOME, "outdated"),
+            Written::Failed => span.fail("cannot annotate the claim"),
+        }
     }
 
     async fn fence(self, fence: Fence) {
-        let fresh = Uuid::new_v4().to_string();
-        if self.annotate("fence", &fence.claim, Some(&fence.resource_version), keys::FENCE, fresh).await
-            == Written::Done
-        {
+        let fresh = json!({keys::FENCE: Uuid::new_v4().to_string()});
+        if self.annotate("fence", &fence.claim, Some(&fence.resource_version), fresh).await == Written::Done {
             info!(claim = %fence.claim, "fenced an offer");
             self.state.update(|inner| inner.ledger.fenced(&fence));
         }
@@ -135,8 +144,8 @@ impl Writer {
             };
             let Some(claim) = claim else { continue };
             // A claim that is gone has woken the pods by going.
-            let wake = async || match self.annotate("wake", &claim, None, keys::WAKE, Uuid::new_v4().to_string()).await
-            {
+            let fresh = || json!({keys::WAKE: Uuid::new_v4().to_string()});
+            let wake = async || match self.annotate("wake", &claim, None, fresh()).await {
                 Written::Failed if self.state.lock().is_in_charge() => Err(()),
                 _ => Ok(()),
             };
@@ -150,11 +159,10 @@ impl Writer {
         kind: &'static str,
         claim: &ObjectRef,
         version: Option<&str>,
-        key: &str,
-        value: String,
+        annotations: Value,
     ) -> Written {
         let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.namespace);
-        let mut patch = json!({"metadata": {"annotations": {key: value}}});
+        let mut patch = json!({"metadata": {"annotations": annotations}});
         if let Some(version) = version {
             patch["metadata"]["resourceVersion"] = version.into();
         }

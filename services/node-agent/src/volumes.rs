@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod spans;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -210,7 +211,8 @@ impl Allocator {
             _ => None,
         });
         batch.retain(|member| self.step(member) == Step::Allocate);
-        let outcomes = match refused.map_or_else(|| self.reserve_all(&batch, policy), Err) {
+        let attempts: Vec<_> = batch.iter().map(|member| spans::begin(member)).collect();
+        let outcomes: Vec<_> = match refused.map_or_else(|| self.reserve_all(&batch, policy), Err) {
             Ok(sizes) => batch.iter().zip(sizes).map(|(member, bytes)| self.make_new(member, bytes)).collect(),
             Err(refusal) => {
                 for member in &batch {
@@ -220,6 +222,7 @@ impl Allocator {
                 vec![refusal; batch.len()]
             }
         };
+        attempts.into_iter().zip(&outcomes).for_each(|(span, outcome)| spans::end(span, outcome));
         batch.iter().map(|member| member.volume_name()).zip(outcomes).collect()
     }
 

@@ -1,24 +1,30 @@
 //! Keeps rankings current in NATS, and stores the gateway's decisions.
 
+mod api;
 mod classes;
 mod ranker;
 mod volumes;
 
 use std::{
+    collections::HashMap,
     process::ExitCode,
     time::{Duration, Instant},
 };
 
-use berth_bus::{Bus, BusArgs, Heard, Update};
-use berth_history::{History, HistoryArgs};
-use berth_model::NodeReport;
-use berth_proto::v1::Decision;
-use berth_runtime::{CommonArgs, ElectionArgs, Gate, Service};
+use berth_bus::{Bus, BusArgs, Heard, Update, Writer};
+use berth_history::{History, HistoryArgs, Reader};
+use berth_model::{NodeRanking, NodeReport};
+use berth_proto::{
+    DESCRIPTORS,
+    v1::{Decision, placement_server::PlacementServer},
+};
+use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Gate, Service};
+use berth_trace::{Span, attribute};
 use clap::Parser;
 use futures::{StreamExt, stream};
 use tracing::debug;
 
-use crate::{classes::ClassChange, ranker::Ranker};
+use crate::{api::Api, classes::ClassChange, ranker::Ranker};
 
 const NAME: &str = "placement-ranker";
 /// Inputs that are already waiting are ranked together. Nothing waits for a batch to fill.
@@ -37,6 +43,8 @@ struct Args {
     common: CommonArgs,
     #[command(flatten)]
     election: ElectionArgs,
+    #[command(flatten)]
+    api: ApiArgs,
 }
 
 enum Input {
@@ -50,19 +58,28 @@ fn main() -> ExitCode {
     berth_runtime::run(NAME, args.common, async |service| {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
+        let api = service.open_api(&args.api, DESCRIPTORS).await?;
         service.lead(args.election).await?;
-        service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), service.gate("storage classes")));
-        service.spawn("volume rankings", volumes::keep_rankings(service.clone(), bus.clone()));
+        let (rankings, volume_rankings) = (bus.ranking_writer(), bus.volume_ranking_writer());
+        let classes_listed = service.gate("storage classes");
+        service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), rankings.clone(), classes_listed));
+        service.spawn("volume rankings", volumes::keep_rankings(service.clone(), bus.clone(), volume_rankings.clone()));
+        let reader = Reader::new(&args.history)?;
+        api.fill(PlacementServer::new(Api { rankings, volume_rankings, bus: bus.clone(), history: reader }));
         service.spawn("decisions", history.record::<Decision>(bus));
         Ok(())
     })
 }
 
-async fn keep_rankings(service: Service, bus: Bus, classes_listed: Gate) -> anyhow::Result<()> {
+async fn keep_rankings(
+    service: Service,
+    bus: Bus,
+    writer: Writer<NodeRanking>,
+    classes_listed: Gate,
+) -> anyhow::Result<()> {
     let meter = service.meter();
     let nodes = meter.u64_gauge("berth.ranker.nodes").with_description("Nodes that have a report").build();
     let written = meter.u64_counter("berth.ranker.updates").with_description("Rankings changed or removed").build();
-    let writer = bus.ranking_writer();
     let mut ranker = Ranker::default();
     let inputs = stream::select(classes::watch(&service).map(Input::Class), bus.listen().map(Input::Collector));
     let mut last_contact = Instant::now();
@@ -70,17 +87,24 @@ async fn keep_rankings(service: Service, bus: Bus, classes_listed: Gate) -> anyh
         stream::select(inputs, service.api_contacts().map(|()| Input::ApiContact)).ready_chunks(MAX_BATCH);
     while let Some(batch) = batches.next().await {
         let mut heard_beat = false;
+        // Of the reports of one node that are ranked together, the last carries its trace on.
+        let mut spans = HashMap::new();
         for input in batch {
             match input {
                 Input::Class(change) => ranker.on_class(change),
-                Input::Collector(Heard::Update(update)) => ranker.on_report(update),
+                Input::Collector(Heard::Update(update, trace)) => {
+                    if let Some(node) = update.key().filter(|_| berth_trace::is_enabled()) {
+                        spans.insert(node.clone(), Span::child("rank", trace).with(attribute::NODE, node));
+                    }
+                    ranker.on_report(update);
+                }
                 Input::Collector(Heard::Beat) => heard_beat = true,
                 Input::ApiContact => last_contact = Instant::now(),
             }
         }
         for update in ranker.take_updates() {
             debug!(?update, "ranked");
-            writer.apply(&update);
+            writer.apply_traced(&update, update.key().and_then(|node| spans.get(node)?.as_parent()));
             written.add(u64::from(update != Update::Complete), &[]);
         }
         nodes.record(ranker.node_count() as u64, &[]);

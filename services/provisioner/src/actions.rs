@@ -7,6 +7,7 @@ mod resize;
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
 use berth_model::{ClaimUid, Driver, NodeName, VolumeName, keys};
 use berth_runtime::Events;
+use berth_trace::{Parent, Span, attribute};
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::{
@@ -48,7 +49,9 @@ impl Actions {
         for (claim, spec) in batch.iter().filter(|(claim, _)| claim.node.is_none()) {
             self.select(claim, &spec.node).await?;
         }
-        let writes = batch.iter().map(|(claim, spec)| self.write_intent(claim.volume_name(), spec.clone()));
+        // A plan is followed as soon as one of its claims shows it.
+        let shared = batch.iter().find_map(|(claim, _)| claim.trace);
+        let writes = batch.iter().map(|(claim, spec)| self.request_volume(claim, spec, claim.trace.or(shared)));
         // Not `try_join_all`: no write may still be under way when these claims are looked at again.
         join_all(writes).await.into_iter().collect::<Result<()>>()?;
         Ok(true)
@@ -68,7 +71,10 @@ impl Actions {
         let facts = self.read_again(name, cached).await?;
         match facts.next_step() {
             None | Some(Step::Explain(..)) => return Ok(false),
-            Some(Step::Publish(volume, claim, terms)) => self.publish(volume, claim, terms).await?,
+            Some(Step::Publish(volume, claim, terms)) => {
+                let span = span_about("publish volume", volume.traceparent().and_then(Parent::parse), claim, volume);
+                span.end_with(self.publish(volume, claim, terms).await)?;
+            }
             Some(Step::ConfirmPublished(volume)) => self.set_intent(volume, Intent::Keep, None).await?,
             Some(Step::HandBack(volume, claim)) => {
                 self.hand_back(claim, &format!("node {} refused: {}", volume.spec.node, volume.message())).await?;
@@ -161,11 +167,23 @@ impl Actions {
     }
 
     pub async fn write_intent(&self, name: VolumeName, spec: LocalVolumeSpec) -> Result<()> {
-        let mut volume = LocalVolume::new(name.as_str(), spec);
+        self.create_volume(LocalVolume::new(name.as_str(), spec)).await
+    }
+
+    async fn request_volume(&self, claim: &Claim, spec: &LocalVolumeSpec, trace: Option<Parent>) -> Result<()> {
+        let mut volume = LocalVolume::new(claim.volume_name().as_str(), spec.clone());
+        let span = span_about("request volume", trace, claim, &volume);
+        if let Some(trace) = span.as_parent() {
+            volume.annotations_mut().insert(keys::TRACEPARENT.into(), trace.to_string());
+        }
+        span.end_with(self.create_volume(volume).await)
+    }
+
+    async fn create_volume(&self, mut volume: LocalVolume) -> Result<()> {
         volume.finalizers_mut().push(LocalVolume::FINALIZER.into());
         let LocalVolumeSpec { node, pool_id, bytes, intent, .. } =
             self.volumes.create(&Default::default(), &volume).await?.spec;
-        info!(volume = %name, %node, pool = %pool_id, %bytes, ?intent, "asked the agent");
+        info!(volume = volume.name_any(), %node, pool = %pool_id, %bytes, ?intent, "asked the agent");
         Ok(())
     }
 
@@ -200,7 +218,7 @@ impl Actions {
     async fn hand_back(&self, claim: &Claim, reason: &str) -> Result<()> {
         // The UID spares a later claim of the same name. A version would also fail on the gateway's annotations,
         // and leave the pod pinned by this one claim.
-        let annotations = json!({keys::SELECTED_NODE: null, keys::PLAN: null});
+        let annotations = json!({keys::SELECTED_NODE: null, keys::PLAN: null, keys::TRACEPARENT: null});
         let patch = merge(json!({"metadata": {"uid": claim.uid, "annotations": annotations}}));
         self.claims(&claim.at.namespace).patch(&claim.at.name, &Default::default(), &patch).await?;
         self.warn(claim, PROVISIONING_FAILED, &format!("{reason}; the claim goes back to be placed again"));
@@ -228,6 +246,14 @@ impl Actions {
     fn claims(&self, namespace: &str) -> Api<PersistentVolumeClaim> {
         Api::namespaced(self.client.clone(), namespace)
     }
+}
+
+fn span_about(name: &'static str, trace: Option<Parent>, claim: &Claim, volume: &LocalVolume) -> Span {
+    Span::child(name, trace)
+        .with(attribute::NAMESPACE, &claim.at.namespace)
+        .with(attribute::CLAIM, &claim.at.name)
+        .with(attribute::NODE, &volume.spec.node)
+        .with(attribute::VOLUME, volume.volume_name())
 }
 
 fn intent_patch(volume: &impl ResourceExt, intent: Intent, publishing: Option<&str>) -> Value {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_model::{Bytes, ClaimUid, ClassName, Driver, NodeName, ObjectRef, Plan, VolumeName, keys};
+use berth_trace::Parent;
 use k8s_openapi::{
     api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
     apimachinery::pkg::api::resource::Quantity,
@@ -24,6 +25,8 @@ pub struct Claim {
     pub node: Option<NodeName>,
     /// Only a plan that is for this claim and for the node it has now.
     pub plan: Option<Plan>,
+    /// Of the write of that plan.
+    pub trace: Option<Parent>,
     /// Kubernetes has found no existing volume for the claim and waits for a provisioner.
     pub delegated: bool,
     pub access_modes: Vec<String>,
@@ -92,12 +95,14 @@ impl Claim {
         let uid = ClaimUid::from(claim.uid().unwrap_or_default());
         let node = annotation(keys::SELECTED_NODE).filter(|node| !node.is_empty()).map(NodeName::from);
         let applies = |plan: &Plan| Some(&plan.node) == node.as_ref() && plan.volume_for(&uid).is_some();
+        let plan = annotation(keys::PLAN).and_then(|text| text.parse().ok()).filter(applies);
         Self {
             at: ObjectRef::new(&claim.namespace().unwrap_or_default(), &claim.name_any()),
             class: annotation(BETA_CLASS).or(spec.storage_class_name.as_deref()).map(ClassName::from),
             bound_to: spec.volume_name.as_deref().filter(|name| !name.is_empty()).map(VolumeName::from),
             deleting: claim.metadata.deletion_timestamp.is_some(),
-            plan: annotation(keys::PLAN).and_then(|text| text.parse().ok()).filter(applies),
+            trace: plan.as_ref().and(annotation(keys::TRACEPARENT)).and_then(Parent::parse),
+            plan,
             delegated: annotation(STORAGE_PROVISIONER).is_some(),
             block: spec.volume_mode.as_deref() == Some("Block"),
             request: request(&spec),
