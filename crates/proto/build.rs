@@ -1,8 +1,13 @@
+use std::{env, fs, path::Path};
+
 const ROOT: &str = "../../proto";
-const FILES: [&str; 4] =
-    ["berth/v1/attachment.proto", "berth/v1/capacity.proto", "berth/v1/decision.proto", "berth/v1/locality.proto"];
+/// It imports every other file.
+const FILE: &str = "berth/v1/api.proto";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={ROOT}/berth");
-    Ok(tonic_prost_build::configure().compile_fds(protox::compile(FILES, [ROOT])?)?)
+    let mut compiler = protox::Compiler::new([ROOT])?;
+    compiler.include_imports(true).include_source_info(true).open_file(FILE)?;
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
+    Ok(tonic_prost_build::configure().compile_fds(compiler.file_descriptor_set())?)
 }

@@ -52,6 +52,10 @@ impl Program {
         Ok(path)
     }
 
+    pub fn has_api(self) -> bool {
+        matches!(self, Self::Collector | Self::Ranker | Self::Broker)
+    }
+
     pub(crate) fn uses_nats(self) -> bool {
         self.uses_postgres() || self == Self::Gateway
     }
@@ -68,7 +72,8 @@ pub struct ServiceBuilder {
     name: String,
     command: Command,
     health: Port,
-    extender: Port,
+    /// For the extender or the gRPC API. No program has both.
+    served: Port,
 }
 
 impl ServiceBuilder {
@@ -79,7 +84,7 @@ impl ServiceBuilder {
         nats: &Nats,
         postgres: &Postgres,
     ) -> Result<Self> {
-        let (health, extender) = (Port::reserve()?, Port::reserve()?);
+        let (health, served) = (Port::reserve()?, Port::reserve()?);
         let mut command = Command::new(program.path()?);
         command.env("KUBECONFIG", kubeconfig).env("BERTH_HEALTH_ADDRESS", health.address().to_string());
         if program.uses_nats() {
@@ -88,10 +93,13 @@ impl ServiceBuilder {
         if program.uses_postgres() {
             command.env("BERTH_DATABASE_URL", postgres.url());
         }
-        if program == Program::Gateway {
-            command.env("BERTH_LISTEN", extender.address().to_string());
+        if program.has_api() {
+            command.env("BERTH_API_ADDRESS", served.address().to_string());
         }
-        Ok(Self { sandbox, name: program.name().into(), command, health, extender })
+        if program == Program::Gateway {
+            command.env("BERTH_LISTEN", served.address().to_string());
+        }
+        Ok(Self { sandbox, name: program.name().into(), command, health, served })
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -114,7 +122,7 @@ impl ServiceBuilder {
         let process = self.sandbox.spawn(&self.name, self.command)?;
         // No roots are loaded, as it speaks plain HTTP.
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-        Ok(Service { process, http, health: self.health, extender: self.extender })
+        Ok(Service { process, http, health: self.health, served: self.served })
     }
 
     /// Starts the service, and waits until it is ready.
@@ -130,7 +138,7 @@ pub struct Service {
     process: Process,
     http: reqwest::Client,
     health: Port,
-    extender: Port,
+    served: Port,
 }
 
 impl Service {
@@ -140,7 +148,12 @@ impl Service {
 
     /// Where a gateway answers the scheduler.
     pub fn extender_url(&self) -> String {
-        self.extender.url("http")
+        self.served.url("http")
+    }
+
+    /// Where a collector, ranker or broker serves its gRPC API.
+    pub fn api_url(&self) -> String {
+        self.served.url("http")
     }
 
     pub fn http(&self) -> &reqwest::Client {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sqlx::{
-    ConnectOptions, Connection, PgConnection, Postgres,
+    ConnectOptions, Connection, Executor, PgConnection, Postgres,
     migrate::MigrateError,
     postgres::{PgArguments, PgConnectOptions, PgRow, PgSslMode},
 };
@@ -75,6 +75,8 @@ impl Error {
 
 pub(crate) struct Database {
     options: PgConnectOptions,
+    /// What a new connection runs, if it is not to migrate.
+    settings: Option<&'static str>,
     connection: Mutex<Option<PgConnection>>,
 }
 
@@ -97,7 +99,12 @@ impl Database {
         {
             return Err(Error::BadUrl("sslrootcert needs sslmode=verify-full or verify-ca".into()));
         }
-        Ok(Self { options: options.disable_statement_logging(), connection: Mutex::default() })
+        Ok(Self { options: options.disable_statement_logging(), settings: None, connection: Mutex::default() })
+    }
+
+    /// Leaves migrations to the writers: a read may be given up at any moment, and a migration with it.
+    pub fn for_reading(self, settings: &'static str) -> Self {
+        Self { settings: Some(settings), ..self }
     }
 
     /// One attempt. After a fault or a cancellation the next one starts on a new connection.
@@ -119,6 +126,10 @@ impl Database {
     async fn connect(&self) -> Result<PgConnection, Error> {
         let connecting = timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options));
         let mut connection = connecting.await?.map_err(Error::Connect)?;
+        if let Some(settings) = self.settings {
+            connection.execute(settings).await?;
+            return Ok(connection);
+        }
         let mut migrator = sqlx::migrate!("../../migrations");
         // During an upgrade, a newer service may have been here first.
         migrator.set_ignore_missing(true);

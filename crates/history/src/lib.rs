@@ -3,6 +3,8 @@
 mod attachments;
 mod database;
 mod decisions;
+mod forecasts;
+mod read;
 mod record;
 mod retention;
 mod samples;
@@ -10,6 +12,8 @@ mod store;
 
 pub use attachments::OpenAttachment;
 pub use database::{Error, HistoryArgs};
+pub use forecasts::Closing;
+pub use read::{Cursor, Reader, Window};
 pub use record::Record;
 pub use retention::Retention;
 pub use store::History;

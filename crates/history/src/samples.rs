@@ -9,14 +9,14 @@ const INSERT: &str = "
     INSERT INTO capacity_samples
         (time, id, node, pool_id, pool_name, driver, kind, health,
          size_bytes, free_bytes, reserve_bytes, cordoned, removed,
-         volume_bytes, largest_volume_bytes, overcommit_thousandths)
+         volume_bytes, largest_volume_bytes, overcommit_thousandths, physical_bytes)
     SELECT timestamptz 'epoch' + micros * interval '1 microsecond', id::uuid, node, pool_id, pool_name, driver, kind,
            health, size_bytes, free_bytes, reserve_bytes, cordoned, removed,
-           volume_bytes, largest_volume_bytes, overcommit_thousandths
-    FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16) AS batch
+           volume_bytes, largest_volume_bytes, overcommit_thousandths, physical_bytes
+    FROM UNNEST($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17) AS batch
         (micros, id, node, pool_id, pool_name, driver, kind, health,
          size_bytes, free_bytes, reserve_bytes, cordoned, removed,
-         volume_bytes, largest_volume_bytes, overcommit_thousandths)
+         volume_bytes, largest_volume_bytes, overcommit_thousandths, physical_bytes)
     ON CONFLICT DO NOTHING";
 
 impl Record for CapacitySample {
@@ -40,5 +40,6 @@ impl Record for CapacitySample {
             .bind(column(samples, |sample| sample.volume_bytes.map(bigint)))
             .bind(column(samples, |sample| sample.largest_volume_bytes.map(bigint)))
             .bind(column(samples, |sample| sample.overcommit_thousandths.map(i64::from)))
+            .bind(column(samples, |sample| sample.physical_bytes.map(bigint)))
     }
 }

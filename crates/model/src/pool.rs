@@ -24,6 +24,8 @@ pub struct Pool {
     /// For another driver's thin pool: the cap on the sum of its volumes, as a multiple of `size`.
     /// Berth's own driver has applied its ratio to `size` and `free` already.
     pub overcommit: Option<Ratio>,
+    /// For Berth's own thin pool: its size before the ratio. It is only shown; placement does not read it.
+    pub physical_size: Option<Bytes>,
     pub shared: Option<SharedSpace>,
     pub volume_limit: Option<VolumeLimit>,
     /// The volumes that `free` accounts for. Only drivers that follow plans list them.
@@ -50,6 +52,7 @@ impl Pool {
             cordoned: false,
             reserve: Bytes::ZERO,
             overcommit: None,
+            physical_size: None,
             shared: None,
             volume_limit: None,
             volumes: Vec::new(),

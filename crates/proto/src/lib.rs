@@ -9,6 +9,9 @@ pub use history::unix_micros;
 pub use prost::Message;
 pub use report::ConversionError;
 
+/// An encoded `FileDescriptorSet` of every file, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/berth.v1.rs"));
 }

@@ -24,6 +24,7 @@ impl From<&Pool> for v1::Pool {
             volumes: pool.volumes.iter().map(counted).collect(),
             aliases: pool.aliases.iter().map(ToString::to_string).collect(),
             largest_volume_bytes: pool.largest_volume.map(Into::into),
+            physical_bytes: pool.physical_size.map(Into::into),
         }
     }
 }
@@ -53,6 +54,7 @@ pub(crate) fn decode_pool(pool: v1::Pool) -> Result<Option<Pool>, ConversionErro
         volumes: pool.volumes.into_iter().map(counted).collect(),
         aliases: pool.aliases.into_iter().map(Into::into).collect(),
         largest_volume: pool.largest_volume_bytes.map(Into::into),
+        physical_size: pool.physical_bytes.map(Into::into),
     }))
 }
 

@@ -136,6 +136,7 @@ mod tests {
             largest_volume: Some(Bytes::gib(1)),
             reserve: Bytes::gib(1),
             overcommit: Ratio::from_thousandths(2500),
+            physical_size: Some(Bytes::gib(5)),
             shared: Some(SharedSpace { id: "space".into(), free: Bytes::gib(2) }),
             volume_limit: Some(VolumeLimit { max: 9, used: 3 }),
             volumes: vec![CountedVolume { name: "pvc-1".into(), bytes: Bytes::gib(3) }],

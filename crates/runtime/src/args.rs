@@ -25,7 +25,7 @@ pub struct CommonArgs {
     pub(crate) drain_timeout: Duration,
 }
 
-fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim();
     let address = match text.split_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),

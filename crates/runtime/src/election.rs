@@ -12,12 +12,13 @@ use std::{
 
 use anyhow::Context;
 use backon::{ConstantBuilder, Retryable};
+use berth_model::keys;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-pub use self::args::ElectionArgs;
+pub use self::{args::ElectionArgs, signature::holder_identity};
 use self::{
     observer::{Observer, holder},
     signature::Signature,
@@ -31,6 +32,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct Election {
     pub term: Term,
+    /// Set if this process has an API that answers on 127.0.0.1.
+    pub api_port: OnceLock<u16>,
     candidate: OnceLock<Arc<Candidate>>,
 }
 
@@ -38,6 +41,7 @@ struct Candidate {
     namespace: String,
     lease: &'static str,
     signature: Signature,
+    api_port: Option<u16>,
     args: ElectionArgs,
 }
 
@@ -54,7 +58,8 @@ impl Service {
         }
         args.check()?;
         let signature = Signature::new(&args.identity()).context("cannot make this process's signature")?;
-        let candidate = Candidate { namespace: self.namespace().into(), lease: self.name, signature, args };
+        let api_port = self.election.api_port.get().copied();
+        let candidate = Candidate { namespace: self.namespace().into(), lease: self.name, signature, api_port, args };
         let candidate = self.election.candidate.get_or_init(|| Arc::new(candidate)).clone();
         let api = Api::namespaced(self.kube(), self.namespace());
         let leader = self.meter().u64_gauge("berth.leader").with_description("1 in the leader, 0 in a standby").build();
@@ -138,6 +143,10 @@ impl Candidate {
     fn sign(&self, mut lease: Lease) -> Lease {
         let (is_new_term, now) = (!self.holds(&lease), MicroTime(Timestamp::now()));
         lease.metadata.name = Some(self.lease.into());
+        match self.api_port {
+            Some(port) => lease.annotations_mut().insert(keys::API_PORT.into(), port.to_string()),
+            None => lease.annotations_mut().remove(keys::API_PORT),
+        };
         let spec = lease.spec.get_or_insert_default();
         if is_new_term {
             spec.holder_identity = Some(self.signature.as_str().into());
@@ -154,6 +163,7 @@ impl Candidate {
         let release = async || {
             if let Some(mut lease) = api.get_opt(self.lease).await?.filter(|lease| self.holds(lease)) {
                 lease.spec.get_or_insert_default().holder_identity = None;
+                lease.annotations_mut().remove(keys::API_PORT);
                 api.replace(self.lease, &Default::default(), &lease).await?;
                 info!("released the Lease");
             }

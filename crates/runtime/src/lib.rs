@@ -1,5 +1,6 @@
 //! What every service shares: flags, logs, telemetry, health, election, watches and draining.
 
+mod api;
 mod args;
 mod class;
 mod contact;
@@ -11,9 +12,10 @@ mod service;
 mod telemetry;
 mod watch;
 
+pub use api::{ApiArgs, ApiSlot, Pager};
 pub use args::CommonArgs;
 pub use class::parse_class;
-pub use election::ElectionArgs;
+pub use election::{ElectionArgs, holder_identity};
 pub use events::Events;
 pub use health::Gate;
 pub use run::run;

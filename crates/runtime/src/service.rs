@@ -63,7 +63,12 @@ impl Service {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.readiness.obstacle().is_none()
+        self.obstacle().is_none()
+    }
+
+    /// Why the service is not ready, as `/readyz` says it.
+    pub fn obstacle(&self) -> Option<String> {
+        self.readiness.obstacle()
     }
 
     /// Cancelled when the service starts to drain.

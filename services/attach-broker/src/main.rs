@@ -1,6 +1,7 @@
 //! Announces every driver's attaches and detaches on NATS, and records them in Postgres.
 
 mod announcer;
+mod api;
 mod backlog;
 mod claims;
 mod holders;
@@ -15,14 +16,17 @@ use std::{process::ExitCode, time::Duration};
 
 use berth_bus::{Bus, BusArgs};
 use berth_ceph::CephArgs;
-use berth_history::{History, HistoryArgs, OpenAttachment};
-use berth_proto::v1::AttachmentEvent;
-use berth_runtime::{CommonArgs, ElectionArgs};
+use berth_history::{History, HistoryArgs, OpenAttachment, Reader};
+use berth_proto::{
+    DESCRIPTORS,
+    v1::{AttachmentEvent, attachments_server::AttachmentsServer},
+};
+use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs};
 use clap::{Parser, builder::BoolishValueParser};
 use tokio::sync::mpsc;
 use tracing::debug;
 
-use crate::{announcer::Announcer, journal::Journal};
+use crate::{announcer::Announcer, api::Api, journal::Journal};
 
 const NAME: &str = "attach-broker";
 const FIRST_AUDIT_PERIOD: Duration = Duration::from_secs(1);
@@ -46,6 +50,8 @@ struct Args {
     common: CommonArgs,
     #[command(flatten)]
     election: ElectionArgs,
+    #[command(flatten)]
+    api: ApiArgs,
 }
 
 fn main() -> ExitCode {
@@ -53,7 +59,9 @@ fn main() -> ExitCode {
     berth_runtime::run(NAME, args.common, async |service| {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
+        let api = service.open_api(&args.api, DESCRIPTORS).await?;
         service.lead(args.election).await?;
+        api.fill(AttachmentsServer::new(Api { history: Reader::new(&args.history)? }));
         let (audits, audited) = mpsc::channel(1);
         let (journal, entries) = Journal::new();
         if let Some(ceph) = args.ceph.ceph().filter(|_| !args.observe_only) {

@@ -66,7 +66,7 @@ impl Counts {
     }
 }
 
-fn fullness_matters(pool: &Pool, neighbours: &[Pool]) -> bool {
+pub fn fullness_matters(pool: &Pool, neighbours: &[Pool]) -> bool {
     // OpenEBS lists every group, also one that is given over to its thin pool.
     let backs = |thin: &Pool| thin.kind == PoolKind::Thin && thin.driver == pool.driver && thin.group() == pool.group();
     let is_backing = pool.driver == Driver::OpenEbsLvm && neighbours.iter().any(backs);

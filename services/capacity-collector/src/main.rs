@@ -1,9 +1,12 @@
 //! Turns every capacity source into one report per node.
 
+mod api;
 mod audit;
 mod census;
 mod cluster;
 mod collector;
+mod forecast;
+mod freshness;
 mod inventory;
 mod reports;
 mod samples;
@@ -14,13 +17,22 @@ mod volumes;
 use std::process::ExitCode;
 
 use berth_bus::{Bus, BusArgs};
-use berth_history::{History, HistoryArgs};
-use berth_proto::v1::CapacitySample;
-use berth_runtime::{CommonArgs, ElectionArgs, Service};
+use berth_history::{History, HistoryArgs, Reader};
+use berth_proto::{
+    DESCRIPTORS,
+    v1::{CapacitySample, capacity_server::CapacityServer},
+};
+use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Service};
 use clap::{Parser, builder::BoolishValueParser};
 
-use crate::sources::{
-    CephPools, CephPoolsArgs, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source, TopoLvm,
+use crate::{
+    api::Api,
+    collector::Published,
+    freshness::Freshness,
+    sources::{
+        CephPools, CephPoolsArgs, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source,
+        TopoLvm,
+    },
 };
 
 const NAME: &str = "capacity-collector";
@@ -37,9 +49,13 @@ struct Args {
     #[command(flatten)]
     election: ElectionArgs,
     #[command(flatten)]
+    api: ApiArgs,
+    #[command(flatten)]
     bus: BusArgs,
     #[command(flatten)]
     history: HistoryArgs,
+    #[command(flatten)]
+    forecast: forecast::ForecastArgs,
     #[command(flatten)]
     openebs: OpenEbsArgs,
     #[command(flatten)]
@@ -51,17 +67,22 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { observe_only, common, election, bus, history, openebs, topolvm, linstor, ceph } = Args::parse();
+    let Args { observe_only, common, election, api, bus, history, forecast, openebs, topolvm, linstor, ceph } =
+        Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
         let (openebs, linstor, ceph) = (OpenEbs(openebs), Linstor::new(linstor)?, CephPools::new(&ceph));
         let bus = Bus::connect(&bus, NAME).await?;
-        let history = History::new(&history)?;
+        let forecasts = forecast::start(&service, &history, forecast)?;
+        let (history, reader) = (History::new(&history)?, Reader::new(&history)?);
+        let api = service.open_api(&api, DESCRIPTORS).await?;
         service.lead(election).await?;
         service.spawn("history", history.record::<CapacitySample>(bus.clone()));
         let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities];
         sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
         sources.extend(ceph.as_ref().map(|ceph| ceph as &dyn Source));
-        collector::start(&service, bus, &sources, observe_only);
+        let published = Published { reports: bus.report_writer(), freshness: Freshness::new(&sources), forecasts };
+        collector::start(&service, bus, &sources, published.clone(), observe_only);
+        api.fill(CapacityServer::new(Api { service, published, history: reader }));
         Ok(())
     })
 }

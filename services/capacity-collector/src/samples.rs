@@ -26,6 +26,7 @@ fn sample(node: &NodeName, pool: &Pool) -> CapacitySample {
         volume_bytes: pool.volumes.iter().map(|volume| volume.bytes.get()).reduce(u64::saturating_add),
         largest_volume_bytes: pool.largest_volume.map(Bytes::get),
         overcommit_thousandths: pool.overcommit.map(Ratio::thousandths),
+        physical_bytes: pool.physical_size.map(Bytes::get),
         ..CapacitySample::default()
     }
 }

@@ -41,6 +41,11 @@ impl Signature {
     }
 }
 
+/// The identity in a Lease's holder: in a pod, the pod's name. `None` if no service of Berth's signed it.
+pub fn holder_identity(holder: &str) -> Option<&str> {
+    holder.rsplitn(3, '_').nth(2)
+}
+
 fn place() -> io::Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     Ok(format!("{}.{}", boot.trim(), fs::metadata("/proc/self/ns/net")?.ino()))
@@ -53,6 +58,12 @@ fn occupy(process: &str) -> io::Result<UnixDatagram> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_identity_can_be_read_back() {
+        assert_eq!(holder_identity(Signature::new("my_pod-0").unwrap().as_str()), Some("my_pod-0"));
+        assert_eq!(holder_identity("stranger"), None);
+    }
 
     #[test]
     fn only_an_ended_namesake_in_the_same_place_is_succeeded() {

@@ -87,6 +87,9 @@ impl Stack {
             let service = ServiceBuilder::new(program, self.sandbox.clone(), kubeconfig, &self.nats, &self.postgres)?;
             let service = service.env("BERTH_LISTEN", listen.to_string()).env("BERTH_NAMESPACE", namespace).spawn()?;
             eprintln!("stack: {} has health and metrics at {}", service.name(), service.health_url());
+            if program.has_api() {
+                eprintln!("stack: {} has its API at {}", service.name(), service.api_url());
+            }
             self.services.push(service);
         }
         for service in &self.services {

@@ -34,12 +34,13 @@ pub struct CephPoolsArgs {
 pub struct CephPools {
     ceph: Ceph,
     pause: Duration,
+    silence: Silence,
 }
 
 impl CephPools {
     /// `None` if the RBD driver is off.
     pub fn new(args: &CephPoolsArgs) -> Option<Self> {
-        Some(Self { ceph: args.ceph.ceph()?, pause: args.ceph_refresh })
+        Some(Self { ceph: args.ceph.ceph()?, pause: args.ceph_refresh, silence: Silence::default() })
     }
 }
 
@@ -48,11 +49,15 @@ impl Source for CephPools {
         "ceph"
     }
 
+    fn silence(&self) -> Option<&Silence> {
+        Some(&self.silence)
+    }
+
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let (sender, readings) = unbounded();
         service.spawn("ceph", poll(self.ceph.clone(), self.pause, sender));
         let mut state = State::default();
-        let silence = Silence::new(&service.meter(), self.name());
+        let silence = self.silence.start(&service.meter(), self.name());
         let readings = readings.inspect(move |reading| match reading {
             Input::Pools(_) => silence.end(),
             _ => silence.begin(),

@@ -22,6 +22,7 @@ pub use linstor::{Linstor, LinstorArgs};
 pub use node_storage::NodeStorages;
 pub use openebs::{OpenEbs, OpenEbsArgs};
 use serde::de::DeserializeOwned;
+pub use silence::Silence;
 pub use topolvm::TopoLvm;
 
 use crate::cluster::Cluster;
@@ -31,6 +32,11 @@ const PROBE_RETRY: Duration = Duration::from_millis(500);
 pub trait Source {
     /// Names the source in logs and in `/readyz`.
     fn name(&self) -> &'static str;
+
+    /// Only a source that is polled has one.
+    fn silence(&self) -> Option<&Silence> {
+        None
+    }
 
     /// Never ends, and may repeat itself.
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation>;

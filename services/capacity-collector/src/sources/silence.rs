@@ -7,20 +7,20 @@ use std::{
 
 use opentelemetry::{KeyValue, metrics::Meter};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Silence(Arc<Mutex<Option<Instant>>>);
 
 impl Silence {
     /// It lasts from now until the first answer.
-    pub fn new(meter: &Meter, source: &'static str) -> Self {
-        let silence = Self(Arc::new(Mutex::new(Some(Instant::now()))));
-        let (observed, labels) = (silence.clone(), [KeyValue::new("source", source)]);
+    pub fn start(&self, meter: &Meter, source: &'static str) -> Self {
+        self.begin();
+        let (observed, labels) = (self.clone(), [KeyValue::new("source", source)]);
         meter
             .u64_observable_gauge("berth.collector.source_stale_seconds")
             .with_description("How long a source has failed to answer; 0 while it does")
             .with_callback(move |observer| observer.observe(observed.seconds(), &labels))
             .build();
-        silence
+        self.clone()
     }
 
     pub fn begin(&self) {
@@ -31,8 +31,13 @@ impl Silence {
         *self.since() = None;
     }
 
-    fn seconds(&self) -> u64 {
-        self.since().map_or(0, |since| since.elapsed().as_secs().max(1))
+    pub fn seconds(&self) -> u64 {
+        Self::length(*self.since())
+    }
+
+    /// In seconds, and 0 only if there is no silence.
+    pub fn length(since: Option<Instant>) -> u64 {
+        since.map_or(0, |since| since.elapsed().as_secs().max(1))
     }
 
     fn since(&self) -> MutexGuard<'_, Option<Instant>> {

@@ -7,7 +7,8 @@ mod ranker;
 #[cfg(test)]
 mod tests;
 
-use berth_bus::{Bus, Update};
+use berth_bus::{Bus, Update, Writer};
+use berth_model::VolumeRanking;
 use berth_runtime::Service;
 use futures::{StreamExt, stream};
 use tracing::debug;
@@ -15,13 +16,12 @@ use tracing::debug;
 use self::ranker::{Input, VolumeRanker};
 use crate::MAX_BATCH;
 
-pub async fn keep_rankings(service: Service, bus: Bus) -> anyhow::Result<()> {
+pub async fn keep_rankings(service: Service, bus: Bus, writer: Writer<VolumeRanking>) -> anyhow::Result<()> {
     let meter = service.meter();
     let ranked = meter.u64_gauge("berth.ranker.volumes").with_description("Volumes and snapshots ranked").build();
     let written = meter.u64_counter("berth.ranker.volume_updates");
     let written = written.with_description("Rankings of volumes and snapshots changed or removed").build();
     let mut ranker = VolumeRanker::resume(bus.load_volume_rankings().await);
-    let writer = bus.volume_ranking_writer();
     let mut inputs = objects::watch_all(&service.kube());
     inputs.push(bus.watch_volume_reports().map(Input::Report).boxed());
     inputs.push(bus.replay().map(Input::Attachment).boxed());

@@ -39,13 +39,14 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Linstor {
     client: Client,
     pause: Duration,
+    silence: Silence,
 }
 
 impl Linstor {
     /// `None` if no controller is named.
     pub fn new(args: LinstorArgs) -> Result<Option<Self>> {
         let pause = args.linstor_refresh;
-        args.is_on().then(|| Ok(Self { client: Client::new(args)?, pause })).transpose()
+        args.is_on().then(|| Ok(Self { client: Client::new(args)?, pause, silence: Silence::default() })).transpose()
     }
 }
 
@@ -54,13 +55,17 @@ impl Source for Linstor {
         "linstor"
     }
 
+    fn silence(&self) -> Option<&Silence> {
+        Some(&self.silence)
+    }
+
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let (sender, readings) = unbounded();
         let gauge = |name, description| service.meter().u64_gauge(name).with_description(description).build();
         let stale = gauge("berth.collector.linstor.stale", "1 while LINSTOR's controller does not answer");
         let unmatched = gauge("berth.collector.linstor.unmatched_satellites", "Satellites that match no node");
         service.spawn("linstor", poll(self.client.clone(), self.pause, sender));
-        let silence = Silence::new(&service.meter(), self.name());
+        let silence = self.silence.start(&service.meter(), self.name());
         let readings = readings.inspect(move |reading| match reading {
             Input::View(_) => silence.end(),
             _ => silence.begin(),

@@ -1,0 +1,60 @@
+//! The place of an API that only a leader can serve.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, OnceLock},
+    task::{Context, Poll},
+};
+
+use futures::future;
+use tonic::{
+    Status,
+    body::Body,
+    codegen::{BoxFuture, Service, http},
+    server::NamedService,
+};
+
+/// Answers every call with `UNAVAILABLE` until it is filled.
+#[derive(Clone)]
+pub struct ApiSlot<S>(Arc<OnceLock<S>>);
+
+impl<S> Default for ApiSlot<S> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<S> ApiSlot<S> {
+    pub fn fill(self, server: S) {
+        self.0.get_or_init(|| server);
+    }
+
+    pub(super) fn is_filled(&self) -> bool {
+        self.0.get().is_some()
+    }
+}
+
+impl<S: NamedService> NamedService for ApiSlot<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S> Service<http::Request<Body>> for ApiSlot<S>
+where
+    S: Service<http::Request<Body>, Future = BoxFuture<http::Response<Body>, Infallible>> + Clone,
+{
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = S::Future;
+
+    /// A generated server is always ready.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        match self.0.get() {
+            Some(server) => server.clone().call(request),
+            None => Box::pin(future::ok(Status::unavailable("this replica does not lead; ask the leader").into_http())),
+        }
+    }
+}

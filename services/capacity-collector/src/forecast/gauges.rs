@@ -1,0 +1,47 @@
+//! Pools and classes counted by how soon they will be full, for alerts. No label names one.
+
+use std::collections::HashMap;
+
+use berth_model::{Driver, PoolKind};
+use opentelemetry::{
+    KeyValue,
+    metrics::{Gauge, Meter},
+};
+
+const HORIZONS: [u8; 4] = [3, 7, 14, 30];
+
+/// Each subject is a driver, with the kind if it is a pool.
+pub type Subject = (Driver, Option<PoolKind>);
+
+pub struct Gauges {
+    counts: HashMap<(Subject, u8), u64>,
+    pools: Gauge<u64>,
+    classes: Gauge<u64>,
+}
+
+impl Gauges {
+    pub fn new(meter: &Meter) -> Self {
+        let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
+        Self {
+            counts: HashMap::new(),
+            pools: gauge("berth.collector.filling_pools", "Pools that have room, and will be full within these days"),
+            classes: gauge("berth.collector.filling_classes", "Classes that are full, or will be within these days"),
+        }
+    }
+
+    /// A count that is no longer met stays, as zero, or its gauge would keep the last value.
+    pub fn record(&mut self, days_left: &[(Subject, Option<f64>)]) {
+        self.counts.values_mut().for_each(|count| *count = 0);
+        for (subject, days) in days_left {
+            for horizon in HORIZONS {
+                let is_within = days.is_some_and(|days| days <= horizon.into());
+                *self.counts.entry((*subject, horizon)).or_default() += u64::from(is_within);
+            }
+        }
+        for (&((driver, kind), horizon), &count) in &self.counts {
+            let mut labels = vec![KeyValue::new("driver", driver.name()), KeyValue::new("days", i64::from(horizon))];
+            labels.extend(kind.map(|kind| KeyValue::new("kind", kind.as_str())));
+            if kind.is_some() { &self.pools } else { &self.classes }.record(count, &labels);
+        }
+    }
+}
