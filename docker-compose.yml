@@ -29,6 +29,10 @@ x-history: &history
   BERTH_DATABASE_URL: postgres://berth:playground@postgres/berth?sslmode=disable
   BERTH_HISTORY_DETAIL: 7d
 
+# With no election there is no Lease to find an API by, so each has a port on the host.
+x-api: &api
+  BERTH_API_ADDRESS: ":8081"
+
 x-service: &service
   <<: *berth
   environment: *environment
@@ -163,22 +167,25 @@ services:
     <<: *service-with-history
     command: [capacity-collector]
     environment:
-      <<: [*environment, *history]
+      <<: [*environment, *history, *api]
       BERTH_NATS_URL: nats://capacity-collector:playground@nats
+    ports: ["127.0.0.1:${BERTH_COLLECTOR_PORT:-18081}:8081"]
 
   placement-ranker:
     <<: *service-with-history
     command: [placement-ranker]
     environment:
-      <<: [*environment, *history]
+      <<: [*environment, *history, *api]
       BERTH_NATS_URL: nats://placement-ranker:playground@nats
+    ports: ["127.0.0.1:${BERTH_RANKER_PORT:-18082}:8081"]
 
   attach-broker:
     <<: *service-with-history
     command: [attach-broker]
     environment:
-      <<: [*environment, *history]
+      <<: [*environment, *history, *api]
       BERTH_NATS_URL: nats://attach-broker:playground@nats
+    ports: ["127.0.0.1:${BERTH_BROKER_PORT:-18083}:8081"]
 
   provisioner:
     <<: *service

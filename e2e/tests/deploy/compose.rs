@@ -14,6 +14,10 @@ use anyhow::{Context, Result, ensure};
 use berth_crds::NodeStorage;
 use berth_e2e::{Cluster, Logs, Objects, Sandbox, eventually, fixtures, take_turn};
 use berth_model::Driver;
+use berth_proto::v1::{
+    ListAttachmentsRequest, ListDecisionsRequest, ListReportsRequest, attachments_client::AttachmentsClient,
+    capacity_client::CapacityClient, placement_client::PlacementClient,
+};
 use k8s_openapi::{
     ByteString,
     api::core::v1::{PersistentVolumeClaim, Pod},
@@ -49,6 +53,7 @@ async fn the_playground_places_pods_and_keeps_its_history() -> Result<()> {
     prometheus_watches(&project, &[CENTRAL.as_slice(), &PLAYGROUND_ONLY].concat()).await?;
     grafana_only_reads(&project).await?;
     let history = history_of(&project, "before-0").await?;
+    the_apis_are_on_the_host(&project, "before-0").await?;
 
     project.compose(&["down"])?;
     assert!(project.containers()?.is_empty());
@@ -164,6 +169,19 @@ async fn prometheus_watches(project: &Project, services: &[&str]) -> Result<()> 
     let shipped = rules(&read_yaml("deploy/chart/alerts/rules.yaml")?);
     assert!(shipped > 0);
     assert_eq!(rules(&ask("rules").await?), shipped);
+    Ok(())
+}
+
+/// Call it once the pod has its history.
+async fn the_apis_are_on_the_host(project: &Project, pod: &str) -> Result<()> {
+    let [collector, ranker, broker] = project.grpc.each_ref().map(|port| port.url("http"));
+    let reports = CapacityClient::connect(collector).await?.list_reports(ListReportsRequest::default()).await?;
+    assert_eq!(reports.get_ref().reports.len(), 3);
+    let of_pod = ListDecisionsRequest { namespace: "default".into(), pod: pod.into(), ..Default::default() };
+    let decisions = PlacementClient::connect(ranker).await?.list_decisions(of_pod).await?;
+    assert!(!decisions.get_ref().decisions.is_empty());
+    let stays = AttachmentsClient::connect(broker).await?.list_attachments(ListAttachmentsRequest::default()).await?;
+    assert!(stays.get_ref().attachments.iter().any(|stay| stay.pod == pod));
     Ok(())
 }
 

@@ -32,6 +32,8 @@ pub struct Project {
     pub api: Port,
     pub postgres: Port,
     pub prometheus: Port,
+    /// Of the collector, the ranker and the broker.
+    pub grpc: [Port; 3],
     _nats: Port,
     /// Removes the containers, network and volumes when its input closes, which it does however the test ends.
     janitor: Child,
@@ -44,11 +46,15 @@ impl Project {
         let state = sandbox.directory("state")?;
         let (api, postgres, prometheus, nats) =
             (Port::reserve()?, Port::reserve()?, Port::reserve()?, Port::reserve()?);
+        let grpc = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let ports = [
             ("BERTH_API_PORT", &api),
             ("BERTH_POSTGRES_PORT", &postgres),
             ("BERTH_PROMETHEUS_PORT", &prometheus),
             ("BERTH_NATS_PORT", &nats),
+            ("BERTH_COLLECTOR_PORT", &grpc[0]),
+            ("BERTH_RANKER_PORT", &grpc[1]),
+            ("BERTH_BROKER_PORT", &grpc[2]),
         ];
         let mut variables = Vec::from(ports.map(|(variable, port)| (variable, port.number().to_string().into())));
         variables.push(("BERTH_STATE", state.clone().into()));
@@ -59,7 +65,7 @@ impl Project {
         let janitor = janitor.process_group(0).stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let files = files.iter().map(|file| checkout().join(file)).collect();
         let mut project =
-            Self { name, files, variables, api, postgres, prometheus, _nats: nats, janitor, state, sandbox };
+            Self { name, files, variables, api, postgres, prometheus, grpc, _nats: nats, janitor, state, sandbox };
         project.files.push(project.override_images()?);
         Ok(project)
     }
