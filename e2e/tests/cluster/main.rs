@@ -1,6 +1,7 @@
 //! End-to-end tests, on a real control plane. They are one program so that they link once.
 
 mod agent;
+mod api;
 mod attachments;
 mod controller;
 mod copies;
