@@ -3,6 +3,7 @@
 {{- /* Over TCP, because the server that initialises a new database listens only on its socket. */}}
 {{- $probe := list "pg_isready" "--host=127.0.0.1" "--username=berth" | toJson }}
 container:
+  args: [-c, hba_file=/docker-entrypoint-initdb.d/pg_hba.conf]
   env:
     - {name: POSTGRES_USER, value: berth}
     - {name: POSTGRES_DB, value: berth}
@@ -31,6 +32,6 @@ volumes:
 {{- end }}
 
 {{- if not .Values.postgres.url }}
-{{- $files := dict "init-reader.sh" (.Files.Get "files/init-reader.sh") }}
+{{- $files := dict "init-reader.sh" (.Files.Get "files/init-reader.sh") "pg_hba.conf" (.Files.Get "files/pg_hba.conf") }}
 {{- include "berth.store" (dict "root" . "component" "postgres" "port" 5432 "user" 999 "files" $files) }}
 {{- end }}
