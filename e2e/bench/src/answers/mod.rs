@@ -1,6 +1,7 @@
 //! How long the gateway takes to answer at 5,000 nodes, against a server that only echoes the request.
 
 mod caller;
+mod export;
 
 use std::{collections::BTreeSet, net::SocketAddr, time::Duration};
 
@@ -48,6 +49,7 @@ pub async fn run() -> Result<Vec<Row>> {
         rows.push(times.against_echo(&format!("{} without managed volumes", verb.path()), 50, 1.5));
     }
     rows.extend(bench.measure(Verb::Filter, &managed, true).await?.rows("filter, every node fits"));
+    rows.extend(export::rows(&fleet, &bench, &managed).await?);
 
     bench.full = (0..NODES).step_by(FULL_EVERY).map(node_name).collect();
     let fillings = stream::iter(bench.full.iter().enumerate()).map(|(index, node)| fill(&fleet.cluster, node, index));

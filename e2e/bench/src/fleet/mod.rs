@@ -106,7 +106,12 @@ impl Fleet {
 
     /// A gateway, once it has every ranking and every hold.
     pub async fn start_gateway(&self) -> Result<Service> {
-        let gateway = self.cluster.service(Program::Gateway)?.spawn()?;
+        self.start_gateway_exporting_to("").await
+    }
+
+    /// With an empty endpoint nothing is exported.
+    pub async fn start_gateway_exporting_to(&self, endpoint: &str) -> Result<Service> {
+        let gateway = self.cluster.service(Program::Gateway)?.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).spawn()?;
         reaches(&gateway, "berth_gateway_in_charge", 1).await?;
         reaches(&gateway, "berth_gateway_ranked_nodes", self.size.nodes).await?;
         reaches(&gateway, "berth_gateway_holds", self.size.holds).await?;
