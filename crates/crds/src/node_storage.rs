@@ -80,6 +80,10 @@ pub struct PoolStatus {
     pub message: Option<String>,
     #[schemars(with = "i64")]
     pub size_bytes: Bytes,
+    /// A thin pool's size before overcommit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub physical_bytes: Option<Bytes>,
     /// What can still be promised: net of every listed volume, before the admin's reserve.
     #[schemars(with = "i64")]
     pub free_bytes: Bytes,
@@ -151,6 +155,7 @@ impl PoolStatus {
             health: Health::Unavailable.as_str().into(),
             message: Some(message),
             size_bytes: Bytes::ZERO,
+            physical_bytes: None,
             free_bytes: Bytes::ZERO,
             granularity_bytes: Bytes::new(1),
             size_enforced: false,
@@ -175,6 +180,7 @@ impl PoolStatus {
         Ok(Some(Pool {
             granularity: self.granularity_bytes,
             health: self.health(),
+            physical_size: self.physical_bytes,
             shared: self.shared.as_ref().map(|space| SharedSpace { id: space.id.clone(), free: space.free_bytes }),
             volume_limit: self.volume_limit.map(|LimitStatus { max, used }| VolumeLimit { max, used }),
             volumes: self.volumes.iter().map(counted).collect(),

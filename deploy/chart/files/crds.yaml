@@ -146,6 +146,11 @@ spec:
                       type: string
                     name:
                       type: string
+                    physicalBytes:
+                      description: A thin pool's size before overcommit.
+                      format: int64
+                      nullable: true
+                      type: integer
                     shared:
                       description: Space that other pools of this node draw on too.
                       nullable: true

@@ -205,6 +205,7 @@ impl Member<'_> {
             health: health.as_str().into(),
             message: message.map(str::to_owned),
             size_bytes: offer.size,
+            physical_bytes: None,
             free_bytes: offer.free,
             granularity_bytes: GRANULARITY,
             size_enforced: self.store.enforces_sizes(),

@@ -116,6 +116,7 @@ impl<'a> Place<'a> {
             health: trouble.as_ref().map_or(Health::Healthy, |(health, _)| *health).as_str().into(),
             message: trouble.map(|(_, message)| message),
             size_bytes: size,
+            physical_bytes: self.thin_pool.map(|pool| pool.size),
             // LVM still counts a missing disk.
             free_bytes: if self.group.is_partial() { Bytes::ZERO } else { free },
             granularity_bytes: extent,

@@ -106,6 +106,7 @@ fn the_admins_ratio_wins_and_a_pool_beyond_it_has_nothing_free() {
         let policy = serde_json::from_value(json!({"pools": {"thin/pool": {"overcommit": ratio}}})).unwrap();
         let [_, thin] = statuses(&Rules { policy, ..rules() }, &report("thick-and-thin"));
         assert_eq!((thin.size_bytes, thin.free_bytes), (Bytes::gib(size), Bytes::gib(free)));
+        assert_eq!(thin.physical_bytes, Some(Bytes::gib(1)));
     }
 }
 
