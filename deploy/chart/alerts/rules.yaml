@@ -22,6 +22,25 @@ groups:
           description: >-
             Volumes there can hardly grow, and writes fail in a thin pool that runs out.
             Find them on the dashboard Berth / Capacity, and extend them now.
+      # A new leader has no forecasts until its first round ends, so these two look back.
+      - alert: BerthPoolsRunningOut
+        expr: max by (cluster, namespace, driver, kind) (max_over_time(berth_collector_filling_pools{days="7"}[10m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} {{ $labels.kind }} pool(s) of {{ $labels.driver }} will be full within 7 days."
+          description: >-
+            Find them under Forecast, on the dashboard Berth / Capacity. Add disks or delete unused claims before then.
+            A full pool stops its volumes from growing, and writes fail in a thin pool that runs out.
+      - alert: BerthClassesRunningOut
+        expr: max by (cluster, namespace, driver) (max_over_time(berth_collector_filling_classes{days="14"}[10m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} class(es) of {{ $labels.driver }} are full, or will be within 14 days."
+          description: >-
+            New claims of a full class leave their pods pending. Find them under Forecast, on the dashboard
+            Berth / Capacity. Add disks or nodes, delete unused claims, or reopen cordoned and unhealthy pools.
       - alert: BerthDiskMissing
         expr: max by (cluster, namespace, driver, kind) (berth_collector_pools{health="missing-disk"}) > 0
         for: 2m

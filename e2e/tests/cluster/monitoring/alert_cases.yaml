@@ -36,6 +36,43 @@ tests:
                 dashboard Berth / Capacity, and extend them now.
       - {alertname: BerthPoolsAlmostFull, eval_time: 41m, exp_alerts: []}
 
+  - name: a forecast nears, outlasts a new leader's first round, and recedes
+    interval: 1m
+    input_series:
+      - series: 'berth_collector_filling_pools{driver="topolvm.io", kind="thick", days="30", instance="a"}'
+        values: 9x120
+      - series: 'berth_collector_filling_pools{driver="topolvm.io", kind="thick", days="7", instance="a"}'
+        values: 0x9 2x29 stale
+      - series: 'berth_collector_filling_pools{driver="topolvm.io", kind="thick", days="7", instance="b"}'
+        values: _x45 2x44 0x30
+      - series: 'berth_collector_filling_classes{driver="topolvm.io", days="30", instance="a"}'
+        values: 3x120
+      - series: 'berth_collector_filling_classes{driver="topolvm.io", days="14", instance="a"}'
+        values: 0x9 1x79 0x30
+    alert_rule_test:
+      - {alertname: BerthPoolsRunningOut, eval_time: 69m, exp_alerts: []}
+      - alertname: BerthPoolsRunningOut
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: topolvm.io, kind: thick}
+            exp_annotations:
+              summary: 2 thick pool(s) of topolvm.io will be full within 7 days.
+              description: >-
+                Find them under Forecast, on the dashboard Berth / Capacity. Add disks or delete unused claims before then.
+                A full pool stops its volumes from growing, and writes fail in a thin pool that runs out.
+      - {alertname: BerthPoolsRunningOut, eval_time: 105m, exp_alerts: []}
+      - {alertname: BerthClassesRunningOut, eval_time: 69m, exp_alerts: []}
+      - alertname: BerthClassesRunningOut
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: topolvm.io}
+            exp_annotations:
+              summary: 1 class(es) of topolvm.io are full, or will be within 14 days.
+              description: >-
+                New claims of a full class leave their pods pending. Find them under Forecast, on the dashboard
+                Berth / Capacity. Add disks or nodes, delete unused claims, or reopen cordoned and unhealthy pools.
+      - {alertname: BerthClassesRunningOut, eval_time: 105m, exp_alerts: []}
+
   - name: a disk goes, and the alert outlasts a change of leader
     interval: 1m
     input_series:

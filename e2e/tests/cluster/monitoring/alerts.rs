@@ -49,12 +49,15 @@ pub async fn notice_the_scene(prometheus: &Prometheus) -> Result<()> {
     let expected = BTreeSet::from([
         "BerthAgentStale",
         "BerthAttachmentStuck local.csi.openebs.io mount",
+        "BerthClassesRunningOut local.csi.openebs.io",
         "BerthDiskMissing local.berth.storage thick",
         "BerthPoolNotFound",
         "BerthPoolUnusable local.berth.storage thick read-only",
         "BerthPoolsAlmostFull local.csi.openebs.io thin",
         "BerthPoolsFilling local.csi.openebs.io thick",
         "BerthPoolsFilling local.csi.openebs.io thin",
+        "BerthPoolsRunningOut local.csi.openebs.io thick",
+        "BerthPoolsRunningOut local.csi.openebs.io thin",
         "BerthSourceStale ceph",
     ]);
     let describe = |alert: &Value| {

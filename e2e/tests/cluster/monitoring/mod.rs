@@ -2,6 +2,7 @@
 
 mod alerts;
 mod expectation;
+mod forecast;
 mod grafana;
 mod reader;
 mod scene;
@@ -58,5 +59,6 @@ async fn after_a_burst_every_panel_and_alert_shows_what_happened() -> Result<()>
             eventually(&format!("the dashboard {name}"), async || view.check(dashboard, &mut grafana).await).await?;
         }
     }
-    alerts::notice_the_scene(&scene.prometheus).await
+    alerts::notice_the_scene(&scene.prometheus).await?;
+    forecast::check(&scene.cluster, scene.collectors()).await
 }

@@ -7,7 +7,8 @@ use berth_e2e::{Logs, Postgres, Sandbox, eventually};
 use berth_history::{History, HistoryArgs};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-const READ: &str = "SELECT FROM fences, refusals, thin_pools(now()), fleet_capacity(now(), now(), '1 day')";
+const READ: &str = "SELECT FROM fences, refusals, pool_forecasts, class_forecasts,
+    thin_pools(now()), fleet_capacity(now(), now(), '1 day')";
 
 fn url(postgres: &Postgres, user: &str, database: &str) -> String {
     postgres.url().replace("//berth:", &format!("//{user}:")).replace("/postgres?", &format!("/{database}?"))

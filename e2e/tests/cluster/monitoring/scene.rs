@@ -17,12 +17,13 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 
-use super::alerts;
+use super::{alerts, forecast};
 
 pub struct Scene {
     pub prometheus: Prometheus,
     pub cluster: Cluster,
-    _running: (OpenEbs, Ceph, Linstor, Vec<Service>),
+    services: Vec<Service>,
+    _running: (OpenEbs, Ceph, Linstor),
 }
 
 impl Scene {
@@ -44,7 +45,12 @@ impl Scene {
             cluster.start_scheduler(Scheduler::berth(&services[0].extender_url())),
         )?;
         tokio::try_join!(burst(&cluster, &prometheus, &services[0]), fence(&cluster), fail_to_attach(&cluster))?;
-        Ok(Self { prometheus, cluster, _running: (openebs, ceph, linstor, services) })
+        forecast::add_past(&cluster.postgres).await?;
+        Ok(Self { prometheus, cluster, services, _running: (openebs, ceph, linstor) })
+    }
+
+    pub fn collectors(&self) -> &[Service] {
+        &self.services[3..5]
     }
 }
 
@@ -53,7 +59,7 @@ fn spawn_services(cluster: &Cluster, ceph: &Ceph, linstor: &Linstor) -> Result<V
     let with_ceph = |program| ceph.connect(program, cluster.service(program)?);
     let collector = || {
         let sources = ["--openebs-thin-overcommit=2.5", "--ceph-refresh=1h", "--linstor-controllers", &linstor.url()];
-        with_ceph(Program::Collector)?.args(sources).spawn()
+        with_ceph(Program::Collector)?.args(sources).args(["--forecast-period=1s"]).spawn()
     };
     Ok(vec![
         cluster.service(Program::Gateway)?.spawn()?,
@@ -92,6 +98,7 @@ async fn add_pools(cluster: &Cluster) -> Result<OpenEbs> {
         json!({
             "name": name, "id": (size > 0).then_some(name), "kind": kind, "location": name, "health": health,
             "sizeBytes": size << 30, "freeBytes": free << 30, "granularityBytes": 1, "sizeEnforced": true,
+            "physicalBytes": (kind == "thin").then_some(size << 29),
         })
     };
     let own = vec![

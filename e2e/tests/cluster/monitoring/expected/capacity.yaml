@@ -28,9 +28,24 @@
       - {Node: own, Pool: b, Full: 0.8, Reserve: 1Gi, Room: 2Gi}
       - {Node: own, Pool: a, Full: 0.4}
       - {Node: own, Pool: data/thin, Full: 0.25}
+    Classes that fill first:
+      - {Class: lvm, Outlook: filling, Days left: 12, Room: 12Gi, Growth a day: 1Gi, Days of history: 28}
+      - {Class: local, Outlook: filling, Days left: 389..391, Room: 158Gi}
+    Pools that fill first:
+      - {Node: thin, Pool: fast/fast_thinpool, Days left: 2, Room: 4Gi, Growth a day: 2Gi}
+      - {Node: n0, Pool: vg, Days left: 4}
+      - {Node: own, Pool: b, Days left: 8, Room: 2Gi, Growth a day: 256Mi, Days of history: 28}
+      - {Node: own, Pool: a, Days left: 40..42}
+    Pools by outlook:
+      - {Outlook: full, Pools: 1}
+      - {Outlook: full within 7 days, Pools: 2}
+      - {Outlook: full within 30 days, Pools: 1}
+      - {Outlook: full later, Pools: 1}
+      - {Outlook: not growing, Pools: 1}
+      - {Outlook: unknown, Pools: 5}
     Thin pools:
       - {Node: thin, Full: 0.96, Overcommit cap: 2.5, May promise: 250Gi, Promised: null, Physical: 100Gi, Written: 96Gi}
-      - {Node: own, Full: 0.25, Overcommit cap: null, May promise: 200Gi, Promised: 50Gi, Physical: null, Written: null}
+      - {Node: own, Full: 0.25, Overcommit cap: 2, May promise: 200Gi, Promised: 50Gi, Physical: 100Gi, Written: null}
     Fragmented nodes: [{Node: own, Kind: thick, Pools: 2, Room: 8Gi, Largest volume: 6Gi, Fragmentation: 0.25}]
     Nodes that fit a volume:
       - {Volume: 1Gi, Nodes: 5}
@@ -57,6 +72,8 @@
     $node: [{node: n0}, {node: n1}, {node: n2}, {node: thin}]
     Size: [{Size: 296Gi}]
     Fleet capacity: {Size: 296Gi, Used: 280Gi, Free: 16Gi}
+    Classes that fill first: [{Class: lvm}]
+    Pools that fill first: [{Node: thin}, {Node: n0}]
     Thin pools: [{Node: thin}]
     Fragmented nodes: []
     Used by pool: {fast/fast_thinpool (local.csi.openebs.io): 0.96}
