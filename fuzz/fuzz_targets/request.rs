@@ -3,12 +3,16 @@
 #![no_main]
 
 #[expect(dead_code, reason = "the gateway uses more of it")]
-#[path = "../../services/extender-gateway/src/objects/pod.rs"]
-mod objects;
+#[path = "../../crates/objects/src/pod.rs"]
+mod pod;
 #[expect(dead_code, reason = "the gateway uses more of it")]
 #[path = "../../services/extender-gateway/src/wire/mod.rs"]
 mod wire;
 
+// The real crate would bring the services' whole runtime into the instrumented build.
+extern crate self as berth_objects;
+
+use pod::PodObject;
 use serde::de::IgnoredAny;
 use serde_json::{Value, from_slice};
 use wire::{Failure, Name, Preemption, Request};

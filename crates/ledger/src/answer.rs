@@ -73,7 +73,7 @@ impl fmt::Display for Unknown {
     }
 }
 
-struct Survey {
+pub(crate) struct Survey {
     demand: Demand,
     slots: Vec<Option<Slot>>,
     verdicts: Vec<NodeVerdict>,
@@ -89,7 +89,7 @@ impl Survey {
         all.with_sites(nodes)
     }
 
-    fn into_answer(self) -> Answer {
+    pub(crate) fn into_answer(self) -> Answer {
         Answer::Nodes { needs: self.demand.needs().cloned().collect(), verdicts: self.verdicts }
     }
 }
@@ -165,7 +165,12 @@ impl Ledger {
         Ok(survey.into_answer())
     }
 
-    fn survey(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Option<Survey>, Unanswerable> {
+    pub(crate) fn survey(
+        &mut self,
+        pod: &Pod,
+        nodes: &[impl AsRef<str>],
+        now: Instant,
+    ) -> Result<Option<Survey>, Unanswerable> {
         self.settle(now);
         let demand = self.demand(pod).inspect_err(|_| _ = self.refused.remove(&pod.uid))?;
         if demand.is_empty() {

@@ -76,7 +76,7 @@ impl Ledger {
 
     /// A LINSTOR claim that must be local waits for the first rankings, which say whether LINSTOR is watched at all. One
     /// whose class matches no pool anywhere is left to its driver, which makes resource groups on first use.
-    fn manages(&self, need: &Need) -> bool {
+    pub(crate) fn manages(&self, need: &Need) -> bool {
         let may_be_watched = !self.rankings_complete && !need.may_be_remote();
         let is_served = || self.books.standings(&need.class.uid).iter().any(|standing| !standing.pools.is_empty());
         need.class.managed

@@ -15,11 +15,14 @@ mod observe;
 mod offers;
 mod outside;
 mod pods;
+mod queries;
 mod question;
 mod scores;
 #[cfg(test)]
 mod tests;
 mod ties;
+mod trial;
+mod what_if;
 
 use std::time::{Duration, Instant};
 
@@ -31,6 +34,9 @@ use foldhash::HashMap;
 pub use input::{
     AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, Pod, PodClaim, PoolKey, Replicated, Source, Volume,
 };
+pub use queries::{HoldKind, Holder, PoolUse};
+pub use trial::Landing;
+pub use what_if::{Rival, Supposition};
 
 /// How long an undecided offer is worth waiting for, from the last sign that the scheduler is making progress.
 pub const PATIENCE: Duration = Duration::from_millis(1500);

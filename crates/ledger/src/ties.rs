@@ -111,7 +111,7 @@ impl Ledger {
         claims.filter_map(|claim| self.locality.get(&self.replicated(claim)?.key)).collect()
     }
 
-    fn replicated(&self, claim: &Claim) -> Option<&Replicated> {
+    pub(crate) fn replicated(&self, claim: &Claim) -> Option<&Replicated> {
         let volume = &self.volumes.get(claim.volume.as_ref()?)?.volume;
         let class = volume.class.as_ref().and_then(|class| self.classes.get(class));
         volume.replicated.as_deref().filter(|_| !matches!(class, Some(ClassEntry::Known(class)) if !class.managed))

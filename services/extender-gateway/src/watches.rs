@@ -12,6 +12,7 @@ use std::{
 use berth_bus::Bus;
 use berth_ledger::Ledger;
 use berth_model::{ObjectRef, PodUid};
+use berth_objects::{self as objects, Names, PodObject};
 use berth_runtime::{Change, Gate, Service, watch};
 use futures::StreamExt;
 use k8s_openapi::api::{
@@ -21,11 +22,7 @@ use k8s_openapi::api::{
 use kube::{Api, Resource, api::PartialObjectMeta, runtime::watcher::Config};
 use serde::de::DeserializeOwned;
 
-use crate::{
-    objects::{self, Names, PodObject},
-    rankings,
-    state::State,
-};
+use crate::{rankings, state::State};
 
 /// Changes that are already waiting are applied under one lock, which a request may be waiting for.
 pub const MAX_BATCH: usize = 64;

@@ -10,6 +10,7 @@ use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, Health, NodeRanking, Obj
 use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
+pub use used::listed;
 
 use crate::{
     ClassEntry, Ledger, Need, OutsideChange,

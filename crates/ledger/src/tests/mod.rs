@@ -1,7 +1,9 @@
 mod bench;
 mod locality;
+mod queries;
 mod rules;
 mod simulation;
+mod what_if;
 mod world;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

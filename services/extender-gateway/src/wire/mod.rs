@@ -6,12 +6,12 @@ mod preemption;
 use std::{borrow::Cow, sync::OnceLock};
 
 use berth_ledger::Pod;
+use berth_objects::PodObject;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use self::plain::PlainNames;
 pub use self::preemption::Preemption;
-use crate::objects::PodObject;
 
 const BY_NAME: &[u8] = br#"{"Nodes":null,"NodeNames":["#;
 const WHOLE: &[u8] = br#"{"NodeNames":null,"Nodes":{"items":["#;

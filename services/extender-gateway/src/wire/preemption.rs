@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
 use berth_ledger::Pod;
+use berth_objects::PodObject;
 use serde::{Deserialize, Serialize};
 
 use super::{BadRequest, Name, write_json};
-use crate::objects::PodObject;
 
 /// A call to preempt.
 pub struct Preemption<'a> {

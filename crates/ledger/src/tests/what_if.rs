@@ -1,0 +1,27 @@
+use super::{bench::*, *};
+
+#[test]
+fn a_supposition_changes_its_own_answer_and_no_later_one() {
+    for driver in [Driver::Local, Driver::OpenEbsLvm] {
+        let mut bench = Bench::new(driver, &[("a", &[32])]);
+        bench.pod("first", &[10, 10]);
+        bench.select("first-0", "a");
+        let late = bench.pod("late", &[20]);
+        assert_eq!(bench.filter(&late), "no-room");
+        let rival = |claim| Rival { claim: at(claim), pod: Some(at("first")), bytes: Bytes::gib(10) };
+        let needs = bench.ledger.needs_of(&late).unwrap();
+        assert_eq!(bench.ledger.rivals("a", &needs), [rival("first-0"), rival("first-1")]);
+
+        let before = bench.ledger.verdict_if(&late, "a", &Supposition::default(), bench.now);
+        let shrunk = |size| Supposition { requests: vec![(at("late-0"), Bytes::gib(size))], ..Default::default() };
+        let grown = |size| Supposition { pools: vec![pool(driver, "p0", size, size)], ..Default::default() };
+        let withdrawn = Supposition { withdrawn: vec![at("first-1")], ..Default::default() };
+        for (supposition, fits) in
+            [(shrunk(12), true), (shrunk(13), false), (grown(40), true), (grown(39), false), (withdrawn, true)]
+        {
+            let verdict = bench.ledger.verdict_if(&late, "a", &supposition, bench.now);
+            assert_eq!(verdict == Ok(NodeVerdict::Fits), fits, "{driver}: {supposition:?}");
+            assert_eq!(bench.ledger.verdict_if(&late, "a", &Supposition::default(), bench.now), before);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Questions that explain an answer: who is in the way, and what would change it. None changes a later answer.
+
+use std::time::Instant;
+
+use berth_model::{Bytes, NodeName, ObjectRef, Pool};
+
+use crate::{Ledger, Need, NodeVerdict, Pod, Unanswerable, nodes::Slot, question::Question};
+
+/// A claim that has been promised room, and whose volume is not counted as used yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rival {
+    pub claim: ObjectRef,
+    /// A pending pod that uses it.
+    pub pod: Option<ObjectRef>,
+    pub bytes: Bytes,
+}
+
+/// How things might be instead.
+#[derive(Clone, Debug, Default)]
+pub struct Supposition {
+    /// Claims that ask for another size.
+    pub requests: Vec<(ObjectRef, Bytes)>,
+    /// Claims that are gone.
+    pub withdrawn: Vec<ObjectRef>,
+    /// Each replaces the pool of the same id, on the node or among those that it shares.
+    pub pools: Vec<Pool>,
+}
+
+impl Ledger {
+    /// The pod's managed claims that have no volume, in the order that refusals refer to them.
+    pub fn needs_of(&self, pod: &Pod) -> Result<Vec<Need>, Unanswerable> {
+        Ok(self.demand(pod)?.needs().cloned().collect())
+    }
+
+    /// The holds that compete with these needs on the node, largest first, as of the last answer.
+    pub fn rivals(&self, node: &str, needs: &[Need]) -> Vec<Rival> {
+        let Some(slot) = self.nodes.find(node) else { return Vec::new() };
+        let mut rivals: Vec<Rival> = needs.iter().flat_map(|need| self.rivals_of(slot, need)).collect();
+        rivals.retain(|rival| needs.iter().all(|need| need.at != rival.claim));
+        rivals.sort_by(|one, other| (other.bytes, &one.claim).cmp(&(one.bytes, &other.claim)));
+        rivals.dedup();
+        rivals
+    }
+
+    fn rivals_of(&self, node: Slot, need: &Need) -> Vec<Rival> {
+        let slot = self.nodes.site_for(node, &need.class.uid);
+        let site = &self.nodes[slot];
+        let Some(ranking) = &site.ranking else { return Vec::new() };
+        let wanted = site.view.item(need).pools;
+        let competes = |other: &Need| {
+            let planned = site.plans.get(&other.uid).and_then(|plan| plan.volume_for(&other.uid));
+            match planned.filter(|_| site.view.pinned.contains(&other.uid)) {
+                Some(volume) => wanted.iter().any(|pool| ranking.pools[pool].pool.id == volume.pool),
+                None => site.view.holds(&other.uid) && site.view.item(other).pools.meets(wanted),
+            }
+        };
+        let nodes = || self.nodes.drawing_on(slot);
+        let selected = nodes().flat_map(|node| &node.claims).filter_map(|at| self.need(at, self.claims.get(at)?));
+        let lingering = nodes().flat_map(|node| &node.lingering).map(|hold| hold.need.clone());
+        let seated = nodes().flat_map(|node| &node.seated).filter_map(|pod| self.pods.get(pod));
+        let all = selected.chain(lingering).chain(seated.flat_map(|pending| self.open_needs(&pending.pod)));
+        let rival = |other: Need| {
+            let users = self.users.get(&other.at).into_iter().flatten().filter_map(|pod| self.pods.get(pod));
+            Rival { pod: users.map(|pending| pending.pod.at.clone()).min(), claim: other.at, bytes: other.bytes }
+        };
+        all.filter(competes).map(rival).collect()
+    }
+
+    /// The pools that could take the volume for a pod on the node, and the node or site that reports them.
+    pub fn pools_for(&self, node: &str, need: &Need) -> Vec<(NodeName, Pool)> {
+        let Some(slot) = self.nodes.find(node) else { return Vec::new() };
+        let site = &self.nodes[self.nodes.site_for(slot, &need.class.uid)];
+        let Some(ranking) = &site.ranking else { return Vec::new() };
+        site.view.item(need).pools.iter().map(|pool| (site.name.clone(), ranking.pools[pool].pool.clone())).collect()
+    }
+
+    /// What filter would say of the node if the supposition were true. It makes no offer.
+    pub fn verdict_if(
+        &mut self,
+        pod: &Pod,
+        node: &str,
+        supposition: &Supposition,
+        now: Instant,
+    ) -> Result<NodeVerdict, Unanswerable> {
+        self.settle(now);
+        let Some(slot) = self.nodes.find(node) else { return self.verdict_on(pod, None) };
+        let keep = |slot: Slot| {
+            let node = &self.nodes[slot];
+            (slot, node.ranking.clone(), node.outside.clone(), node.plans.clone())
+        };
+        let nodes: Vec<_> = [slot].into_iter().chain(self.nodes.sites_of(slot)).map(keep).collect();
+        let changed = supposition.requests.iter().map(|(at, _)| at).chain(&supposition.withdrawn);
+        let claims: Vec<_> = changed.filter_map(|at| Some((at.clone(), self.claims.get(at)?.clone()))).collect();
+        let estimates_to_save = self.books.outside_changes.len();
+
+        for (at, request) in &supposition.requests {
+            self.claims.entry(at.clone()).and_modify(|claim| claim.request = *request);
+        }
+        supposition.withdrawn.iter().for_each(|at| _ = self.claims.remove(at));
+        for (slot, ..) in &nodes {
+            for ranked in self.nodes[*slot].ranking.iter_mut().flat_map(|ranking| &mut ranking.pools) {
+                if let Some(pool) = supposition.pools.iter().find(|pool| pool.id == ranked.pool.id) {
+                    ranked.pool = pool.clone();
+                }
+            }
+            self.nodes.touch(*slot);
+        }
+        self.settle(now);
+        let verdict = self.verdict_on(pod, Some(slot));
+
+        self.claims.extend(claims);
+        for (slot, ranking, outside, plans) in nodes {
+            let node = &mut self.nodes[slot];
+            (node.ranking, node.outside, node.plans) = (ranking, outside, plans);
+            self.nodes.touch(slot);
+        }
+        self.books.outside_changes.truncate(estimates_to_save);
+        self.settle(now);
+        verdict
+    }
+
+    fn verdict_on(&self, pod: &Pod, slot: Option<Slot>) -> Result<NodeVerdict, Unanswerable> {
+        let demand = self.demand(pod)?;
+        if demand.is_empty() {
+            return Ok(NodeVerdict::Fits);
+        }
+        Ok(Question::new(self, &demand, self.offers.besides(&pod.uid).collect()).ask(slot, &mut Vec::new()))
+    }
+}
