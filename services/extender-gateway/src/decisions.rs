@@ -5,17 +5,20 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use berth_ledger::{Need, NodeVerdict, Pod};
+use berth_ledger::{Ledger, Need, NodeVerdict, Pod, Rival};
+use berth_model::{Bytes, Policy};
 use berth_placement::{Reason, Refusal, TOP_SCORE};
 use berth_proto::{
     unix_micros,
-    v1::{Decision, DecisionClaim, NodeGroup, Verb},
+    v1::{Decision, DecisionClaim, NodeGroup, RoomHolder, Verb},
 };
 use uuid::Uuid;
 
 /// Past this many, the groups that are furthest from fitting are merged by reason.
 const MAX_GROUPS: usize = 48;
 const NAMES_PER_GROUP: usize = 16;
+const NODES_WITH_HOLDERS: usize = 16;
+const HOLDERS_PER_NODE: usize = 4;
 
 pub fn about(pod: &Pod, verb: Verb, waited: Duration) -> Decision {
     Decision {
@@ -36,8 +39,48 @@ pub fn claims(needs: &[Need]) -> Vec<DecisionClaim> {
         uid: need.uid.to_string(),
         class: need.class.name.to_string(),
         bytes: need.bytes.get(),
+        policy: match need.class.policy {
+            Policy::Spread => "spread".into(),
+            Policy::Binpack => "binpack".into(),
+        },
     };
     needs.iter().map(claim).collect()
+}
+
+/// Who was in the way, with the refusal that each is part of.
+#[derive(Default)]
+pub struct Holders(Vec<(Refusal, RoomHolder)>);
+
+impl Holders {
+    /// Those on the nodes that would have most room without them, and none if a node passed. The order of the nodes
+    /// does not matter, so that history can tell a repeated refusal.
+    pub fn of(ledger: &Ledger, needs: &[Need], verdicts: &[NodeVerdict], names: &[impl AsRef<str>]) -> Self {
+        if verdicts.contains(&NodeVerdict::Fits) {
+            return Self::default();
+        }
+        let refused = verdicts.iter().zip(names).filter_map(|(verdict, name)| Some((refusal(verdict)?, name.as_ref())));
+        let mut held: Vec<_> = refused.filter(|(refusal, _)| refusal.held > Bytes::ZERO).collect();
+        held.sort_unstable_by_key(|(refusal, node)| (Reverse(refusal.free + refusal.held), *node));
+        let on_node = |(refusal, node): (&Refusal, &str)| {
+            let rivals = ledger.rivals(node, needs).into_iter().take(HOLDERS_PER_NODE);
+            rivals.map(|rival| (*refusal, holder(node, &rival))).collect::<Vec<_>>()
+        };
+        Self(held.into_iter().take(NODES_WITH_HOLDERS).flat_map(on_node).collect())
+    }
+
+    fn behind(&self, refusal: Refusal) -> Vec<RoomHolder> {
+        self.0.iter().filter(|(other, _)| *other == refusal).map(|(_, holder)| holder.clone()).collect()
+    }
+}
+
+fn holder(node: &str, rival: &Rival) -> RoomHolder {
+    RoomHolder {
+        node: node.into(),
+        namespace: rival.claim.namespace.to_string(),
+        claim: rival.claim.name.to_string(),
+        pod: rival.pod.as_ref().map(|pod| pod.name.to_string()).unwrap_or_default(),
+        bytes: rival.bytes.get(),
+    }
 }
 
 pub fn by_score(scores: &[u8], names: &[impl AsRef<str>]) -> Vec<NodeGroup> {
@@ -109,13 +152,15 @@ impl<'a> Groups<'a> {
         self.0.iter().filter_map(|(verdict, members)| Some((refusal(verdict)?.reason, members.count)))
     }
 
-    pub fn into_messages(self, needs: &[Need]) -> Vec<NodeGroup> {
+    pub fn into_messages(self, needs: &[Need], holders: &Holders) -> Vec<NodeGroup> {
         let message = |(verdict, members): (NodeVerdict, Members)| match verdict {
             NodeVerdict::Fits => members.into_message("fits"),
             NodeVerdict::Doubtful => members.into_message("doubtful"),
             NodeVerdict::PassedOver => members.into_message("passed-over"),
             NodeVerdict::Refused(refusal) => NodeGroup {
                 class: needs.get(refusal.volume).map(|need| need.class.name.to_string()).unwrap_or_default(),
+                claim: needs.get(refusal.volume).map(|need| need.at.name.to_string()).unwrap_or_default(),
+                holders: holders.behind(refusal),
                 needed_bytes: refusal.needed.get(),
                 free_bytes: refusal.free.get(),
                 held_bytes: refusal.held.get(),
@@ -135,8 +180,6 @@ fn refusal(verdict: &NodeVerdict) -> Option<&Refusal> {
 
 #[cfg(test)]
 mod tests {
-    use berth_model::Bytes;
-
     use super::*;
 
     #[test]
