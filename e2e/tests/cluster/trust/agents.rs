@@ -45,7 +45,11 @@ async fn serve(cluster: &Cluster, id: &str, node: &str) -> Result<(Service, Obje
     let agent = agent.env("BERTH_NODE_NAME", node).start().await?;
     let pool = cluster.get::<NodeStorage>(node).await?.status.context("no status")?.pools.remove(0).id;
     let spec = json!({"node": node, "poolId": pool, "bytes": 1 << 20, "intent": "Create"});
-    cluster.create(berth_object("LocalVolume", id, spec)).await?;
+    let mut volume = berth_object("LocalVolume", id, spec);
+    // The agent may not change annotations, so its writes have to keep this one.
+    let trace = "00-0123456789abcdef0123456789abcdef-00000000000000aa-01";
+    volume["metadata"]["annotations"] = json!({berth_model::keys::TRACEPARENT: trace});
+    cluster.create(volume).await?;
     eventually("the agent's writes", async || {
         ensure!(cluster.get::<LocalVolume>(id).await?.phase() == Phase::Ready, "the volume is not ready");
         ensure!(cluster.get::<Node>(node).await?.labels().get(keys::NODE_TOPOLOGY) == Some(&topology_value(node)));
