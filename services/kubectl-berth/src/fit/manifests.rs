@@ -1,0 +1,244 @@
+//! Picks the objects that matter out of the documents, and refuses those that the API server would.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use berth_model::Bytes;
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
+    storage::v1::StorageClass,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{documents, files::Input, workloads::Workload};
+use crate::scheduler::{Wants, label_selector};
+
+const MAX_PODS: usize = 5000;
+const MAX_CLAIMS: usize = 5000;
+const CLAIM: &str = "PersistentVolumeClaim";
+const KINDS: [(&str, &str); 6] = [
+    ("", "Pod"),
+    ("", CLAIM),
+    ("", "PersistentVolume"),
+    ("apps", "StatefulSet"),
+    ("apps", "Deployment"),
+    ("storage.k8s.io", "StorageClass"),
+];
+const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"];
+
+#[derive(Debug, PartialEq)]
+pub enum Object {
+    Workload(Workload),
+    Claim(Box<PersistentVolumeClaim>),
+    Volume(Box<PersistentVolume>),
+    Class(Box<StorageClass>),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Manifests {
+    /// In the input's order. Of two of one name the later counts, as it would if both were applied.
+    pub objects: Vec<Object>,
+    /// How many of each other kind.
+    pub ignored: BTreeMap<String, usize>,
+    pub notes: Vec<String>,
+}
+
+struct Reader<'a> {
+    namespace: &'a str,
+    found: Manifests,
+    positions: HashMap<(String, String), usize>,
+    pods: usize,
+    claims: usize,
+}
+
+/// `namespace` is for objects that name none.
+pub fn parse(inputs: &[Input], namespace: &str) -> Result<Manifests> {
+    let mut reader = Reader { namespace, found: Manifests::default(), positions: HashMap::new(), pods: 0, claims: 0 };
+    for input in inputs {
+        for (place, document) in documents::split(input)? {
+            reader.take(&place, document)?;
+        }
+    }
+    if !reader.found.objects.iter().any(|object| matches!(object, Object::Workload(_) | Object::Claim(_))) {
+        let names = crate::output::some_of(inputs.iter().map(|input| &input.name), 3);
+        bail!("nothing to check: no StatefulSet, Deployment, Pod or {CLAIM} in {names}");
+    }
+    Ok(reader.found)
+}
+
+impl Reader<'_> {
+    fn take(&mut self, place: &str, mut document: Value) -> Result<()> {
+        let text = |field: &str| document[field].as_str().unwrap_or_default().to_owned();
+        let (kind, version) = (text("kind"), text("apiVersion"));
+        match &mut document {
+            Value::Array(items) => return self.take_items(place, std::mem::take(items), "", ""),
+            // Helm prints this before a chart that it has pulled from a registry.
+            Value::Object(fields) if fields.keys().all(|key| key == "Pulled" || key == "Digest") => return Ok(()),
+            Value::Object(fields) if kind.ends_with("List") && fields.contains_key("items") => {
+                let items = serde_json::from_value::<Option<_>>(fields["items"].take());
+                let items = items.map_err(|_| anyhow!("{place}: the items of a {kind} must be a list"))?;
+                return self.take_items(place, items.unwrap_or_default(), kind.trim_end_matches("List"), &version);
+            }
+            Value::Object(_) => ensure!(!kind.is_empty(), "{place}: it has no kind, so it is not a Kubernetes object"),
+            _ => bail!("{place}: it is plain text or a number, not a Kubernetes object"),
+        }
+        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        let known = KINDS.iter().find(|(_, name)| name.eq_ignore_ascii_case(&kind));
+        let hooks = document["metadata"]["annotations"]["helm.sh/hook"].as_str().unwrap_or_default();
+        let ignored = match known {
+            _ if hooks.split(',').all(|hook| hook.trim().starts_with("test")) => "Helm test".into(),
+            // A group that is not Kubernetes' own has a dot.
+            Some((own, _)) if group != *own && group.contains('.') => format!("{kind}.{group}"),
+            Some((_, spelling)) => {
+                ensure!(kind == *spelling, "{place}: the kind {kind} is spelt {spelling}");
+                ensure!(!version.is_empty(), "{place}: the {kind} has no apiVersion");
+                let name = document["metadata"]["name"].as_str().map(|name| format!(" {name}")).unwrap_or_default();
+                let place = format!("{place} ({kind}{name})");
+                return self.keep(&place, kind, document).map_err(|error| anyhow!("{place}: {error:#}"));
+            }
+            None => kind,
+        };
+        *self.found.ignored.entry(ignored).or_default() += 1;
+        Ok(())
+    }
+
+    /// The items of a typed list, as the API server gives them, leave out their kind.
+    fn take_items(&mut self, place: &str, items: Vec<Value>, kind: &str, version: &str) -> Result<()> {
+        for (index, mut item) in items.into_iter().enumerate().filter(|(_, item)| !item.is_null()) {
+            if let Some(fields) = item.as_object_mut().filter(|_| !kind.is_empty()) {
+                fields.entry("kind").or_insert(json!(kind));
+                fields.entry("apiVersion").or_insert(json!(version));
+            }
+            self.take(&format!("{place}, item {}", index + 1), item)?;
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, place: &str, kind: String, mut document: Value) -> Result<()> {
+        let address = self.name(&kind, &mut document)?;
+        let notes = &mut self.found.notes;
+        let object = match kind.as_str() {
+            "Pod" => Object::Workload(Workload::Pod(typed::<Box<Pod>>(document, place, notes)?)),
+            "StatefulSet" => Object::Workload(Workload::Set(typed::<Box<StatefulSet>>(document, place, notes)?)),
+            "Deployment" => Object::Workload(Workload::Deployment(typed::<Box<Deployment>>(document, place, notes)?)),
+            "PersistentVolume" => Object::Volume(typed(document, place, notes)?),
+            "StorageClass" => Object::Class(typed(document, place, notes)?),
+            _ => Object::Claim(typed(document, place, notes)?),
+        };
+        check(&object)?;
+        let (mut pods, mut claims) = size(&object);
+        (pods, claims) = (self.pods + pods, self.claims + claims);
+        let objects = &mut self.found.objects;
+        let position = *self.positions.entry((kind, address)).or_insert(objects.len());
+        if let Some(earlier) = objects.get_mut(position) {
+            (pods, claims) = (pods - size(earlier).0, claims - size(earlier).1);
+            *earlier = object;
+            self.found.notes.push(format!("{place} replaces an earlier one of the same name"));
+        } else {
+            objects.push(object);
+        }
+        ensure!(pods <= MAX_PODS, "that makes {pods} pods, and the limit is {MAX_PODS}");
+        ensure!(claims <= MAX_CLAIMS, "that makes {claims} claims, and the limit is {MAX_CLAIMS}");
+        (self.pods, self.claims) = (pods, claims);
+        Ok(())
+    }
+
+    /// Gives the object a name and a namespace, and drops what only the API server writes.
+    fn name(&self, kind: &str, document: &mut Value) -> Result<String> {
+        document.as_object_mut().and_then(|fields| fields.remove("status"));
+        let metadata = document["metadata"].as_object_mut().context("it has no metadata.name")?;
+        let is_written = |key: &str| ["uid", "managedFields", "creationTimestamp", "deletionTimestamp"].contains(&key);
+        metadata.retain(|key, value| !is_written(key) && !value.is_null() && value != "");
+        if !metadata.contains_key("name") {
+            let prefix = metadata.get("generateName").and_then(Value::as_str).context("it has no metadata.name")?;
+            metadata.insert("name".into(), json!(format!("{prefix}({})", self.found.objects.len() + 1)));
+        }
+        match kind {
+            "PersistentVolume" | "StorageClass" => _ = metadata.remove("namespace"),
+            _ => _ = metadata.entry("namespace").or_insert(json!(self.namespace)),
+        }
+        Ok(format!("{:?}/{}", metadata.get("namespace"), metadata["name"]))
+    }
+}
+
+/// A misspelt field would change the answer unseen, but it may be one of a newer Kubernetes, so it is only noted.
+fn typed<K: DeserializeOwned + Serialize>(document: Value, place: &str, notes: &mut Vec<String>) -> Result<K> {
+    let object: K = serde_path_to_error::deserialize(&document)?;
+    let mut unknown = Vec::new();
+    find_dropped(&document, &serde_json::to_value(&object)?, "", &mut unknown);
+    notes.extend(unknown.into_iter().map(|field| format!("{place}: the field {field} is not known, and is ignored")));
+    Ok(object)
+}
+
+fn find_dropped(given: &Value, kept: &Value, path: &str, dropped: &mut Vec<String>) {
+    match (given, kept) {
+        (Value::Object(given), Value::Object(kept)) => {
+            for (key, value) in given.iter().filter(|(_, value)| !value.is_null()) {
+                let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+                match kept.get(key) {
+                    Some(kept) => find_dropped(value, kept, &path, dropped),
+                    None => dropped.push(path),
+                }
+            }
+        }
+        (Value::Array(given), Value::Array(kept)) => {
+            for (index, (given, kept)) in given.iter().zip(kept).enumerate() {
+                find_dropped(given, kept, &format!("{path}[{index}]"), dropped);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// In pods and claims.
+fn size(object: &Object) -> (usize, usize) {
+    match object {
+        Object::Workload(workload) => (workload.replicas(), workload.replicas() * workload.claim_templates().count()),
+        Object::Claim(_) => (0, 1),
+        Object::Volume(_) | Object::Class(_) => (0, 0),
+    }
+}
+
+fn check(object: &Object) -> Result<()> {
+    match object {
+        Object::Workload(workload) => {
+            ensure!(workload.counts().iter().all(|count| *count >= 0), "replicas and ordinals cannot be negative");
+            let pod = workload.template();
+            ensure!(pod.spec.as_ref().is_some_and(|spec| !spec.containers.is_empty()), "its pod has no containers");
+            Wants::of(&pod)?;
+            workload.selector().map(label_selector).transpose()?;
+            workload.claim_templates().try_for_each(|(name, spec)| {
+                ensure!(!name.is_empty(), "a claim template has no name");
+                check_claim(spec).with_context(|| format!("claim template {name}"))
+            })
+        }
+        Object::Claim(claim) => check_claim(claim.spec.as_ref()),
+        Object::Volume(volume) => crate::trial::affinity_of(volume).map(drop),
+        Object::Class(class) => {
+            ensure!(!class.provisioner.is_empty(), "it has no provisioner");
+            one_of("volumeBindingMode", class.volume_binding_mode.iter(), &["Immediate", "WaitForFirstConsumer"])
+        }
+    }
+}
+
+fn check_claim(spec: Option<&PersistentVolumeClaimSpec>) -> Result<()> {
+    let spec = spec.context("it has no spec")?;
+    ensure!(request(spec)? > Bytes::ZERO, "resources.requests.storage must be more than zero");
+    ensure!(spec.access_modes.as_ref().is_some_and(|modes| !modes.is_empty()), "it has no accessModes");
+    one_of("access mode", spec.access_modes.iter().flatten(), &ACCESS_MODES)?;
+    one_of("volumeMode", spec.volume_mode.iter(), &["Filesystem", "Block"])
+}
+
+pub fn request(spec: &PersistentVolumeClaimSpec) -> Result<Bytes> {
+    let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
+    Ok(Bytes::from_quantity(size.context("it has no resources.requests.storage")?.0.trim())?)
+}
+
+fn one_of<'a>(what: &str, mut given: impl Iterator<Item = &'a String>, valid: &[&str]) -> Result<()> {
+    match given.find(|value| !valid.contains(&value.as_str())) {
+        Some(value) => bail!("{what} {value:?} is not one of {}", valid.join(", ")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,196 @@
+//! kube-scheduler's own filters, as pure functions: what keeps a pod off a node besides room for its volumes.
+
+mod neighbours;
+mod node_rules;
+mod resources;
+#[cfg(test)]
+mod tests;
+mod wants;
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::Result;
+use berth_model::{Labels, NodeName, ObjectRef};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Taint};
+use kube::ResourceExt;
+
+use self::{neighbours::Neighbours, resources::Resources};
+pub use self::{
+    neighbours::label_selector,
+    node_rules::{NodeTerms, topologies_allow},
+    wants::{Wants, unweighed},
+};
+
+const CORDON: &str = "node.kubernetes.io/unschedulable";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Leaving,
+    NodeName,
+    Cordoned,
+    Taint(String),
+    NodeSelector,
+    NodeAffinity,
+    HostPort(i32),
+    Insufficient(String),
+    PodAffinity,
+    PodAntiAffinity,
+    OthersAntiAffinity,
+}
+
+pub struct Host {
+    pub name: NodeName,
+    pub labels: Labels,
+    is_ready: bool,
+    is_cordoned: bool,
+    /// It takes no pod, not even one that tolerates a cordon.
+    pub is_leaving: bool,
+    taints: Vec<Taint>,
+    allocatable: Resources,
+    requested: Resources,
+    residents: Vec<Wants>,
+}
+
+/// Nodes, and the pods that are on them.
+pub struct Cluster {
+    hosts: Vec<Host>,
+    namespaces: BTreeMap<String, Labels>,
+}
+
+impl Cluster {
+    /// Hosts keep the order of `nodes`.
+    pub fn new(nodes: &[Node], pods: &[Pod], namespaces: &[Namespace]) -> Result<Self> {
+        let mut hosts = nodes.iter().map(Host::of).collect::<Result<Vec<_>>>()?;
+        let positions = BTreeMap::from_iter(nodes.iter().enumerate().map(|(index, node)| (node.name_any(), index)));
+        for pod in pods.iter().filter(|pod| !is_finished(pod)) {
+            if let Some(position) = node_of(pod).and_then(|node| positions.get(node)) {
+                hosts[*position].admit(Wants::of(pod)?);
+            }
+        }
+        let namespaces = namespaces.iter().map(|namespace| (namespace.name_any(), namespace.labels().clone()));
+        Ok(Self { hosts, namespaces: namespaces.collect() })
+    }
+
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    pub fn host_mut(&mut self, position: usize) -> &mut Host {
+        &mut self.hosts[position]
+    }
+
+    /// For each host, the first thing that keeps the pod off it.
+    pub fn obstacles(&self, pod: &Wants) -> Vec<Option<Obstacle>> {
+        // A pod that names its node meets no scheduler, only the kubelet's checks.
+        let neighbours = pod.node_name.is_none().then(|| Neighbours::of(pod, self));
+        self.hosts.iter().map(|host| host.obstacle(pod).or_else(|| neighbours.as_ref()?.obstacle(host))).collect()
+    }
+
+    pub fn user_of(&self, claim: &ObjectRef) -> Option<&ObjectRef> {
+        let mut residents = self.hosts.iter().flat_map(|host| &host.residents);
+        residents.find(|pod| pod.claims.contains(claim)).map(|pod| &pod.at)
+    }
+}
+
+impl Host {
+    fn of(node: &Node) -> Result<Self> {
+        let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
+        let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
+        Ok(Self {
+            name: node.name_any().into(),
+            labels: node.labels().clone(),
+            is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+            is_cordoned: spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
+            is_leaving: false,
+            taints: spec.and_then(|spec| spec.taints.clone()).unwrap_or_default(),
+            allocatable: Resources::read(status.and_then(|status| status.allocatable.as_ref()))?,
+            requested: Resources::default(),
+            residents: Vec::new(),
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.is_ready && !self.is_cordoned && !self.is_leaving
+    }
+
+    pub fn admit(&mut self, pod: Wants) {
+        self.requested.add(&pod.requests);
+        self.residents.push(pod);
+    }
+
+    pub fn evict(&mut self, at: &ObjectRef) -> Option<Wants> {
+        let pod = self.residents.swap_remove(self.residents.iter().position(|pod| pod.at == *at)?);
+        self.requested.subtract(&pod.requests);
+        Some(pod)
+    }
+
+    /// From 0 to 100, as the scheduler's default score: the share of CPU and memory that the pod would leave free.
+    pub fn idleness(&self, pod: &Wants) -> u64 {
+        let left = |name| {
+            let all = u128::from(self.allocatable.get(name));
+            let taken = u128::from(self.requested.get(name)) + u128::from(pod.requests.get(name));
+            (all.saturating_sub(taken) * 100 / all.max(1)) as u64
+        };
+        (left("cpu") + left("memory")) / 2
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.residents.len()
+    }
+
+    fn obstacle(&self, pod: &Wants) -> Option<Obstacle> {
+        let is_scheduled = pod.node_name.is_none();
+        let tolerates = |taint: &Taint| node_rules::tolerates(&pod.tolerations, taint);
+        let repels = |taint: &&Taint| taint.effect == "NoExecute" || (taint.effect == "NoSchedule" && is_scheduled);
+        let cordon = || Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
+        if self.is_leaving {
+            Some(Obstacle::Leaving)
+        } else if pod.node_name.as_ref().is_some_and(|name| *name != self.name) {
+            Some(Obstacle::NodeName)
+        } else if is_scheduled && self.is_cordoned && !tolerates(&cordon()) {
+            Some(Obstacle::Cordoned)
+        } else if let Some(taint) = self.taints.iter().filter(repels).find(|taint| !tolerates(taint)) {
+            Some(Obstacle::Taint(taint.key.clone()))
+        } else if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
+            Some(Obstacle::NodeSelector)
+        } else if pod.node_affinity.as_ref().is_some_and(|terms| !terms.allow(self)) {
+            Some(Obstacle::NodeAffinity)
+        } else {
+            let taken = || self.residents.iter().flat_map(|other| &other.ports);
+            let clash = pod.ports.iter().find(|port| taken().any(|other| port.clashes_with(other)));
+            let lack = || pod.requests.lacking(&self.allocatable, &self.requested);
+            clash.map(|port| Obstacle::HostPort(port.number)).or_else(|| Some(Obstacle::Insufficient(lack()?.into())))
+        }
+    }
+}
+
+pub fn node_of(pod: &Pod) -> Option<&str> {
+    pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
+}
+
+pub fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+pub fn is_finished(pod: &Pod) -> bool {
+    matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Leaving => write!(out, "the node is to be drained"),
+            Self::NodeName => write!(out, "the pod's nodeName is another node"),
+            Self::Cordoned => write!(out, "the node is cordoned"),
+            Self::Taint(key) => write!(out, "the pod does not tolerate the taint {key}"),
+            Self::NodeSelector => write!(out, "the pod's nodeSelector does not match"),
+            Self::NodeAffinity => write!(out, "the pod's node affinity does not match"),
+            Self::HostPort(port) => write!(out, "host port {port} is taken"),
+            Self::Insufficient(name) if name == resources::PODS => write!(out, "the node is at its limit of pods"),
+            Self::Insufficient(name) => write!(out, "not enough {name}"),
+            Self::PodAffinity => write!(out, "the pod's affinity finds no such pod there"),
+            Self::PodAntiAffinity => write!(out, "the pod's anti-affinity rules it out"),
+            Self::OthersAntiAffinity => write!(out, "another pod's anti-affinity rules it out"),
+        }
+    }
+}

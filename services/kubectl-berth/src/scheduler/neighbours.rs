@@ -1,0 +1,103 @@
+//! Required affinity and anti-affinity between pods.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
+use berth_model::{LabelSelector, Labels};
+use k8s_openapi::{api::core::v1::PodAffinityTerm, apimachinery::pkg::apis::meta::v1 as meta};
+
+use super::{Cluster, Host, Obstacle, Wants};
+
+#[derive(Clone, Debug)]
+pub struct PodTerm {
+    /// Without one, the term matches no pod.
+    pods: Option<LabelSelector>,
+    namespaces: Vec<String>,
+    namespace_selector: Option<LabelSelector>,
+    topology_key: String,
+}
+
+impl PodTerm {
+    pub fn of(term: &PodAffinityTerm, namespace: &str, labels: &Labels) -> Result<Self> {
+        let mut pods = term.label_selector.clone();
+        // The API server does this when it creates a pod.
+        for (keys, operator) in [(&term.match_label_keys, "In"), (&term.mismatch_label_keys, "NotIn")] {
+            let own = keys.iter().flatten().filter_map(|key| labels.get_key_value(key));
+            let more = own.map(|(key, value)| meta::LabelSelectorRequirement {
+                key: key.clone(),
+                operator: operator.into(),
+                values: Some(vec![value.clone()]),
+            });
+            pods.iter_mut().for_each(|pods| pods.match_expressions.get_or_insert_default().extend(more.clone()));
+        }
+        let mut namespaces = term.namespaces.clone().unwrap_or_default();
+        if namespaces.is_empty() && term.namespace_selector.is_none() {
+            namespaces.push(namespace.into());
+        }
+        Ok(Self {
+            pods: pods.as_ref().map(label_selector).transpose()?,
+            namespaces,
+            namespace_selector: term.namespace_selector.as_ref().map(label_selector).transpose()?,
+            topology_key: term.topology_key.clone(),
+        })
+    }
+
+    fn matches(&self, pod: &Wants, cluster: &Cluster) -> bool {
+        let (namespace, none) = (&*pod.at.namespace, Labels::new());
+        let is_selected =
+            |selector: &LabelSelector| selector.matches(cluster.namespaces.get(namespace).unwrap_or(&none));
+        self.pods.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+            && (self.namespaces.iter().any(|name| name == namespace)
+                || self.namespace_selector.as_ref().is_some_and(is_selected))
+    }
+
+    fn domain<'a>(&self, host: &'a Host) -> Option<Domain<'a>> {
+        host.labels.get_key_value(&self.topology_key)
+    }
+}
+
+pub fn label_selector(selector: &meta::LabelSelector) -> Result<LabelSelector> {
+    serde_json::from_value(serde_json::to_value(selector)?).context("label selector")
+}
+
+/// A topology key and its value.
+type Domain<'a> = (&'a String, &'a String);
+
+/// Where the pods are that one pod must join or avoid.
+pub struct Neighbours<'a> {
+    pod: &'a Wants,
+    friends: HashSet<Domain<'a>>,
+    avoided: HashSet<Domain<'a>>,
+    unwelcome: HashSet<Domain<'a>>,
+    /// The first pod of a group that keeps together may start anywhere.
+    is_first: bool,
+}
+
+impl<'a> Neighbours<'a> {
+    pub fn of(pod: &'a Wants, cluster: &'a Cluster) -> Self {
+        let is_friend = |other: &Wants| pod.affinity.iter().all(|term| term.matches(other, cluster));
+        let [mut friends, mut avoided, mut unwelcome] = [(); 3].map(|()| HashSet::new());
+        for (host, other) in cluster.hosts.iter().flat_map(|host| host.residents.iter().map(move |pod| (host, pod))) {
+            if is_friend(other) {
+                friends.extend(pod.affinity.iter().filter_map(|term| term.domain(host)));
+            }
+            let own = pod.anti_affinity.iter().filter(|term| term.matches(other, cluster));
+            avoided.extend(own.filter_map(|term| term.domain(host)));
+            let theirs = other.anti_affinity.iter().filter(|term| term.matches(pod, cluster));
+            unwelcome.extend(theirs.filter_map(|term| term.domain(host)));
+        }
+        Self { is_first: friends.is_empty() && is_friend(pod), pod, friends, avoided, unwelcome }
+    }
+
+    pub fn obstacle(&self, host: &'a Host) -> Option<Obstacle> {
+        let is_in = |all: &HashSet<Domain<'a>>| !all.is_empty() && host.labels.iter().any(|own| all.contains(&own));
+        let is_met = |term: &PodTerm| term.domain(host).is_some_and(|own| self.is_first || self.friends.contains(&own));
+        if !self.pod.affinity.iter().all(is_met) {
+            Some(Obstacle::PodAffinity)
+        } else if is_in(&self.avoided) {
+            Some(Obstacle::PodAntiAffinity)
+        } else {
+            is_in(&self.unwelcome).then_some(Obstacle::OthersAntiAffinity)
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! The cluster at one moment, and a ledger built from it as the gateway builds its own. It has no open offers.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use anyhow::Result;
+use berth_ledger::Ledger;
+use berth_model::{Bytes, NodeName, NodeRanking, NodeReport, ObjectRef, PoolId, VolumeRanking};
+use berth_objects::{self as objects, Names, PodObject};
+use berth_placement::rank;
+use berth_proto::v1::{ListOutsideUseRequest, ListRankingsRequest, ListReportsRequest, ListVolumeRankingsRequest};
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+    storage::v1::StorageClass,
+};
+use kube::ResourceExt;
+
+use crate::{
+    api::{Absent, PAGE_SIZE, all_pages},
+    context::Context,
+};
+
+/// What the gateway takes from NATS.
+#[derive(Default)]
+pub struct Rankings {
+    pub nodes: Vec<NodeRanking>,
+    pub volumes: Vec<VolumeRanking>,
+    pub outside: Vec<(NodeName, PoolId, Bytes)>,
+    /// Where no ranker is installed, these are ranked here.
+    pub reports: Vec<NodeReport>,
+}
+
+/// What the gateway takes from the API server.
+#[derive(Default)]
+pub struct Objects {
+    pub classes: Vec<StorageClass>,
+    pub nodes: Vec<Node>,
+    pub claims: Vec<PersistentVolumeClaim>,
+    pub volumes: Vec<PersistentVolume>,
+    /// Pods that have a node may be among them.
+    pub pods: Vec<Pod>,
+}
+
+pub struct Snapshot {
+    pub ledger: Ledger,
+    pub now: Instant,
+    pub rankings: Vec<NodeRanking>,
+    /// By name.
+    pub nodes: Vec<Node>,
+    pub classes: BTreeMap<String, StorageClass>,
+    pub claims: BTreeMap<ObjectRef, PersistentVolumeClaim>,
+    pub volumes: BTreeMap<String, PersistentVolume>,
+    pub pending: Vec<berth_ledger::Pod>,
+}
+
+impl Rankings {
+    pub async fn read(context: &Context) -> Result<Self> {
+        let mut ranker = match context.placement().await {
+            Err(error) if error.is::<Absent>() => return Self::read_reports(context).await,
+            ranker => ranker?,
+        };
+        let page_size = PAGE_SIZE;
+        let nodes = all_pages(async |page_token| {
+            let request = ListRankingsRequest { page_token, page_size, ..Default::default() };
+            let page = ranker.list_rankings(request).await?.into_inner();
+            Ok((page.rankings, page.next_page_token))
+        })
+        .await?;
+        let volumes = all_pages(async |page_token| {
+            let page = ranker.list_volume_rankings(ListVolumeRankingsRequest { page_token, page_size }).await?;
+            let page = page.into_inner();
+            Ok((page.rankings, page.next_page_token))
+        })
+        .await?;
+        let outside = all_pages(async |page_token| {
+            let page = ranker.list_outside_use(ListOutsideUseRequest { page_token, page_size }).await?.into_inner();
+            Ok((page.pools, page.next_page_token))
+        })
+        .await?;
+        Ok(Self {
+            nodes: nodes.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            volumes: volumes.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            outside: outside.into_iter().map(|it| (it.node.into(), it.pool_id.into(), Bytes::new(it.bytes))).collect(),
+            reports: Vec::new(),
+        })
+    }
+
+    pub async fn read_reports(context: &Context) -> Result<Self> {
+        let mut collector = context.capacity().await?;
+        let reports = all_pages(async |page_token| {
+            let request = ListReportsRequest { page_token, page_size: PAGE_SIZE, ..Default::default() };
+            let page = collector.list_reports(request).await?.into_inner();
+            Ok((page.reports, page.next_page_token))
+        })
+        .await?;
+        Ok(Self { reports: reports.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?, ..Self::default() })
+    }
+}
+
+impl Objects {
+    /// Only pods that have no node are read.
+    pub async fn read(context: &Context) -> Result<Self> {
+        let (classes, nodes, claims, pods) = tokio::try_join!(
+            context.list(),
+            context.list(),
+            context.list(),
+            context.list_where::<Pod>("spec.nodeName=")
+        )?;
+        // After the claims, so that none is seen bound to a PV that is not.
+        Ok(Self { classes, nodes, claims, pods, volumes: context.list().await? })
+    }
+}
+
+impl Snapshot {
+    /// Rankings are read first: the ledger allows for figures that are older than its objects, not newer.
+    pub async fn take(context: &Context) -> Result<Self> {
+        let rankings = Rankings::read(context).await?;
+        Self::of(Objects::read(context).await?, rankings)
+    }
+
+    pub fn of(objects: Objects, rankings: Rankings) -> Result<Self> {
+        let Objects { classes, mut nodes, claims, volumes, pods } = objects;
+        let (mut ledger, mut names) = (Ledger::default(), Names::default());
+        let (now, today) = (Instant::now(), Timestamp::now());
+        for class in &classes {
+            ledger.set_class(class.name_any().into(), Some(objects::class(class)));
+        }
+        nodes.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
+        for node in &nodes {
+            ledger.set_node(&node.name_any().into(), Some(node.labels().clone()));
+        }
+        let claims = BTreeMap::from_iter(claims.into_iter().map(|claim| (objects::address(&claim.metadata), claim)));
+        for (at, claim) in &claims {
+            ledger.set_claim(at.clone(), Some(objects::claim(at, claim.clone(), &mut names)), now);
+        }
+        for volume in &volumes {
+            let at = objects::address(&volume.metadata);
+            ledger.set_volume((*at.name).into(), Some(objects::volume(&at, volume.clone(), &mut names, today)), now);
+        }
+        let mut pending = Vec::new();
+        for pod in pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none())) {
+            pending.extend(Some(pod_object(pod)?).filter(PodObject::is_pending).map(PodObject::into_pod));
+        }
+        pending.iter().for_each(|pod| ledger.put_pod(pod.clone()));
+
+        let mut ranked = rankings.nodes;
+        ranked.extend(rank_all(rankings.reports, &classes));
+        rankings.outside.into_iter().for_each(|(node, pool, bytes)| ledger.restore_outside(&node, pool, bytes));
+        ranked.iter().for_each(|ranking| ledger.put_ranking(ranking.clone(), now));
+        rankings.volumes.into_iter().for_each(|ranking| ledger.set_locality(ranking.volume.clone(), Some(ranking)));
+        ledger.caches_synced();
+        ledger.rankings_complete();
+        ledger.locality_complete();
+        ledger.review(now);
+        Ok(Self {
+            ledger,
+            now,
+            rankings: ranked,
+            nodes,
+            classes: classes.into_iter().map(|class| (class.name_any(), class)).collect(),
+            claims,
+            volumes: volumes.into_iter().map(|volume| (volume.name_any(), volume)).collect(),
+            pending,
+        })
+    }
+
+    /// Adds classes that the cluster lacks, and works out which pools would serve them.
+    pub fn add_classes(&mut self, classes: Vec<StorageClass>) {
+        for class in classes {
+            self.ledger.set_class(class.name_any().into(), Some(objects::class(&class)));
+            self.classes.insert(class.name_any(), class);
+        }
+        let reports = self.rankings.drain(..).map(|NodeRanking { node, version, facts, pools }| NodeReport {
+            node,
+            version,
+            facts,
+            pools: pools.into_iter().map(|ranked| ranked.pool).collect(),
+        });
+        self.rankings = rank_all(reports, self.classes.values());
+        self.rankings.iter().for_each(|ranking| self.ledger.put_ranking(ranking.clone(), self.now));
+    }
+
+    /// Adds a claim, or replaces the one of its name.
+    pub fn put_claim(&mut self, claim: PersistentVolumeClaim) {
+        let at = objects::address(&claim.metadata);
+        self.ledger.set_claim(at.clone(), Some(objects::claim(&at, claim.clone(), &mut Names::default())), self.now);
+        self.claims.insert(at, claim);
+    }
+}
+
+pub fn ledger_pod(pod: &Pod) -> Result<berth_ledger::Pod> {
+    Ok(pod_object(pod)?.into_pod())
+}
+
+fn pod_object(pod: &Pod) -> Result<PodObject> {
+    Ok(serde_json::from_value(serde_json::to_value(pod)?)?)
+}
+
+fn rank_all<'a>(
+    reports: impl IntoIterator<Item = NodeReport>,
+    classes: impl IntoIterator<Item = &'a StorageClass>,
+) -> Vec<NodeRanking> {
+    let classes = Vec::from_iter(classes.into_iter().filter_map(|class| berth_runtime::parse_class(class).ok()?));
+    reports.into_iter().map(|report| rank(&report, &classes)).collect()
+}

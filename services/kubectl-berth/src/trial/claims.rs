@@ -1,0 +1,258 @@
+//! What the API server, the volume binder and the ledger each make of a claim.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use berth_ledger::{Claim, Landing, PodClaim};
+use berth_model::{Bytes, ClassName, NodeName, ObjectRef, PoolName, VolumeName, keys};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, TopologySelectorTerm, TypedObjectReference},
+    storage::v1::StorageClass,
+};
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+
+use super::{Cause, Trial};
+use crate::scheduler::{Host, NodeTerms, topologies_allow};
+
+const DEFAULT_CLASS: [&str; 2] =
+    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimOutcome {
+    pub name: Arc<str>,
+    pub class: Option<ClassName>,
+    pub bytes: Bytes,
+    pub state: ClaimState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeName>,
+    /// Why it is unchecked, or what else to know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ClaimState {
+    /// It needs a new volume, and Berth knows whether there is room.
+    New,
+    /// It has a volume or room for one, or binds a PV that is free.
+    Existing,
+    Unchecked,
+}
+
+impl ClaimOutcome {
+    /// For a table's cell.
+    pub fn list(claims: &[Self]) -> String {
+        let one = |claim: &Self| {
+            let class = claim.class.as_ref().map(|class| format!(" {class}")).unwrap_or_default();
+            match (claim.state, &claim.pool) {
+                _ if claim.bytes == Bytes::ZERO => format!("{} (missing)", claim.name),
+                (ClaimState::Existing, _) => format!("{}{class} (exists)", claim.bytes),
+                (ClaimState::Unchecked, _) => format!("{}{class} (unchecked)", claim.bytes),
+                (ClaimState::New, Some(pool)) => format!("{}{class} in pool {pool}", claim.bytes),
+                (ClaimState::New, None) => format!("{}{class}", claim.bytes),
+            }
+        };
+        if claims.is_empty() { "-".into() } else { Vec::from_iter(claims.iter().map(one)).join(", ") }
+    }
+
+    pub(super) fn land(&mut self, landing: &Landing) {
+        match landing {
+            Landing::Existing(volume) => {
+                (self.state, self.volume, self.note) = (ClaimState::Existing, Some(volume.clone()), None)
+            }
+            Landing::New(pool) => self.pool = pool.clone(),
+            Landing::MaybeRemote => self.leave_unchecked("its driver may make a volume away from the pod's node"),
+        }
+    }
+
+    fn leave_unchecked(&mut self, why: &str) {
+        let class = self.class.as_ref().map_or("claims with no class".into(), |class| format!("class {class}"));
+        (self.state, self.note) = (ClaimState::Unchecked, Some(format!("room is not checked for {class}: {why}")));
+    }
+}
+
+/// A claim before its pod has a node.
+pub struct Standing {
+    pub outcome: ClaimOutcome,
+    /// Why no pod can use it.
+    pub fault: Option<String>,
+    pub concerns_ledger: bool,
+    affinity: Option<NodeTerms>,
+    node: Option<NodeName>,
+    topologies: Vec<TopologySelectorTerm>,
+}
+
+impl Standing {
+    pub fn keeps_off(&self, host: &Host) -> Option<Cause> {
+        let is_elsewhere = self.node.as_ref().is_some_and(|node| *node != host.name);
+        if is_elsewhere || self.affinity.as_ref().is_some_and(|terms| !terms.allow(host)) {
+            return Some(Cause::OutOfReach(self.outcome.name.clone()));
+        }
+        self.outcome.class.clone().filter(|_| !topologies_allow(&self.topologies, &host.labels)).map(Cause::Topology)
+    }
+}
+
+impl Trial {
+    /// Adds a claim as the API server would store it.
+    pub fn create_claim(&mut self, mut claim: PersistentVolumeClaim) {
+        (claim.metadata.uid, claim.metadata.deletion_timestamp, claim.status) = (Some(self.invent_uid()), None, None);
+        let spec = claim.spec.get_or_insert_default();
+        // The beta annotation, if there is one, overrides this.
+        spec.storage_class_name = spec.storage_class_name.take().or_else(|| self.default_class());
+        if let Some(source) = spec.data_source.clone() {
+            let (api_group, kind, name) = (source.api_group, source.kind, source.name);
+            spec.data_source_ref.get_or_insert(TypedObjectReference { api_group, kind, name, namespace: None });
+        }
+        // The ledger would take a node written here as room that is held already.
+        let node = claim.annotations_mut().remove(keys::SELECTED_NODE);
+        claim.annotations_mut().remove(keys::PLAN);
+        let at = berth_objects::address(&claim.metadata);
+        self.snapshot.put_claim(claim);
+        self.made.remove(&at);
+        if let Some((claim, node)) = self.snapshot.claims.get_mut(&at).zip(node) {
+            claim.annotations_mut().insert(keys::SELECTED_NODE.into(), node);
+        }
+    }
+
+    /// The claim of an earlier pod of the same name is deleted with that pod.
+    pub(super) fn create_ephemeral_claims(&mut self, pod: &Pod) {
+        for volume in pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()) {
+            let Some(template) = volume.ephemeral.as_ref().and_then(|it| it.volume_claim_template.clone()) else {
+                continue;
+            };
+            let mut metadata = template.metadata.unwrap_or_default();
+            metadata.name = Some(format!("{}-{}", pod.name_any(), volume.name));
+            metadata.namespace = pod.namespace();
+            metadata.owner_references = pod.controller_owner_ref(&()).map(|owner| vec![owner]);
+            let is_kept = |known: &PersistentVolumeClaim| {
+                let owners = known.owner_references();
+                owners.iter().all(|owner| owner.kind != "Pod")
+                    || owners.iter().any(|it| Some(&it.uid) == pod.metadata.uid.as_ref())
+            };
+            if !self.snapshot.claims.get(&berth_objects::address(&metadata)).is_some_and(is_kept) {
+                self.create_claim(PersistentVolumeClaim { metadata, spec: Some(template.spec), status: None });
+            }
+        }
+    }
+
+    /// Of several, the newest. One that has no time is about to be created.
+    fn default_class(&self) -> Option<String> {
+        let is_default = |class: &&StorageClass| {
+            DEFAULT_CLASS.iter().any(|key| class.annotations().get(*key).is_some_and(|value| value == "true"))
+        };
+        let age = |class: &&StorageClass| (class.creation_timestamp().is_none(), class.creation_timestamp());
+        self.snapshot.classes.values().rev().filter(is_default).max_by_key(age).map(ResourceExt::name_any)
+    }
+
+    /// Whether a node-local volume is about to be made for it, whatever any pod needs.
+    pub fn is_made_at_once(&self, at: &ObjectRef) -> bool {
+        let open =
+            self.snapshot.ledger.claim(at).filter(|claim| claim.volume.is_none() && claim.selected_node.is_none());
+        let class = open.and_then(|claim| self.class_of(claim));
+        class.is_some_and(|class| is_immediate(class) && is_node_local(class))
+    }
+
+    fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {
+        self.snapshot.classes.get(claim.class.as_ref()?.as_str())
+    }
+
+    pub(super) fn standing(&self, wanted: &PodClaim, pod: &berth_ledger::Pod) -> Result<Standing> {
+        let (at, name) = (&wanted.at, &wanted.at.name);
+        let mut standing = Standing {
+            outcome: self.outcome_of(at),
+            fault: None,
+            concerns_ledger: true,
+            affinity: None,
+            node: None,
+            topologies: Vec::new(),
+        };
+        let Some((claim, object)) = self.snapshot.ledger.claim(at).zip(self.snapshot.claims.get(at)) else {
+            return Ok(Standing { fault: Some(format!("claim {at} does not exist")), ..standing });
+        };
+        let mut modes = object.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten());
+        let rival = modes.any(|mode| mode == "ReadWriteOncePod").then(|| self.cluster.user_of(at)).flatten();
+        if claim.deleting {
+            standing.fault = Some(format!("claim {name} is being deleted"));
+        } else if wanted.ephemeral && claim.owner.as_ref() != Some(&pod.uid) {
+            standing.fault = Some(format!("claim {name} exists, and was not made for this pod"));
+        } else if let Some(rival) = rival {
+            standing.fault = Some(format!("claim {name} is ReadWriteOncePod, and pod {} has it", rival.name));
+        } else if let Some(volume) = &claim.volume {
+            match self.snapshot.volumes.get(volume.as_str()) {
+                Some(volume) => standing.affinity = affinity_of(volume)?,
+                None => standing.fault = Some(format!("volume {volume} of claim {name} does not exist")),
+            }
+        } else if let Some(class) = self.class_of(claim) {
+            if is_node_local(class) {
+                standing.node = object.annotations().get(keys::SELECTED_NODE).map(|node| node.as_str().into());
+            }
+            // Once it is bound, a volume that is not node-local confines the next pod no longer.
+            standing.concerns_ledger = is_node_local(class) || !self.made.contains(at);
+            standing.topologies = class.allowed_topologies.clone().unwrap_or_default();
+        } else if self.has_free_volume(claim.class.as_ref()) {
+            standing.concerns_ledger = false;
+        } else {
+            standing.fault = Some(match &claim.class {
+                Some(class) => format!("storage class {class} of claim {name} does not exist"),
+                None => format!("claim {name} has no class, by name or by default, and no PV without one is free"),
+            });
+        }
+        Ok(standing)
+    }
+
+    pub fn outcome_of(&self, at: &ObjectRef) -> ClaimOutcome {
+        let claim = self.snapshot.ledger.claim(at);
+        let mut outcome = ClaimOutcome {
+            name: at.name.clone(),
+            class: claim.and_then(|claim| claim.class.clone()),
+            bytes: claim.map_or(Bytes::ZERO, |claim| claim.request),
+            state: ClaimState::New,
+            pool: None,
+            volume: claim.and_then(|claim| claim.volume.clone()),
+            note: None,
+        };
+        let Some(claim) = claim else { return outcome };
+        match self.class_of(claim) {
+            _ if claim.volume.is_some() => outcome.state = ClaimState::Existing,
+            None if self.has_free_volume(claim.class.as_ref()) => outcome.leave_unchecked("a PV that exists must suit"),
+            None => {}
+            // The ledger refuses a class that it cannot read.
+            Some(class) if !self.snapshot.ledger.is_managed(at) && berth_runtime::parse_class(class).is_ok() => {
+                outcome.leave_unchecked("Berth does not manage it")
+            }
+            Some(_) if claim.selected_node.is_some() => outcome.state = ClaimState::Existing,
+            Some(class) if is_immediate(class) => {
+                let class = class.name_any();
+                outcome.note = Some(format!("class {class} is Immediate: its driver picks the node, before any pod"));
+            }
+            Some(_) => {}
+        }
+        outcome
+    }
+
+    fn has_free_volume(&self, class: Option<&ClassName>) -> bool {
+        self.snapshot.volumes.values().any(|volume| {
+            let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
+            let own = volume.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).unwrap_or_default();
+            matches!(phase, None | Some("Available" | "Pending")) && own == class.map_or("", ClassName::as_str)
+        })
+    }
+}
+
+pub fn affinity_of(volume: &PersistentVolume) -> Result<Option<NodeTerms>> {
+    let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    required.map(NodeTerms::of).transpose()
+}
+
+fn is_immediate(class: &StorageClass) -> bool {
+    class.volume_binding_mode.as_deref() != Some("WaitForFirstConsumer")
+}
+
+fn is_node_local(class: &StorageClass) -> bool {
+    berth_model::Driver::named(&class.provisioner).is_some_and(berth_model::Driver::is_node_local)
+}
