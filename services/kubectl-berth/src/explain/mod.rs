@@ -1,0 +1,111 @@
+//! `explain`: why a pod is pending, or why it is where it is.
+
+mod advice;
+mod attempt;
+mod explanation;
+mod failure;
+mod pending;
+mod placed;
+mod render;
+mod unasked;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, Result, bail};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt};
+
+use self::{
+    attempt::Attempt,
+    explanation::{Explanation, State},
+};
+use crate::{
+    Outcome,
+    advice::Problem,
+    context::Context,
+    snapshot::{Snapshot, ledger_pod},
+    trial::Trial,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The pod, which may have been deleted
+    #[arg(value_parser = crate::names::pod)]
+    pod: String,
+}
+
+/// The cluster as it is now, and the pod in it.
+struct Live {
+    snapshot: Snapshot,
+    pods: Vec<Pod>,
+    wanted: berth_ledger::Pod,
+    /// For each of the snapshot's nodes, the filter of kube-scheduler's own that refuses the pod.
+    obstacles: Vec<Option<String>>,
+    /// The UIDs of the pods in the latest decisions.
+    recent_pods: BTreeSet<String>,
+}
+
+impl Live {
+    async fn read(context: &Context, pod: &Pod, recent_pods: BTreeSet<String>) -> Result<Self> {
+        let (trial, pods) = Trial::read(context).await?;
+        let obstacles = trial.obstacles(pod)?;
+        Ok(Self { snapshot: trial.snapshot, pods, wanted: ledger_pod(pod)?, obstacles, recent_pods })
+    }
+}
+
+pub async fn run(context: &Context, Args { pod: name }: Args) -> Result<Outcome> {
+    let namespace = context.namespace();
+    let pods = Api::<Pod>::namespaced(context.kube(), namespace);
+    let pod = pods.get_opt(&name).await.with_context(|| format!("cannot read pod {namespace}/{name}"))?;
+    let explanation = Explanation { namespace: namespace.into(), pod: name, ..Explanation::default() };
+    context.print(&match pod {
+        Some(pod) => existing(context, &pod, explanation).await?,
+        None => deleted(context, explanation).await?,
+    })?;
+    Ok(Outcome::Yes)
+}
+
+async fn deleted(context: &Context, mut explanation: Explanation) -> Result<Explanation> {
+    let missing = format!("there is no pod {} in namespace {}", explanation.pod, explanation.namespace);
+    let attempt = Attempt::read(context, &explanation.pod, None).await;
+    let attempt = attempt.with_context(|| format!("{missing}, and the history of deleted pods cannot be read"))?;
+    let Some(decision) = attempt.any() else {
+        bail!(Problem::new(format!("{missing}, and no decision about one"), "Check the name, and give -n NAMESPACE."));
+    };
+    (explanation.state, explanation.uid) = (State::Deleted, decision.pod_uid.clone());
+    placed::explain(&mut explanation, &attempt);
+    Ok(explanation)
+}
+
+/// Either history or the present state is enough for an answer.
+async fn existing(context: &Context, pod: &Pod, mut explanation: Explanation) -> Result<Explanation> {
+    explanation.uid = pod.uid().unwrap_or_default();
+    explanation.node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).filter(|node| !node.is_empty());
+    explanation.state = if explanation.node.is_some() { State::Placed } else { State::Pending };
+    let attempt = Attempt::read(context, &explanation.pod, Some(&explanation.uid)).await;
+    let note = |error| format!("The history of decisions cannot be read: {}", Problem::of(&error));
+    let attempt = attempt.map_err(|error| explanation.notes.push(note(error))).ok();
+    let recent_pods = match &attempt {
+        Some(attempt) if attempt.any().is_none() => attempt::recent_pods(context).await.unwrap_or_default(),
+        Some(attempt) if explanation.state == State::Placed => {
+            placed::explain(&mut explanation, attempt);
+            return Ok(explanation);
+        }
+        Some(_) | None => BTreeSet::new(),
+    };
+    let mut live = Live::read(context, pod, recent_pods).await;
+    match explanation.state {
+        State::Placed => unasked::placed(&mut explanation, pod, live.as_ref().ok(), attempt.is_some()),
+        State::Pending | State::Deleted => {
+            pending::explain(&mut explanation, pod, attempt.as_ref(), live.as_mut().ok())
+        }
+    }
+    match live {
+        Ok(_) => {}
+        Err(error) if attempt.is_none() || explanation.findings.is_empty() => return Err(error),
+        Err(error) => {
+            explanation.notes.push(format!("Without the present state there is no advice: {}", Problem::of(&error)));
+        }
+    }
+    Ok(explanation)
+}
