@@ -1,11 +1,12 @@
-//! One burst of pods, placed twice.
+//! One burst of pods, placed twice; then one pod that cannot fit, explained.
 
+mod explain;
 mod report;
 mod tally;
 mod trial;
 
-use anyhow::{Result, ensure};
-use berth_e2e::Tools;
+use anyhow::{Context, Result, ensure};
+use berth_e2e::{Plugin, Tools};
 use berth_model::Bytes;
 use trial::Contender;
 
@@ -19,8 +20,10 @@ const SMALL_NODE: Bytes = Bytes::mib(128);
 const LARGE_NODE: Bytes = Bytes::mib(600);
 
 pub async fn run() -> Result<()> {
+    Plugin::path()?;
     Tools::Kubernetes.install()?;
     Tools::Nats.install()?;
+    Tools::Postgres.install()?;
     let [data, log] = VOLUMES;
     println!(
         "\n{PODS} pods arrive at once, each with a {data} and a {log} volume. There is room for all of them\n\
@@ -28,12 +31,13 @@ pub async fn run() -> Result<()> {
          The control plane and kube-scheduler are real, and each volume is a real directory.\n\
          The nodes have no kubelet, so pods are placed but no container runs."
     );
-    let stock = trial::run(Contender::Stock).await?;
-    let berth = trial::run(Contender::Berth).await?;
+    let (stock, _) = trial::run(Contender::Stock).await?;
+    let (berth, explanation) = trial::run(Contender::Berth).await?;
     println!("\n{}", report::compare(&stock, &berth));
     ensure!(
         berth.placed == PODS && berth.stranded == 0 && berth.refused == 0,
         "Berth should have placed every pod, with none stranded and no claim refused"
     );
+    print!("\nOne more such pod cannot fit. Why not?\n\n{}", explanation.context("no pod was explained")?);
     Ok(())
 }

@@ -16,11 +16,11 @@ use kube::{
     Api, ResourceExt,
     runtime::{WatchStreamExt, watcher},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    LARGE_NODE, NODES_OF_EACH_SIZE, PODS, SMALL_NODE, VOLUMES,
+    LARGE_NODE, NODES_OF_EACH_SIZE, PODS, SMALL_NODE, VOLUMES, explain,
     tally::{Claim, NodeUse, Outcome, Tally},
 };
 
@@ -44,7 +44,8 @@ impl Contender {
     }
 }
 
-pub async fn run(contender: Contender) -> Result<Outcome> {
+/// If Berth has placed every pod, also returns its explanation of one more.
+pub async fn run(contender: Contender) -> Result<(Outcome, Option<String>)> {
     println!("\n{}", contender.name());
     let sandbox = Arc::new(Sandbox::new(Logs::Quiet)?);
     let trial = async {
@@ -54,7 +55,9 @@ pub async fn run(contender: Contender) -> Result<Outcome> {
         let _running = prepare(&cluster, contender).await?;
         println!("  Creating {PODS} pods");
         let tally = burst(&cluster).await?;
-        anyhow::Ok(tally.outcome(node_use(&cluster, tally.volumes()).await?))
+        let outcome = tally.outcome(node_use(&cluster, tally.volumes()).await?);
+        let is_full = contender == Contender::Berth && outcome.placed == PODS;
+        anyhow::Ok((outcome, if is_full { Some(explain::one_pod_more(&cluster).await?) } else { None }))
     };
     trial.await.inspect_err(|_| eprintln!("{}", sandbox.log_tails()))
 }
@@ -76,6 +79,10 @@ async fn prepare(cluster: &Cluster, contender: Contender) -> Result<(Vec<Directo
     .await?;
     for (name, node) in node_use(cluster, 0).await? {
         ensure!(node.used == Bytes::ZERO, "{} has too little room for node {name}", cluster.sandbox.path().display());
+    }
+    if contender == Contender::Berth {
+        println!("  Starting Postgres, for the history of decisions");
+        cluster.postgres.start().await?;
     }
     let mut services = Vec::from(cluster.start_services([Program::Collector, Program::Provisioner]).await?);
     eventually("every node's capacity to be published", async || {
@@ -105,10 +112,13 @@ enum Seen {
     Pod(Box<Pod>),
 }
 
-async fn burst(cluster: &Cluster) -> Result<Tally> {
+pub fn pod_with_claims(number: usize) -> Vec<Value> {
     let sizes = VOLUMES.map(Bytes::to_quantity);
-    let sizes = sizes.each_ref().map(String::as_str);
-    let objects = (0..PODS).flat_map(|number| fixtures::pod_with_claims(&format!("db-{number}"), CLASS, &sizes));
+    fixtures::pod_with_claims(&format!("db-{number}"), CLASS, &sizes.each_ref().map(String::as_str))
+}
+
+async fn burst(cluster: &Cluster) -> Result<Tally> {
+    let objects = (0..PODS).flat_map(pod_with_claims);
     let (pods, claims): (Vec<_>, Vec<_>) = objects.partition(|object| object["kind"] == "Pod");
     cluster.create_all(claims).await?;
 
