@@ -1,5 +1,7 @@
 //! What `make stack` runs, with development builds.
 
+mod viewer;
+
 use std::{fs, process::Command, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
@@ -41,6 +43,7 @@ async fn the_stack_revives_its_children_and_stops_them_when_interrupted() -> Res
     };
     eventually("the gateway and Postgres to answer", &answers).await?;
     assert!(cluster.list::<NodeStorage>().await?.is_empty());
+    viewer::runs_every_command(&cluster).await?;
 
     let killed = family(&stack)?;
     for process in &killed {
