@@ -50,7 +50,6 @@ pub struct Snapshot {
     pub classes: BTreeMap<String, StorageClass>,
     pub claims: BTreeMap<ObjectRef, PersistentVolumeClaim>,
     pub volumes: BTreeMap<String, PersistentVolume>,
-    pub pending: Vec<berth_ledger::Pod>,
 }
 
 impl Rankings {
@@ -137,11 +136,10 @@ impl Snapshot {
             let at = objects::address(&volume.metadata);
             ledger.set_volume((*at.name).into(), Some(objects::volume(&at, volume.clone(), &mut names, today)), now);
         }
-        let mut pending = Vec::new();
         for pod in pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none())) {
-            pending.extend(Some(pod_object(pod)?).filter(PodObject::is_pending).map(PodObject::into_pod));
+            let pending = Some(pod_object(pod)?).filter(PodObject::is_pending);
+            pending.into_iter().for_each(|pod| ledger.put_pod(pod.into_pod()));
         }
-        pending.iter().for_each(|pod| ledger.put_pod(pod.clone()));
 
         let mut ranked = rankings.nodes;
         ranked.extend(rank_all(rankings.reports, &classes));
@@ -160,7 +158,6 @@ impl Snapshot {
             classes: classes.into_iter().map(|class| (class.name_any(), class)).collect(),
             claims,
             volumes: volumes.into_iter().map(|volume| (volume.name_any(), volume)).collect(),
-            pending,
         })
     }
 

@@ -76,23 +76,30 @@ impl Reader<'_> {
             Value::Array(items) => return self.take_items(place, std::mem::take(items), "", ""),
             // Helm prints this before a chart that it has pulled from a registry.
             Value::Object(fields) if fields.keys().all(|key| key == "Pulled" || key == "Digest") => return Ok(()),
-            Value::Object(fields) if kind.ends_with("List") && fields.contains_key("items") => {
+            Value::Object(fields)
+                if fields.get("items").is_some_and(|items| items.is_array() || kind.ends_with("List")) =>
+            {
                 let items = serde_json::from_value::<Option<_>>(fields["items"].take());
                 let items = items.map_err(|_| anyhow!("{place}: the items of a {kind} must be a list"))?;
-                return self.take_items(place, items.unwrap_or_default(), kind.trim_end_matches("List"), &version);
+                return self.take_items(
+                    place,
+                    items.unwrap_or_default(),
+                    kind.strip_suffix("List").unwrap_or_default(),
+                    &version,
+                );
             }
             Value::Object(_) => ensure!(!kind.is_empty(), "{place}: it has no kind, so it is not a Kubernetes object"),
             _ => bail!("{place}: it is plain text or a number, not a Kubernetes object"),
         }
         let group = version.rsplit_once('/').map_or("", |(group, _)| group);
-        let known = KINDS.iter().find(|(_, name)| name.eq_ignore_ascii_case(&kind));
+        let known = KINDS.iter().find(|(_, name)| name.eq_ignore_ascii_case(kind.trim()));
         let hooks = document["metadata"]["annotations"]["helm.sh/hook"].as_str().unwrap_or_default();
         let ignored = match known {
             _ if hooks.split(',').all(|hook| hook.trim().starts_with("test")) => "Helm test".into(),
             // A group that is not Kubernetes' own has a dot.
             Some((own, _)) if group != *own && group.contains('.') => format!("{kind}.{group}"),
             Some((_, spelling)) => {
-                ensure!(kind == *spelling, "{place}: the kind {kind} is spelt {spelling}");
+                ensure!(kind == *spelling, "{place}: the kind {kind:?} is spelt {spelling}");
                 ensure!(!version.is_empty(), "{place}: the {kind} has no apiVersion");
                 let name = document["metadata"]["name"].as_str().map(|name| format!(" {name}")).unwrap_or_default();
                 let place = format!("{place} ({kind}{name})");
@@ -151,6 +158,12 @@ impl Reader<'_> {
         let metadata = document["metadata"].as_object_mut().context("it has no metadata.name")?;
         let is_written = |key: &str| ["uid", "managedFields", "creationTimestamp", "deletionTimestamp"].contains(&key);
         metadata.retain(|key, value| !is_written(key) && !value.is_null() && value != "");
+        for (field, name) in
+            ["name", "namespace"].into_iter().filter_map(|key| Some((key, metadata.get(key)?.as_str()?)))
+        {
+            let valid = crate::names::object(name).map_err(|rule| anyhow!("metadata.{field} {name:?}: {rule}"))?;
+            ensure!(valid == name, "metadata.{field} {name:?} has spaces around it");
+        }
         if !metadata.contains_key("name") {
             let prefix = metadata.get("generateName").and_then(Value::as_str).context("it has no metadata.name")?;
             metadata.insert("name".into(), json!(format!("{prefix}({})", self.found.objects.len() + 1)));

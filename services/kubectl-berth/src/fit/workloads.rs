@@ -8,7 +8,7 @@ use k8s_openapi::{
             PersistentVolumeClaim, PersistentVolumeClaimSpec, PersistentVolumeClaimVolumeSource, Pod, PodSpec, Volume,
         },
     },
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
 };
 use kube::ResourceExt;
 
@@ -92,7 +92,12 @@ impl Workload {
     pub fn template(&self) -> Pod {
         let (metadata, spec) = self.pod_parts();
         let ObjectMeta { name, namespace, .. } = self.metadata().clone();
-        let metadata = ObjectMeta { name, namespace, ..metadata.cloned().unwrap_or_default() };
+        let mut metadata = ObjectMeta { name, namespace, ..metadata.cloned().unwrap_or_default() };
+        if !matches!(self, Self::Pod(_)) {
+            let (kind, name) = (self.kind().into(), self.name().into());
+            metadata.owner_references =
+                Some(vec![OwnerReference { kind, name, controller: Some(true), ..<_>::default() }]);
+        }
         Pod { metadata, spec: spec.cloned(), status: None }
     }
 

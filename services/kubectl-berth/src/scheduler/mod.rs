@@ -3,6 +3,7 @@
 mod neighbours;
 mod node_rules;
 mod resources;
+mod spread;
 #[cfg(test)]
 mod tests;
 mod wants;

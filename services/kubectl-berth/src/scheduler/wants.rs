@@ -13,6 +13,7 @@ const EVERY_ADDRESS: &str = "0.0.0.0";
 pub struct Wants {
     pub at: ObjectRef,
     pub(super) labels: Labels,
+    pub(super) family: Option<String>,
     pub(super) node_name: Option<NodeName>,
     pub(super) node_selector: Labels,
     pub(super) node_affinity: Option<NodeTerms>,
@@ -45,6 +46,7 @@ impl Wants {
         let claims = spec.volumes.iter().flatten().filter_map(|volume| volume.persistent_volume_claim.as_ref());
         Ok(Self {
             labels: pod.labels().clone(),
+            family: super::spread::family(pod),
             node_name: node_of(pod).map(Into::into),
             node_selector: spec.node_selector.clone().unwrap_or_default(),
             node_affinity: nodes.as_ref().map(NodeTerms::of).transpose()?,

@@ -15,7 +15,7 @@ pub fn trial(nodes: &[(&str, &[u64])], objects: &[Value], mut rankings: Rankings
     for (name, sizes) in nodes {
         all.push(json!({
             "kind": "Node",
-            "metadata": {"name": name, "labels": {keys::NODE_TOPOLOGY: name}},
+            "metadata": {"name": name, "labels": {keys::NODE_TOPOLOGY: name, "kubernetes.io/hostname": name}},
             "status": {"allocatable": {"cpu": "4", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]},
         }));
         let pool = |(index, size): (usize, &u64)| {

@@ -160,9 +160,11 @@ impl Trial {
     fn best(&mut self, pod: &berth_ledger::Pod, wants: &Wants, causes: &[Option<Cause>]) -> Option<usize> {
         let (positions, names) = candidates(&self.cluster, causes);
         let points = self.snapshot.ledger.prioritize(pod, &names, self.snapshot.now).unwrap_or(vec![0; names.len()]);
-        let best = positions.into_iter().zip(points).min_by_key(|(position, points)| {
+        let spread = self.cluster.spread_scores(wants, &positions);
+        let scores = points.into_iter().zip(spread).map(|(points, spread)| u64::from(points) * POINT + spread);
+        let best = positions.into_iter().zip(scores).min_by_key(|(position, score)| {
             let host = &self.cluster.hosts()[*position];
-            (Reverse(u64::from(*points) * POINT + host.idleness(wants)), host.pod_count())
+            (Reverse(score + host.idleness(wants)), host.pod_count())
         });
         best.map(|(position, _)| position)
     }

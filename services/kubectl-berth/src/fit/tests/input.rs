@@ -72,6 +72,7 @@ fn errors_name_the_file_the_document_and_the_cause() {
         ),
         ("  name: db\n", "  labels: {}\n", "it has no metadata.name"),
         ("kind: StatefulSet", "kind: Statefulset", "is spelt StatefulSet"),
+        ("  name: db\n", "  name: My_DB\n", r#"metadata.name "My_DB": a name has only"#),
         ("kind: StatefulSet", "", "it has no kind"),
         ("apps/v1", "apps/v1beta2", "apps/v1beta2"),
         ("  replicas", "\treplicas", "line 8"),

@@ -150,3 +150,11 @@ fn one_pod_at_a_time_has_a_read_write_once_pod_claim() {
     let found = fit(&[], &[single, pod("one", &["c"]), pod("two", &["c"])]);
     assert_eq!(found, ["one on a", "two: claim c is ReadWriteOncePod, and pod one has it"]);
 }
+
+#[test]
+fn the_pods_of_one_set_are_spread_before_room_is_evened_out() {
+    let uneven = bound("old", "5Gi", "b");
+    assert_eq!(fit(&uneven, &[sized(json!(2), json!("1Gi"))]), ["db-0 on a", "db-1 on b"]);
+    let strangers = [claim("x", "1Gi"), claim("y", "1Gi"), pod("one", &["x"]), pod("two", &["y"])];
+    assert_eq!(fit(&uneven, &strangers), ["one on a", "two on a"]);
+}
