@@ -48,7 +48,7 @@ mod tests {
         let symbol_of = |byte| {
             let mut password = "A".to_owned();
             extend(&mut password, &[byte]);
-            password.bytes().nth(1)
+            password.as_bytes().get(1).copied()
         };
         let symbols: Vec<_> = (0..=u8::MAX).filter_map(symbol_of).collect();
         for wanted in ALPHABET {

@@ -176,7 +176,8 @@ mod tests {
     fn every_node_is_in_one_batch_of_bounded_size() {
         let pools = vec![pool("vg", Driver::Local, 1); 3];
         let report = NodeReport { node: "a".into(), version: Default::default(), facts: Default::default(), pools };
-        let reports = vec![Arc::new(report); 50];
+        let report = Arc::new(report);
+        let reports = vec![report; 50];
         assert_eq!(Vec::from_iter(batches(&reports).iter().map(|batch| batch.len())), [22, 22, 6]);
     }
 }
