@@ -1,6 +1,6 @@
 //! Questions that explain an answer: who is in the way, and what would change it. None changes a later answer.
 
-use std::time::Instant;
+use std::{collections::HashSet, time::Instant};
 
 use berth_model::{Bytes, NodeName, ObjectRef, Pool};
 
@@ -34,24 +34,36 @@ impl Ledger {
 
     /// The holds that compete with these needs on the node, largest first, as of the last answer.
     pub fn rivals(&self, node: &str, needs: &[Need]) -> Vec<Rival> {
-        let Some(slot) = self.nodes.find(node) else { return Vec::new() };
-        let mut rivals: Vec<Rival> = needs.iter().flat_map(|need| self.rivals_of(slot, need)).collect();
-        rivals.retain(|rival| needs.iter().all(|need| need.at != rival.claim));
-        rivals.sort_by(|one, other| (other.bytes, &one.claim).cmp(&(one.bytes, &other.claim)));
-        rivals.dedup();
-        rivals
+        self.rivals_on([node], needs).concat()
     }
 
-    fn rivals_of(&self, node: Slot, need: &Need) -> Vec<Rival> {
-        let slot = self.nodes.site_for(node, &need.class.uid);
+    /// The rivals on each node. Those for capacity that nodes share are sought once, and given with the first.
+    pub fn rivals_on<'a>(&self, nodes: impl IntoIterator<Item = &'a str>, needs: &[Need]) -> Vec<Vec<Rival>> {
+        let mut sought = HashSet::new();
+        let on_node = |node| {
+            let Some(node) = self.nodes.find(node) else { return Vec::new() };
+            let sites = needs.iter().map(|need| (self.nodes.site_for(node, &need.class.uid), need));
+            let sites = sites.filter(|(site, need)| sought.insert((*site, &need.uid)));
+            let mut rivals: Vec<Rival> = sites.flat_map(|(site, need)| self.rivals_of(site, need)).collect();
+            rivals.retain(|rival| needs.iter().all(|need| need.at != rival.claim));
+            rivals.sort_by(|one, other| (other.bytes, &one.claim).cmp(&(one.bytes, &other.claim)));
+            rivals.dedup();
+            rivals
+        };
+        nodes.into_iter().map(on_node).collect()
+    }
+
+    fn rivals_of(&self, slot: Slot, need: &Need) -> Vec<Rival> {
         let site = &self.nodes[slot];
         let Some(ranking) = &site.ranking else { return Vec::new() };
         let wanted = site.view.item(need).pools;
+        // A site may have the holds of a whole burst, so they are not searched one by one.
+        let held: HashSet<_> = site.view.floating.iter().map(|(uid, _)| uid).chain(&site.view.pinned).collect();
         let competes = |other: &Need| {
             let planned = site.plans.get(&other.uid).and_then(|plan| plan.volume_for(&other.uid));
             match planned.filter(|_| site.view.pinned.contains(&other.uid)) {
                 Some(volume) => wanted.iter().any(|pool| ranking.pools[pool].pool.id == volume.pool),
-                None => site.view.holds(&other.uid) && site.view.item(other).pools.meets(wanted),
+                None => held.contains(&other.uid) && site.view.item(other).pools.meets(wanted),
             }
         };
         let nodes = || self.nodes.drawing_on(slot);

@@ -61,11 +61,12 @@ impl Holders {
         let refused = verdicts.iter().zip(names).filter_map(|(verdict, name)| Some((refusal(verdict)?, name.as_ref())));
         let mut held: Vec<_> = refused.filter(|(refusal, _)| refusal.held > Bytes::ZERO).collect();
         held.sort_unstable_by_key(|(refusal, node)| (Reverse(refusal.free + refusal.held), *node));
-        let on_node = |(refusal, node): (&Refusal, &str)| {
-            let rivals = ledger.rivals(node, needs).into_iter().take(HOLDERS_PER_NODE);
-            rivals.map(|rival| (*refusal, holder(node, &rival))).collect::<Vec<_>>()
-        };
-        Self(held.into_iter().take(NODES_WITH_HOLDERS).flat_map(on_node).collect())
+        held.truncate(NODES_WITH_HOLDERS);
+        let rivals = ledger.rivals_on(held.iter().map(|(_, node)| *node), needs);
+        let holders = held.iter().zip(&rivals).flat_map(|((refusal, node), rivals)| {
+            rivals.iter().take(HOLDERS_PER_NODE).map(|rival| (**refusal, holder(node, rival)))
+        });
+        Self(holders.collect())
     }
 
     fn behind(&self, refusal: Refusal) -> Vec<RoomHolder> {

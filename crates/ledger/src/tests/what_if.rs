@@ -25,3 +25,17 @@ fn a_supposition_changes_its_own_answer_and_no_later_one() {
         }
     }
 }
+
+#[test]
+fn a_rival_for_shared_capacity_is_given_once() {
+    let mut bench = Bench::new(Driver::Other, &[("a", &[]), ("b", &[])]);
+    bench.facts.shared_by = Some(serde_json::from_value(serde_json::json!({})).unwrap());
+    bench.report("shared", vec![pool(Driver::Other, "p0", 0, 100)]);
+    bench.pod("first", &[60]);
+    bench.select("first-0", "b");
+    let late = bench.pod("late", &[50]);
+    assert_eq!(bench.filter(&late), "no-room no-room");
+    let needs = bench.ledger.needs_of(&late).unwrap();
+    let rival = Rival { claim: at("first-0"), pod: Some(at("first")), bytes: Bytes::gib(60) };
+    assert_eq!(bench.ledger.rivals_on(["a", "b"], &needs), [vec![rival], vec![]]);
+}
