@@ -33,6 +33,8 @@ use crate::census::fullness_matters;
 
 /// Bounds the memory of a round, and the time of one statement.
 const POOLS_PER_BATCH: usize = 64;
+/// A key of a Postgres index may have some 2,700 bytes.
+const LONGEST_POOL_ID: usize = 2000;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -92,7 +94,8 @@ struct Job {
 impl Job {
     async fn round(&mut self) -> anyhow::Result<()> {
         let (started, time) = (Instant::now(), unix_micros(SystemTime::now()));
-        let (classes, reports) = (self.list_classes().await?, self.forecasts.reports());
+        let (classes, mut reports) = (self.list_classes().await?, self.forecasts.reports());
+        reports.retain(|report| can_be_stored(report));
         let mut fleet = Fleet::new(&classes, time);
         let mut made = Vec::new();
         for batch in batches(&reports) {
@@ -142,6 +145,11 @@ impl Job {
     }
 }
 
+/// An agent writes its own pools' ids. One that Postgres refuses must not fail the round for every other node.
+fn can_be_stored(report: &NodeReport) -> bool {
+    report.pools.iter().map(|pool| pool.id.as_str()).all(|id| id.len() <= LONGEST_POOL_ID && !id.contains('\0'))
+}
+
 /// Whole nodes, since pools share space only within one.
 fn batches(reports: &[Arc<NodeReport>]) -> Vec<&[Arc<NodeReport>]> {
     let (mut batches, mut start, mut pools) = (Vec::new(), 0, 0);
@@ -170,6 +178,20 @@ mod tests {
         for (text, cause) in [("0s", "1s"), ("2d", "24h"), ("15", "15m"), ("", "15m")] {
             assert!(period(text).unwrap_err().contains(cause), "{text}");
         }
+    }
+
+    #[test]
+    fn a_node_with_an_id_that_postgres_refuses_is_left_out() {
+        let with = |id: &str| {
+            let pools = vec![pool("vg", Driver::Local, 1), pool(id, Driver::Local, 1)];
+            can_be_stored(&NodeReport {
+                node: "a".into(),
+                version: Default::default(),
+                facts: Default::default(),
+                pools,
+            })
+        };
+        assert_eq!([with("it's"), with("nul\0"), with(&"x".repeat(3000))], [true, false, false]);
     }
 
     #[test]
