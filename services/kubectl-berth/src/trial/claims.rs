@@ -184,6 +184,9 @@ impl Trial {
             standing.fault = Some(format!("claim {name} is ReadWriteOncePod, and pod {} has it", rival.name));
         } else if let Some(volume) = &claim.volume {
             match self.snapshot.volumes.get(volume.as_str()) {
+                Some(object) if owner_of(object).is_some_and(|owner| owner != *at) => {
+                    standing.fault = Some(format!("volume {volume} of claim {name} belongs to another claim"));
+                }
                 Some(volume) => standing.affinity = affinity_of(volume)?,
                 None => standing.fault = Some(format!("volume {volume} of claim {name} does not exist")),
             }
@@ -247,6 +250,11 @@ impl Trial {
 pub fn affinity_of(volume: &PersistentVolume) -> Result<Option<NodeTerms>> {
     let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
     required.map(NodeTerms::of).transpose()
+}
+
+fn owner_of(volume: &PersistentVolume) -> Option<ObjectRef> {
+    let claim = volume.spec.as_ref()?.claim_ref.as_ref()?;
+    Some(ObjectRef::new(claim.namespace.as_deref()?, claim.name.as_deref()?))
 }
 
 fn is_immediate(class: &StorageClass) -> bool {

@@ -158,3 +158,11 @@ fn the_pods_of_one_set_are_spread_before_room_is_evened_out() {
     let strangers = [claim("x", "1Gi"), claim("y", "1Gi"), pod("one", &["x"]), pod("two", &["y"])];
     assert_eq!(fit(&uneven, &strangers), ["one on a", "two on a"]);
 }
+
+#[test]
+fn a_copy_of_a_bound_claim_cannot_have_its_volume() {
+    let cluster = bound("data", "1Gi", "a");
+    let copy = [with(&cluster[0], [("metadata/namespace", json!("staging"))])];
+    assert_eq!(fit(&cluster, &copy), ["data: volume pvc-data of claim data belongs to another claim"]);
+    assert_eq!(fit(&[], &copy), ["data: volume pvc-data of claim data does not exist"]);
+}

@@ -1,0 +1,5 @@
+//! `kubectl berth` against the real stack.
+
+mod drain;
+mod explain;
+mod fit;
