@@ -173,22 +173,22 @@ fn group(alike: &[&Prospect], ledger: &Ledger, needs: &[Need]) -> Group {
         (None, None) => return Group { reason: FITS.into(), ..group },
         (None, Some(refusal)) => refusal,
     };
-    let holders_on = |node: &String| {
-        let holders = ledger.rivals(node, needs).into_iter().map(|rival| Holder {
+    let held = group.nodes.iter().take(NODES_WITH_HOLDERS).filter(|_| refusal.held > Bytes::ZERO);
+    let rivals = ledger.rivals_on(held.clone().map(String::as_str), needs);
+    let holders = held.zip(rivals).flat_map(|(node, rivals)| {
+        rivals.into_iter().map(|rival| Holder {
             node: node.clone(),
             namespace: rival.claim.namespace.to_string(),
             claim: rival.claim.name.to_string(),
             pod: rival.pod.map(|pod| pod.name.to_string()),
             bytes: rival.bytes,
-        });
-        Vec::from_iter(holders)
-    };
-    let held = group.nodes.iter().take(NODES_WITH_HOLDERS).filter(|_| refusal.held > Bytes::ZERO);
+        })
+    });
     Group {
         reason: refusal.reason.code().into(),
         claim: needs.get(refusal.volume).map(|need| need.at.name.to_string()),
         figures: Some(Figures { needed_bytes: refusal.needed, free_bytes: refusal.free, held_bytes: refusal.held }),
-        holders: held.flat_map(holders_on).collect(),
+        holders: holders.collect(),
         ..group
     }
 }
