@@ -135,6 +135,8 @@ impl Reader<'_> {
             _ => Object::Claim(typed(document, place, notes)?),
         };
         check(&object)?;
+        let warn = |size| format!("{place}: in the size {size}, m is a thousandth of a byte; megabytes are M or Mi");
+        notes.extend(written_sizes(&object).into_iter().filter(|size| size.ends_with('m')).map(warn));
         let (mut pods, mut claims) = size(&object);
         (pods, claims) = (self.pods + pods, self.claims + claims);
         let objects = &mut self.found.objects;
@@ -245,8 +247,19 @@ fn check_claim(spec: Option<&PersistentVolumeClaimSpec>) -> Result<()> {
 }
 
 pub fn request(spec: &PersistentVolumeClaimSpec) -> Result<Bytes> {
-    let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
-    Ok(Bytes::from_quantity(size.context("it has no resources.requests.storage")?.0.trim())?)
+    Ok(Bytes::from_quantity(written_size(spec).context("it has no resources.requests.storage")?)?)
+}
+
+fn written_size(spec: &PersistentVolumeClaimSpec) -> Option<&str> {
+    Some(spec.resources.as_ref()?.requests.as_ref()?.get("storage")?.0.trim())
+}
+
+fn written_sizes(object: &Object) -> Vec<&str> {
+    match object {
+        Object::Workload(workload) => workload.claim_templates().filter_map(|(_, spec)| written_size(spec?)).collect(),
+        Object::Claim(claim) => claim.spec.iter().filter_map(written_size).collect(),
+        Object::Volume(_) | Object::Class(_) => Vec::new(),
+    }
 }
 
 fn one_of<'a>(what: &str, mut given: impl Iterator<Item = &'a String>, valid: &[&str]) -> Result<()> {

@@ -36,7 +36,7 @@ pub fn plan(manifests: Manifests, trial: Trial, pods: &[Pod]) -> Result<Fit> {
     let by_name = pods.iter().map(|pod| (address(&pod.metadata), pod)).collect();
     let mut plan = Plan { trial, pods, by_name, items: Vec::new(), notes };
     plan.define_classes(&objects);
-    let mut used = HashSet::new();
+    let (mut used, mut controlled) = (HashSet::new(), HashSet::new());
     for object in &objects {
         match object {
             Object::Volume(volume) => {
@@ -46,6 +46,9 @@ pub fn plan(manifests: Manifests, trial: Trial, pods: &[Pod]) -> Result<Fit> {
             Object::Workload(workload) => {
                 for Member { pod, .. } in workload.members(pods)? {
                     used.extend(ledger_pod(&pod)?.claims.into_iter().map(|claim| claim.at));
+                    if !matches!(workload, Workload::Pod(_)) {
+                        controlled.insert(address(&pod.metadata));
+                    }
                 }
             }
             Object::Class(_) => {}
@@ -53,6 +56,8 @@ pub fn plan(manifests: Manifests, trial: Trial, pods: &[Pod]) -> Result<Fit> {
     }
     for object in &objects {
         match object {
+            // `kubectl get all` lists a pod beside its controller.
+            Object::Workload(Workload::Pod(pod)) if controlled.contains(&address(&pod.metadata)) => {}
             Object::Workload(workload) => plan.place_workload(workload)?,
             Object::Claim(claim) => plan.place_claim(claim, used.contains(&address(&claim.metadata)))?,
             Object::Volume(_) | Object::Class(_) => {}

@@ -121,8 +121,9 @@ impl Fit {
     fn summary(&self) -> Line {
         let [fit, exist, unchecked, refused] =
             [Verdict::Fits, Verdict::Exists, Verdict::Unchecked, Verdict::DoesNotFit].map(|it| self.number(it));
+        let would_not = if fit > 0 { "would not" } else { "would not be placed" };
         let parts =
-            [(fit, "would be placed"), (refused, "would not"), (unchecked, "unchecked"), (exist, "there already")];
+            [(fit, "would be placed"), (refused, would_not), (unchecked, "unchecked"), (exist, "there already")];
         let parts =
             parts.into_iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
         let pods = self.items.iter().filter(|item| item.kind == "Pod").count();

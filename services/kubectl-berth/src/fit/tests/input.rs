@@ -88,6 +88,13 @@ fn errors_name_the_file_the_document_and_the_cause() {
 }
 
 #[test]
+fn a_size_in_thousandths_of_a_byte_gets_a_note() {
+    let notes = |size| read(SET.replace("6Gi", size)).unwrap().notes;
+    assert!(notes("400m")[0].contains("400m, m is a thousandth of a byte"));
+    assert!(notes("400M").is_empty());
+}
+
+#[test]
 fn aliases_cannot_multiply_a_small_file() {
     let level = |level: usize| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(9));
     let error = error(format!("kind: Pod\nl0: &l0 [x]\n{}", String::from_iter((1..12).map(level))));

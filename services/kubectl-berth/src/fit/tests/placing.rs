@@ -50,6 +50,12 @@ fn each_pod_holds_its_room_and_an_ordered_set_stops_at_the_first_that_has_none()
 }
 
 #[test]
+fn a_pod_that_is_listed_beside_its_controller_counts_once() {
+    let listed = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "db-0"}, "spec": set()["spec"]["template"]["spec"]});
+    assert_eq!(fit(&[], &[listed, sized(json!(1), json!("15Gi"))]), ["db-0 on a"]);
+}
+
+#[test]
 fn replicas_ordinals_and_numeric_sizes_are_read_as_kubernetes_reads_them() {
     for size in [json!(15u64 << 30), json!(1.6e10), json!("15e9")] {
         let late = with(&sized(json!(null), size), [("spec/ordinals/start", json!(5))]);
