@@ -67,11 +67,15 @@ async fn refused_by_berth(cluster: &Cluster, pod: &str) -> Result<Value> {
 
 /// Phrases are compared with single spaces between their words.
 async fn says(cluster: &Cluster, pod: &str, phrases: &[&str]) -> Result<()> {
-    let ran = cluster.plugin().run(["explain", pod]).await?;
-    println!("{}", ran.stdout);
-    ensure!(ran.status == 0 && ran.stdout.lines().all(|line| line.len() < 100), "{ran:?}");
-    let words = Vec::from_iter(ran.stdout.split_whitespace()).join(" ");
-    ensure!(phrases.iter().all(|phrase| words.contains(phrase)), "not all of {phrases:?} in:\n{}", ran.stdout);
+    let text = eventually(&format!("the explanation of {pod} to have {phrases:?}"), async || {
+        let ran = cluster.plugin().run(["explain", pod]).await?;
+        let words = Vec::from_iter(ran.stdout.split_whitespace()).join(" ");
+        ensure!(ran.status == 0 && phrases.iter().all(|phrase| words.contains(phrase)), "{ran:?}");
+        Ok(ran.stdout)
+    })
+    .await?;
+    println!("{text}");
+    ensure!(text.lines().all(|line| line.len() < 100), "a line is too long in:\n{text}");
     Ok(())
 }
 
@@ -131,9 +135,10 @@ async fn pods_that_berth_was_not_asked_about(cluster: &Cluster) -> Result<()> {
     says(cluster, "claimless", &["Claim absent does not exist"]).await?;
     says(cluster, "classless", &["storage class nowhere, which does not exist"]).await?;
     for (pod, codes) in [("choosy", &["scheduler-refused", "volumes-fit"][..]), ("plain", &["no-managed-claim"])] {
+        // Until the scheduler has seen the claim, its message is that there is none.
+        says(cluster, pod, &["2 node(s) didn't match Pod's node affinity/selector"]).await?;
         let message = cluster.unschedulable(pod).await?;
         assert_eq!(explained(cluster, pod, codes).await?["schedulerMessage"], message);
-        says(cluster, pod, &["2 node(s) didn't match Pod's node affinity/selector"]).await?;
     }
     let missing = cluster.plugin().run(["explain", "nobody"]).await?;
     ensure!(missing.status == 2 && missing.stderr.contains("no pod nobody in namespace default"), "{missing:?}");

@@ -167,8 +167,11 @@ async fn two_pools_of_ten_do_not_take_fifteen(cluster: &Cluster) -> Result<()> {
 
 async fn a_set_fits_and_costs_nothing_the_second_time(cluster: &Cluster) -> Result<()> {
     let set = |replicas| [fixtures::stateful_set("db", replicas, "ssd", &["45Mi"])];
-    let first = foretell(cluster, &set(2), |one, other| tally(one) == tally(other)).await?;
-    assert_eq!(tally(&nodes_in(&first)), ["a", "b"]);
+    let both = nodes_in(&ask(cluster, &set(2)).await?);
+    assert_eq!(tally(&both), ["a", "b"]);
+    // One at a time: if the first pod's choice is slow to be written, the gateway offers the second only a.
+    foretell(cluster, &set(1), Nodes::eq).await?;
+    assert_eq!(nodes_in(&foretell(cluster, &set(2), Nodes::eq).await?), both);
     let more = foretell(cluster, &set(3), Nodes::eq).await?;
     assert_eq!([0, 1, 2].map(|pod| &more["items"][pod]["verdict"]), ["exists", "exists", "fits"]);
     assert_eq!(more["items"][2]["node"], "a");
