@@ -49,7 +49,7 @@ CMD ["node-agent"]
 
 FROM runtime AS programs
 COPY --from=binaries /bin/admission-webhook /bin/attach-broker /bin/berth-setup /bin/capacity-collector \
-    /bin/extender-gateway /bin/node-agent /bin/placement-ranker /bin/provisioner /usr/local/bin/
+    /bin/extender-gateway /bin/kubectl-berth /bin/node-agent /bin/placement-ranker /bin/provisioner /usr/local/bin/
 ARG VERSION REVISION SOURCE
 LABEL org.opencontainers.image.title="berth" \
     org.opencontainers.image.description="Storage-aware scheduling for Kubernetes" \

@@ -1,0 +1,78 @@
+//! `capacity`: how full the pools and classes are, and for how long they will last.
+
+mod figures;
+mod render;
+
+use anyhow::{Result, bail};
+use berth_proto::v1::{Forecast, ListForecastsRequest};
+
+use self::figures::Capacity;
+pub use self::render::{bar, health};
+use crate::{
+    Outcome,
+    advice::Problem,
+    api::{PAGE_SIZE, all_pages},
+    context::Context,
+    names,
+    output::some_of,
+    snapshot::{Objects, Rankings, Snapshot},
+};
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// Only the pools of these nodes
+    #[arg(long = "node", value_name = "NODE", value_delimiter = ',', value_parser = names::node)]
+    nodes: Vec<String>,
+
+    /// Only these StorageClasses and their pools
+    #[arg(long = "class", value_name = "CLASS", value_delimiter = ',', value_parser = names::class)]
+    classes: Vec<String>,
+}
+
+pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
+    let mut snapshot = snapshot(context).await?;
+    let is_known = |node: &&String| {
+        snapshot.nodes.iter().any(|known| known.metadata.name.as_ref() == Some(node))
+            || snapshot.rankings.iter().any(|ranking| ranking.node.as_str() == *node)
+    };
+    if let Some(node) = args.nodes.iter().find(|node| !is_known(node)) {
+        bail!(Problem::new(format!("there is no node {node}"), "See `kubectl get nodes`."));
+    }
+    let is_followed = |class| berth_runtime::parse_class(class).is_ok_and(|class| class.is_some());
+    let classes = Vec::from_iter(snapshot.classes.iter().filter(|(_, class)| is_followed(class)).map(|(name, _)| name));
+    if let Some(class) = args.classes.iter().find(|class| !classes.contains(class)) {
+        let advice = format!("It follows [{}]. `kubectl berth doctor` finds invalid ones.", some_of(&classes, 10));
+        bail!(Problem::new(format!("Berth follows no class {class}"), advice));
+    }
+    let forecasts = forecasts(context).await.unwrap_or_else(|error| {
+        context.warn(format!("there are no forecasts: {}", Problem::of(&error)));
+        Vec::new()
+    });
+    let pools = snapshot.ledger.pools(snapshot.now);
+    context.print(&Capacity::new(pools, classes.into_iter().map(String::as_str), &forecasts, &args))?;
+    Ok(Outcome::Yes)
+}
+
+/// The collector knows the pools even while the ranker or NATS is away.
+async fn snapshot(context: &Context) -> Result<Snapshot> {
+    context.services.locate().await?;
+    let rankings = match Rankings::read(context).await {
+        Ok(rankings) => rankings,
+        Err(error) => {
+            let reports = Rankings::read_reports(context).await?;
+            context.warn(format!("these are the collector's figures, not the scheduler's: {}", Problem::of(&error)));
+            reports
+        }
+    };
+    Snapshot::of(Objects::read(context).await?, rankings)
+}
+
+async fn forecasts(context: &Context) -> Result<Vec<Forecast>> {
+    let mut collector = context.capacity().await?;
+    all_pages(async |page_token| {
+        let page = collector.list_forecasts(ListForecastsRequest { page_token, page_size: PAGE_SIZE }).await?;
+        let page = page.into_inner();
+        Ok((page.forecasts, page.next_page_token))
+    })
+    .await
+}

@@ -1,0 +1,49 @@
+//! StorageClasses that cannot give a volume.
+
+use std::collections::HashSet;
+
+use berth_model::NodeReport;
+use berth_placement::rank;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+
+use super::checkup::{Check, Status};
+use crate::output::count;
+
+const REMAKE: &str = "Parameters cannot be edited: delete the class and make it again. Its volumes are not affected.";
+
+pub fn check(classes: &[StorageClass], reports: &[NodeReport]) -> Check {
+    let (mut check, mut valid, mut invalid) = (Check::new(""), Vec::new(), 0);
+    for class in classes {
+        match berth_runtime::parse_class(class) {
+            Ok(class) => valid.extend(class),
+            Err(error) => {
+                invalid += 1;
+                check.note(Status::Fault, format!("{} is invalid: {error}", class.name_any()), REMAKE);
+            }
+        }
+    }
+    let pools = reports.iter().flat_map(|report| rank(report, &valid).pools);
+    let served: HashSet<_> = pools.flat_map(|pool| pool.classes).map(|class| class.name).collect();
+    for class in &valid {
+        if !served.contains(&class.name) {
+            let status = if class.managed { Status::Fault } else { Status::Warning };
+            let advice = "Compare its parameters with the pools in `kubectl berth capacity -o wide`.";
+            check.note(status, format!("{} matches no pool", class.name), advice);
+        }
+        for warning in &class.warnings {
+            check.note(
+                Status::Warning,
+                format!("{}: {warning}", class.name),
+                "Correct the annotation; the default applies.",
+            );
+        }
+    }
+    if valid.is_empty() && invalid == 0 {
+        check.note(Status::Warning, "no class is Berth's concern", "See docs/storage-classes.md.");
+    }
+    Check {
+        summary: format!("{} of {} served by a pool", served.len(), count(valid.len() + invalid, "class")),
+        ..check
+    }
+}

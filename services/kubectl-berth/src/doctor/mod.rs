@@ -1,0 +1,108 @@
+//! `doctor`: what is wrong with an installation, and what to do about it.
+
+mod checkup;
+mod classes;
+mod orphans;
+mod pods;
+mod pools;
+mod scheduler;
+mod services;
+mod wiring;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use berth_crds::{LocalVolume, NodeStorage};
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
+    storage::v1::StorageClass,
+};
+
+use self::checkup::{Check, Checkup, Status};
+use crate::{
+    Outcome,
+    advice::Problem,
+    api::{Absent, is_refusal},
+    context::Context,
+    snapshot::Rankings,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The scheduler's KubeSchedulerConfiguration [default: the chart's ConfigMap]
+    #[arg(long, value_name = "FILE")]
+    scheduler_config: Option<PathBuf>,
+}
+
+/// What one read gave. Its failure spoils only the checks that need it.
+type Read<T> = Result<T, Problem>;
+
+pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
+    let file = args.scheduler_config.as_deref().map(wiring::from_file).transpose()?;
+    context.services.locate().await?;
+    let (services, history, sources, reports) = tokio::join!(
+        services::check(context),
+        services::check_history(context),
+        read(services::sources(context)),
+        read(async { Ok(Rankings::read_reports(context).await?.reports) }),
+    );
+    let (storages, classes, nodes, pods, claims, intents) = tokio::join!(
+        read(if_defined(context.list::<NodeStorage>())),
+        read(context.list::<StorageClass>()),
+        read(context.list::<Node>()),
+        read(context.list::<Pod>()),
+        read(context.list::<PersistentVolumeClaim>()),
+        read(if_defined(context.list::<LocalVolume>())),
+    );
+    let volumes = read(context.list::<PersistentVolume>()).await;
+    let wiring = read(wiring::find(context, file, pods.as_deref().unwrap_or_default())).await;
+    let lacks_ranker = context.placement().await.is_err_and(|error| error.is::<Absent>());
+
+    let mut checks = vec![check("services", || Ok(services)), check("history", || Ok(history))];
+    match &wiring {
+        Ok(None) if lacks_ranker => checks.push(check("scheduler", || Ok(Check::skipped("Berth only observes")))),
+        _ => {
+            let leader = read(async { scheduler::check_leader(context, got(&wiring)?.as_ref(), lacks_ranker).await });
+            let leader = leader.await;
+            checks.push(check("scheduler", || leader));
+            checks.push(check("extender", || Ok(scheduler::check_extender(got(&wiring)?.as_ref()))));
+            checks.push(check("pods", || {
+                let ours = got(&wiring)?.as_ref().and_then(|wiring| wiring.schedulers.as_deref());
+                Ok(pods::check(got(&pods)?, got(&claims)?, got(&classes)?, ours, Timestamp::now()))
+            }));
+        }
+    }
+    checks.extend([
+        check("sources", || Ok(pools::check_sources(got(&sources)?))),
+        check("pools", || Ok(pools::check_health(got(&reports)?, got(&storages)?))),
+        check("classes", || Ok(classes::check(got(&classes)?, got(&reports)?))),
+        check("orphans", || {
+            Ok(orphans::check(got(&nodes)?, got(&reports)?, got(&storages)?, got(&intents)?, got(&volumes)?))
+        }),
+    ]);
+    let checkup = Checkup { checks };
+    context.print(&checkup)?;
+    match (checkup.count(Status::Fault), checkup.count(Status::Failed)) {
+        (0, 0) => Ok(Outcome::Yes),
+        (0, _) => bail!("not every check could be made"),
+        _ => Ok(Outcome::No),
+    }
+}
+
+async fn read<T>(reading: impl Future<Output = Result<T>>) -> Read<T> {
+    reading.await.map_err(|error| Problem::of(&error))
+}
+
+/// An installation may do without Berth's definitions.
+async fn if_defined<K>(listing: impl Future<Output = Result<Vec<K>>>) -> Result<Vec<K>> {
+    listing.await.or_else(|error| if is_refusal(&error, 404) { Ok(Vec::new()) } else { Err(error) })
+}
+
+fn got<T>(read: &Read<T>) -> Read<&T> {
+    read.as_ref().map_err(Problem::clone)
+}
+
+fn check(name: &'static str, make: impl FnOnce() -> Read<Check>) -> Check {
+    Check { name, ..make().unwrap_or_else(Check::failed) }
+}

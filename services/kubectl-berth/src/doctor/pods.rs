@@ -1,0 +1,93 @@
+//! Pods with managed claims that Berth's scheduler does not see.
+
+use std::collections::HashSet;
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolumeClaim, Pod},
+    storage::v1::StorageClass,
+};
+use kube::ResourceExt;
+
+use super::{
+    checkup::{Check, Status},
+    scheduler::PASS_CONFIG,
+};
+use crate::output::count;
+
+/// How long a pod may go without a word from a scheduler that has never spoken, and from one that has.
+const UNKNOWN_SCHEDULER_WAIT: SignedDuration = SignedDuration::from_secs(5);
+const KNOWN_SCHEDULER_WAIT: SignedDuration = SignedDuration::from_mins(2);
+
+/// `ours` are the names of the scheduler that has the gateway, if they are known.
+pub fn check(
+    pods: &[Pod],
+    claims: &[PersistentVolumeClaim],
+    classes: &[StorageClass],
+    ours: Option<&[String]>,
+    now: Timestamp,
+) -> Check {
+    let managed = with_managed_claims(pods, claims, classes);
+    let mut check = Check::new(format!("{} with managed claims", count(managed.len(), "pod")));
+    let alive: HashSet<&str> = pods.iter().filter(|pod| is_answered(pod)).map(scheduler).collect();
+    let remedy = match ours.and_then(<[_]>::first) {
+        Some(name) => format!("Set schedulerName: {name} or use the admission webhook, and make the pods again."),
+        None => "Name the scheduler that has the gateway in schedulerName, and make the pods again.".into(),
+    };
+    for pod in managed {
+        let (name, at) = (scheduler(pod), berth_objects::address(&pod.metadata));
+        let is_ours = ours.map(|ours| ours.iter().any(|ours| ours == name));
+        let is_placed = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+        let patience =
+            if is_ours == Some(true) || alive.contains(name) { KNOWN_SCHEDULER_WAIT } else { UNKNOWN_SCHEDULER_WAIT };
+        let has_waited = pod.creation_timestamp().is_some_and(|made| now.duration_since(made.0) > patience);
+        let finding = match is_ours {
+            _ if has_waited && !is_placed && !is_answered(pod) => check.note(
+                Status::Fault,
+                format!("no scheduler named {name} has taken up these pods"),
+                if is_ours == Some(true) { "See the scheduler's log." } else { &remedy },
+            ),
+            Some(false) if is_placed => {
+                check.note(Status::Warning, format!("placed without Berth, as pods of {name}"), &remedy)
+            }
+            Some(false) => check.note(Status::Fault, format!("waiting for {name}, which holds no room"), &remedy),
+            Some(true) => continue,
+            None => {
+                check.note(Status::Unknown, "it is not known which scheduler has the gateway", PASS_CONFIG);
+                continue;
+            }
+        };
+        finding.about(at);
+    }
+    check
+}
+
+fn with_managed_claims<'a>(
+    pods: &'a [Pod],
+    claims: &[PersistentVolumeClaim],
+    classes: &[StorageClass],
+) -> Vec<&'a Pod> {
+    let classes = classes.iter().filter_map(|class| berth_runtime::parse_class(class).ok()?);
+    let classes: HashSet<_> = classes.filter(|class| class.managed).map(|class| class.name).collect();
+    let is_managed = |claim: &&PersistentVolumeClaim| {
+        claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).is_some_and(|it| classes.contains(it))
+    };
+    let claims: HashSet<_> = claims.iter().filter(is_managed).map(|it| berth_objects::address(&it.metadata)).collect();
+    let has_ended = |pod: &Pod| {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+    };
+    let uses_one = |pod: &Pod| {
+        crate::snapshot::ledger_pod(pod).is_ok_and(|pod| pod.claims.iter().any(|claim| claims.contains(&claim.at)))
+    };
+    pods.iter().filter(|pod| !has_ended(pod) && uses_one(pod)).collect()
+}
+
+fn scheduler(pod: &Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref()).unwrap_or_default()
+}
+
+fn is_answered(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "PodScheduled")
+}

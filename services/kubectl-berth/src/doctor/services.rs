@@ -1,0 +1,75 @@
+//! Whether the services and Postgres answer.
+
+use anyhow::Result;
+use berth_proto::v1::{ListPoolSamplesRequest, ListRankingsRequest, ListReportsRequest, ListSourcesRequest, Source};
+
+use super::checkup::{Check, Status};
+use crate::{
+    advice::Problem,
+    api::{Absent, PAGE_SIZE, Service, all_pages, is_refusal},
+    context::Context,
+};
+
+const SEE_LOG: &str = "See its log, and check that NATS runs.";
+
+pub async fn check(context: &Context) -> Check {
+    let answers = futures::future::join_all(Service::ALL.map(|service| ask(context, service))).await;
+    let (mut check, mut answering) = (Check::new(""), Vec::new());
+    for (service, answer) in Service::ALL.into_iter().zip(answers) {
+        let Err(error) = answer else {
+            answering.push(service.name());
+            continue;
+        };
+        let Problem { cause, advice } = Problem::of(&error);
+        match service {
+            // Whether a scheduler needs it is the scheduler's check.
+            Service::Ranker if error.is::<Absent>() => continue,
+            Service::Broker if error.is::<Absent>() => check.note(Status::Warning, cause, advice),
+            _ if is_refusal(&error, 403) => check.note(Status::Failed, cause, advice),
+            _ if error.is::<tonic::Status>() => {
+                check.note(Status::Fault, format!("{}: {cause}", service.name()), SEE_LOG)
+            }
+            _ => check.note(Status::Fault, cause, advice),
+        };
+    }
+    let answering = if answering.is_empty() { "none".into() } else { answering.join(", ") };
+    Check { summary: format!("answering: {answering}"), ..check }
+}
+
+async fn ask(context: &Context, service: Service) -> Result<()> {
+    match service {
+        Service::Collector => {
+            context.capacity().await?.list_reports(ListReportsRequest { page_size: 1, ..Default::default() }).await?;
+        }
+        Service::Ranker => {
+            let request = ListRankingsRequest { page_size: 1, ..Default::default() };
+            context.placement().await?.list_rankings(request).await?;
+        }
+        // It has nothing to say without Postgres, which has its own check.
+        Service::Broker => drop(context.attachments().await?),
+    }
+    Ok(())
+}
+
+pub async fn check_history(context: &Context) -> Check {
+    let mut collector = match context.capacity().await {
+        Ok(collector) => collector,
+        Err(error) => return Check::failed(Problem::of(&error)),
+    };
+    match collector.list_pool_samples(ListPoolSamplesRequest { page_size: 1, ..Default::default() }).await {
+        Ok(_) => Check::new("Postgres answers the collector"),
+        Err(status) => {
+            let Problem { cause, advice } = Problem::of(&status.into());
+            Check::new("the collector cannot read it").with(Status::Fault, cause, advice)
+        }
+    }
+}
+
+pub async fn sources(context: &Context) -> Result<Vec<Source>> {
+    let mut collector = context.capacity().await?;
+    all_pages(async |page_token| {
+        let page = collector.list_sources(ListSourcesRequest { page_token, page_size: PAGE_SIZE }).await?.into_inner();
+        Ok((page.sources, page.next_page_token))
+    })
+    .await
+}
