@@ -15,6 +15,7 @@ mod linstor;
 mod monitoring;
 mod outages;
 mod pipeline;
+mod plugin;
 mod ranker;
 mod rbd;
 mod recovery;

@@ -26,11 +26,13 @@ impl Problem {
         let mut causes = Vec::<String>::new();
         for link in error.chain() {
             if let Some(known) = known(link) {
+                // A wrapper may have quoted it already, with its debug form.
+                causes.retain(|outer| !outer.contains(&link.to_string()));
                 causes.push(known.cause);
                 return Self::new(causes.join(": "), known.advice);
             }
             let cause = link.to_string();
-            if !causes.last().is_some_and(|outer| outer.contains(&cause)) {
+            if !link.is::<tonic::transport::Error>() && !causes.last().is_some_and(|outer| outer.contains(&cause)) {
                 causes.push(cause);
             }
         }

@@ -3,3 +3,4 @@
 mod drain;
 mod explain;
 mod fit;
+mod operator;

@@ -107,12 +107,10 @@ fn check_config(config: &Config) -> Check {
     ];
     for (verb, given, if_absent) in verbs {
         match given.as_deref().unwrap_or_default() {
-            "" => drop(check.note(if_absent, format!("{verb}Verb is not set"), SEE_CONFIG)),
-            given if given != verb => {
-                drop(check.note(Status::Fault, format!("{verb}Verb is {given:?}, not {verb:?}"), SEE_CONFIG))
-            }
-            _ => {}
-        }
+            "" => check.note(if_absent, format!("{verb}Verb is not set"), SEE_CONFIG),
+            given if given == verb => continue,
+            given => check.note(Status::Fault, format!("{verb}Verb is {given:?}, not {verb:?}"), SEE_CONFIG),
+        };
     }
     let faults = [
         (extender.ignorable == Some(true), "it is ignorable, so every node passes while the gateway fails"),
