@@ -29,7 +29,7 @@ fn build(target: Target, title: &str, user: &str) -> Result<String> {
     assert_eq!(label(&image, "version")?, env!("CARGO_PKG_VERSION"));
     for program in target.programs() {
         let help = run(&image, &[program, "--help"])?;
-        assert!(help.contains(&format!("Usage: {program}")), "{program} said {help}");
+        assert!(help.contains(&crate::usage(program)), "{program} said {help}");
     }
     run(&image, &["grep", "--quiet", "BEGIN CERTIFICATE", "/etc/ssl/certs/ca-certificates.crt"])?;
     assert!(run(&image, &["rbd", "--version"])?.starts_with("ceph version"));

@@ -148,7 +148,7 @@ impl User {
         };
         for program in PROGRAMS.lines() {
             let help = ask(program, "--help").await?;
-            ensure!(help.contains(&format!("Usage: {program}")), "{program} said:\n{help}");
+            ensure!(help.contains(&crate::usage(program)), "{program} said:\n{help}");
         }
         let crds = ask("berth-setup", "crds").await?;
         ensure!(crds.contains("localvolumes.berth.storage"), "berth-setup said:\n{crds}");

@@ -5,3 +5,8 @@ mod chart;
 mod compose;
 mod images;
 mod installs;
+
+/// How a program's help names it. A plugin goes by the words that are typed.
+fn usage(program: &str) -> String {
+    format!("Usage: {}", program.replace("kubectl-", "kubectl "))
+}
