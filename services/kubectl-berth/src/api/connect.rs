@@ -15,7 +15,8 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::{Service, leases::Leader};
 
-const LAST_WORD: Duration = Duration::from_millis(200);
+/// How long a failed connection waits for the kubelet to say why.
+const LAST_WORD: Duration = Duration::from_secs(2);
 
 pub fn address(text: &str) -> Result<Uri, &'static str> {
     const EXPECTED: &str = "expected the HOST:PORT of a service of Berth, which speaks gRPC without TLS";
