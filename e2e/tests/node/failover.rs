@@ -41,7 +41,12 @@ pub async fn run() -> Result<()> {
         println!("ok after {:.0?}: two writers and a reader run", began.elapsed());
         let fenced = scene.move_the_volume().await?;
         println!("ok after {:.0?}: only the old writer is shut out, and nothing synced is lost", began.elapsed());
-        tokio::try_join!(scene.old_node_returns(fenced), scene.grows_and_detaches_cleanly())?;
+        // The old kubelet still has the pod, and gets to answer the claim before the new one does.
+        scene.new.run("kill -STOP $(</run/kubelet.job)").await?;
+        scene.grow_the_image().await?;
+        scene.old_node_returns(fenced).await?;
+        scene.new.run("kill -CONT $(</run/kubelet.job)").await?;
+        scene.grows_and_detaches_cleanly().await?;
         println!("ok after {:.0?}: the old node is unfenced; the volume grows and detaches", began.elapsed());
         anyhow::Ok(())
     };
@@ -178,13 +183,29 @@ impl Scene {
         Ok(())
     }
 
+    async fn grow_the_image(&self) -> Result<()> {
+        let larger = json!({"spec": {"resources": {"requests": {"storage": "256Mi"}}}});
+        self.cluster.patch::<PersistentVolumeClaim>("data", larger).await?;
+        eventually("the image to grow", async || {
+            let stage = self.resize_stage().await?;
+            ensure!(stage.as_deref() == Some("NodeResizePending"), "the claim is at {stage:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn resize_stage(&self) -> Result<Option<String>> {
+        let status = self.cluster.get::<PersistentVolumeClaim>("data").await?.status;
+        Ok(status.and_then(|status| status.allocated_resource_statuses?.remove("storage")))
+    }
+
     async fn grows_and_detaches_cleanly(&self) -> Result<()> {
         let Self { cluster, new, .. } = self;
-        let larger = json!({"spec": {"resources": {"requests": {"storage": "256Mi"}}}});
-        cluster.patch::<PersistentVolumeClaim>("data", larger).await?;
+        let stage = self.resize_stage().await?;
+        ensure!(stage.as_deref() != Some("NodeResizeInfeasible"), "the old node has called the growth off");
         eventually("the kubelet to grow the filesystem", async || {
-            let capacity = cluster.get::<PersistentVolumeClaim>("data").await?.status.and_then(|it| it.capacity);
-            ensure!(capacity.is_some_and(|capacity| capacity["storage"].0 == "256Mi"), "the claim has its old size");
+            let status = cluster.get::<PersistentVolumeClaim>("data").await?.status.unwrap_or_default();
+            ensure!(status.capacity.as_ref().is_some_and(|it| it["storage"].0 == "256Mi"), "the claim has {status:?}");
             Ok(())
         })
         .await?;

@@ -145,7 +145,7 @@ impl Node for NodeService {
         let v1::NodeExpandVolumeRequest { volume_id, volume_path, capacity_range } = request.into_inner();
         self.change(&volume_id, move |volume| {
             let path = mounts::resolve(required(&volume_path, "volume path")?.as_ref());
-            let opened = volume.open()?;
+            let opened = volume.store.open_to_expand(&volume.name)?;
             let (range, capacity_bytes) = (capacity_range.unwrap_or_default(), opened.bytes.as_i64());
             if capacity_bytes < range.required_bytes || (1..capacity_bytes).contains(&range.limit_bytes) {
                 return Err(Error::OutOfRange(opened.bytes));

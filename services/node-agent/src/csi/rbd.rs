@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::Context;
 use berth_ceph::{Ceph, Image};
-use berth_crds::{AccessMode, AccessRefusal, Boot, Grant, NetworkVolume};
+use berth_crds::{Access, AccessMode, AccessRefusal, Boot, Grant, NetworkVolume};
 use berth_csi::Capability;
 use berth_model::{Driver, NodeName, VolumeName};
 use kube::{Api, Client};
@@ -44,8 +44,7 @@ impl Store for Rbd {
     }
 
     fn open(&self, name: &VolumeName) -> Result<Opened, Unavailable> {
-        let device = Device::all_of(name)?.pop();
-        let device = device.ok_or_else(|| Unavailable::Lost("the volume is not mapped on this node".into()))?;
+        let device = Device::all_of(name)?.pop().ok_or_else(not_mapped)?;
         Ok(Opened::unpinned(device.source(false), device.bytes))
     }
 
@@ -76,6 +75,13 @@ impl Store for Rbd {
         self.stage(name, staging, how)?;
         Ok(self.open(name)?)
     }
+
+    /// A fenced node's kubelet asks too, until it learns that its pod has gone. Its device has the size of old.
+    fn open_to_expand(&self, name: &VolumeName) -> Result<Opened> {
+        let volume = self.records.get(name)?;
+        let device = recorded(volume.access(), &self.node, Device::all_of(name)?)?.ok_or_else(not_mapped)?;
+        Ok(Opened::unpinned(device.source(false), device.refresh()?))
+    }
 }
 
 impl Rbd {
@@ -87,8 +93,7 @@ impl Rbd {
     fn map_and_mount(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<()> {
         let volume = self.settle(name)?;
         let grant = volume.access().may_map(&self.node)?;
-        let recorded = Device::all_of(name)?.into_iter().find(|it| volume.access().may_use(&self.node, it.client));
-        let device = match recorded {
+        let device = match recorded(volume.access(), &self.node, Device::all_of(name)?)? {
             Some(device) => device,
             None => {
                 // What an earlier mapping left mounted could pass for the new one, whose number may be the same.
@@ -161,6 +166,16 @@ impl Rbd {
     fn tracked(&self) -> MutexGuard<'_, BTreeSet<VolumeName>> {
         self.tracked.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The one device that the node may use, if it has mapped one under its grant.
+fn recorded(access: &Access, node: &NodeName, devices: Vec<Device>) -> Result<Option<Device>> {
+    access.may_map(node)?;
+    Ok(devices.into_iter().find(|device| access.may_use(node, device.client)))
+}
+
+fn not_mapped() -> Unavailable {
+    Unavailable::Lost("the volume is not mapped on this node".into())
 }
 
 /// Never from under a pod: the kernel would give the device's number to the next image, and the pod could open that.

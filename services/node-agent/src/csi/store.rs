@@ -20,6 +20,9 @@ pub trait Store: Send + Sync {
     fn unstage(&self, name: &VolumeName, staging: &Path) -> Result<()>;
 
     fn open_to_publish(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<Opened>;
+
+    /// With its present size. The kubelet takes a size that is too small as final, for every node.
+    fn open_to_expand(&self, name: &VolumeName) -> Result<Opened>;
 }
 
 impl Store for SharedAllocator {
@@ -41,6 +44,10 @@ impl Store for SharedAllocator {
     }
 
     fn open_to_publish(&self, name: &VolumeName, _: &Path, _: &Capability) -> Result<Opened> {
+        Ok(Store::open(self, name)?)
+    }
+
+    fn open_to_expand(&self, name: &VolumeName) -> Result<Opened> {
         Ok(Store::open(self, name)?)
     }
 }

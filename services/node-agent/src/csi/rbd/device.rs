@@ -77,6 +77,13 @@ impl Device {
         table.iter().filter(|it| it.device == self.number || (it.kind == "devtmpfs" && it.root == node)).collect()
     }
 
+    /// Has the kernel read the image's size again. Ceph ends a resize even if a slow client has not heard of it.
+    pub fn refresh(&self) -> Result<Bytes> {
+        let directory = Path::new(BUS).join("devices").join(&self.id);
+        let size = fs::write(directory.join("refresh"), "1").and_then(|()| fs::read_to_string(directory.join("size")));
+        Ok(Bytes::new(size.with_context(|| format!("cannot refresh {}", self.path().display()))?.trim().parse()?))
+    }
+
     /// Without `force`, the kernel refuses while the device is open.
     pub fn unmap(&self, force: bool) -> Result<()> {
         tracing::info!(device = %self.path().display(), client = %self.client, force, "unmapping");
