@@ -1,4 +1,4 @@
-//! Objects' names as kubectl takes them: `NAME` or `KIND/NAME`.
+//! Objects' names as kubectl takes them: `NAME`, `KIND/NAME` or `KIND NAME`.
 
 const LONGEST_NAME: usize = 253;
 
@@ -31,6 +31,13 @@ pub fn is_spelling(kind: Spellings, word: &str) -> bool {
     kind.iter().any(|spelling| spelling.eq_ignore_ascii_case(word))
 }
 
+/// The name in one word or two, each of which has been read as a name.
+pub fn after_kind(kind: Spellings, first: String, second: Option<String>) -> anyhow::Result<String> {
+    let Some(name) = second else { return Ok(first) };
+    anyhow::ensure!(is_spelling(kind, &first), "expected one {}, but got {first} and {name}", kind[0]);
+    Ok(name)
+}
+
 fn of_kind(kind: Spellings, text: &str) -> Result<String, String> {
     match text.trim().split_once('/') {
         None => object(text),
@@ -60,5 +67,13 @@ mod tests {
         for text in ["", "pod/", "node/db-0", "pod/a/b", "..", "db?watch=1"] {
             assert!(pod(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_kind_may_stand_before_the_name_but_a_second_name_may_not() {
+        let named = |first: &str, second: Option<&str>| after_kind(POD, first.into(), second.map(Into::into));
+        assert_eq!(named("po", Some("db-0")).unwrap(), "db-0");
+        assert_eq!(named("pod", None).unwrap(), "pod");
+        assert_eq!(named("db-0", Some("db-1")).unwrap_err().to_string(), "expected one pod, but got db-0 and db-1");
     }
 }

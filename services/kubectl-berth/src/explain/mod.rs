@@ -23,6 +23,7 @@ use crate::{
     Outcome,
     advice::Problem,
     context::Context,
+    names,
     snapshot::{Snapshot, ledger_pod},
     trial::Trial,
 };
@@ -30,8 +31,12 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// The pod, which may have been deleted
-    #[arg(value_parser = crate::names::pod)]
+    #[arg(value_parser = names::pod)]
     pod: String,
+
+    /// The name, if it is given apart from its kind
+    #[arg(value_parser = names::object, hide = true)]
+    name: Option<String>,
 }
 
 /// The cluster as it is now, and the pod in it.
@@ -53,7 +58,8 @@ impl Live {
     }
 }
 
-pub async fn run(context: &Context, Args { pod: name }: Args) -> Result<Outcome> {
+pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
+    let name = names::after_kind(names::POD, args.pod, args.name)?;
     let namespace = context.namespace();
     let pods = Api::<Pod>::namespaced(context.kube(), namespace);
     let pod = pods.get_opt(&name).await.with_context(|| format!("cannot read pod {namespace}/{name}"))?;
