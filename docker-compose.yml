@@ -246,7 +246,7 @@ services:
 
   postgres:
     <<: *container
-    image: postgres:17
+    image: postgres:18
     environment:
       POSTGRES_USER: berth
       POSTGRES_PASSWORD: playground
@@ -254,7 +254,7 @@ services:
       READER_PASSWORD: playground
     volumes:
       - ./deploy/chart/files/init-reader.sh:/docker-entrypoint-initdb.d/init-reader.sh:ro
-      - postgres:/var/lib/postgresql/data
+      - postgres:/var/lib/postgresql
     ports: ["127.0.0.1:${BERTH_POSTGRES_PORT:-15432}:5432"]
     # Over TCP, since the server that runs the first scripts listens only on its socket.
     healthcheck: {<<: *timing, test: [CMD, pg_isready, --host=127.0.0.1, --username=berth]}

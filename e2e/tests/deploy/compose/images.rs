@@ -49,7 +49,7 @@ fn postgres() -> StandIn {
         .packages(&["postgresql"])
         .instruction("RUN ln -s /usr/lib/postgresql/*/bin/* /usr/local/bin/")
         .script("/usr/local/bin/docker-entrypoint.sh", include_str!("postgres.sh"))
-        .instruction("ENV PGDATA=/var/lib/postgresql/data")
+        .instruction("ENV PGDATA=/var/lib/postgresql/18/docker")
         .instruction("STOPSIGNAL SIGINT")
         .instruction(r#"ENTRYPOINT ["docker-entrypoint.sh"]"#)
         .instruction(r#"CMD ["postgres"]"#)
