@@ -7,7 +7,7 @@ PROFILE := release
 DIST := $(TARGET)/dist
 ARCHIVE := berth-$(VERSION)-linux-$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 
-HELM := "$$(.ci/tool helm kubernetes-helm)"
+HELM := "$$(.ci/tool helm)"
 RUFF := "$$(.ci/tool ruff)"
 SHELLCHECK := "$$(.ci/tool shellcheck)"
 LINTS := lint-format lint-rust lint-dependencies lint-shell lint-python lint-chart lint-workflows

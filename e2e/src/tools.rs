@@ -58,7 +58,7 @@ impl Tools {
             Self::Postgres => cached("postgresql", "bin", |to| from_conda(to, &["postgresql"])),
             Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, &["download", "nats-server"])),
             Self::Ceph => cached("ceph", "launchers", unpack_ceph),
-            Self::Helm => cached("helm", "bin", |to| from_conda(to, &["kubernetes-helm"])),
+            Self::Helm => cached("helm-4.2", "bin", |to| from_conda(to, &["kubernetes-helm=4.2"])),
             Self::Buildx => cached("docker-buildx-0.16", "bin", |to| from_conda(to, &["docker-buildx=0.16"])),
             Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
             Self::Prometheus => cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus"])),
