@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{Nats, Port, Postgres, Process, Sandbox};
+use crate::{Nats, Port, Postgres, Process, Sandbox, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
@@ -187,6 +187,15 @@ impl Service {
         let metrics = self.metrics().await?;
         let samples = metrics.lines().filter_map(|line| line.rsplit_once(' ')).filter(|(series, _)| is_wanted(series));
         samples.map(|(series, value)| value.parse::<f64>().with_context(|| format!("reading {series}"))).sum()
+    }
+
+    pub async fn gauge_reaches(&self, name: &str, wanted: u64) -> Result<()> {
+        eventually(&format!("{name} of {} to be {wanted}", self.name()), async || {
+            let value = self.metric(name, &[]).await?;
+            ensure!(value == wanted as f64, "it is {value}");
+            Ok(())
+        })
+        .await
     }
 
     async fn get(&self, path: &str) -> Result<String> {

@@ -17,8 +17,8 @@ pub async fn missed_changes_are_made_up(stack: &Stack) -> Result<()> {
     cluster.create_all([held("dropped", "5Mi"), held("replaced", "1Mi")]).await?;
     cluster.create(fixtures::class("retired", Driver::OpenEbsLvm, json!({"volgroup": "vg"}))).await?;
     cluster.create_all([fixtures::claim("orphan", "retired", "1Gi"), fixtures::pod("hopeless", &["huge"])]).await?;
-    gauge_reaches(gateway, "held_bytes", Bytes::mib(6).get()).await?;
-    gauge_reaches(gateway, "refused_pods", 1).await?;
+    gateway.gauge_reaches("berth_gateway_held_bytes", Bytes::mib(6).get()).await?;
+    gateway.gauge_reaches("berth_gateway_refused_pods", 1).await?;
     let volume = cluster.bound("one-0").await?;
 
     // The changes follow the restart, as the kernel would otherwise keep their events for the paused gateway.
@@ -54,7 +54,7 @@ pub async fn missed_changes_are_made_up(stack: &Stack) -> Result<()> {
     let fresh = cluster.service(Program::Gateway)?.start().await?;
     for gateway in [gateway, &fresh] {
         for (gauge, value) in GAUGES.into_iter().zip([0, 2, Bytes::mib(5).get(), 0, stack.nodes.len() as u64]) {
-            gauge_reaches(gateway, gauge, value).await?;
+            gateway.gauge_reaches(&format!("berth_gateway_{gauge}"), value).await?;
         }
     }
     assert!(gateway.log().contains("the watch expired"));

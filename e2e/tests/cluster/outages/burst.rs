@@ -44,7 +44,7 @@ async fn a_burst_is_placed_whichever_process_is_killed() -> Result<()> {
         assert_eq!(fs::read_dir(node.volume_path(pool, ""))?.count(), 9, "pool {pool} of {}", node.name);
     }
     for gauge in ["offers", "holds", "refused_pods", "stale_seconds"] {
-        gauge_reaches(&stack.gateway, gauge, 0).await?;
+        stack.gateway.gauge_reaches(&format!("berth_gateway_{gauge}"), 0).await?;
     }
     Ok(())
 }

@@ -63,7 +63,7 @@ impl Stack {
         let mut scheduler = Scheduler::berth(&gateway.extender_url());
         scheduler.config["podMaxBackoffSeconds"] = json!(1);
         cluster.start_scheduler(scheduler).await?;
-        gauge_reaches(&gateway, "ranked_nodes", nodes.len() as u64).await?;
+        gateway.gauge_reaches("berth_gateway_ranked_nodes", nodes.len() as u64).await?;
         Ok(Self { cluster, openebs, directories, nodes, gateway, ranker, collector, broker, provisioner })
     }
 
@@ -101,15 +101,6 @@ impl Stack {
 
 async fn gauge(gateway: &Service, name: &str) -> Result<u64> {
     Ok(gateway.metric(&format!("berth_gateway_{name}"), &[]).await? as u64)
-}
-
-async fn gauge_reaches(gateway: &Service, name: &str, wanted: u64) -> Result<()> {
-    eventually(&format!("the gateway's {name} to be {wanted}"), async || {
-        let value = gauge(gateway, name).await?;
-        ensure!(value == wanted, "it is {value}");
-        Ok(())
-    })
-    .await
 }
 
 async fn overflowed_decisions(service: &Service) -> Result<i64> {

@@ -7,7 +7,7 @@ const REBUILT_WITHIN: Duration = Duration::from_secs(30);
 /// One group has 90Gi free and the other 100Gi. The cache would take any number of 60Gi volumes, the ledger only two.
 pub async fn away_and_back_empty(stack: &Stack) -> Result<()> {
     let Stack { cluster, openebs, gateway, .. } = stack;
-    gauge_reaches(gateway, "stale_seconds", 0).await?;
+    gateway.gauge_reaches("berth_gateway_stale_seconds", 0).await?;
     cluster.nats.wipe()?;
     let (one, two) = tokio::try_join!(stack.place("one", "lvm", &["60Gi"]), stack.place("two", "lvm", &["60Gi"]))?;
     assert_ne!(one, two);
@@ -23,14 +23,14 @@ pub async fn away_and_back_empty(stack: &Stack) -> Result<()> {
 
     cluster.nats.start().await?;
     within(REBUILT_WITHIN, "all to be rebuilt", async || {
-        gauge_reaches(gateway, "stale_seconds", 0).await?;
+        gateway.gauge_reaches("berth_gateway_stale_seconds", 0).await?;
         ensure!(cluster.scheduled("three").await? == "l1");
         let jetstream = async_nats::jetstream::new(cluster.nats.client().await?);
         let estimates = jetstream.get_stream("KV_berth-outside").await?.cached_info().state.messages;
         ensure!(estimates == 2, "{estimates} estimates are saved");
         // It knows only what has been written to NATS again.
         let newcomer = cluster.service(Program::Gateway)?.start().await?;
-        gauge_reaches(&newcomer, "ranked_nodes", stack.nodes.len() as u64).await?;
+        newcomer.gauge_reaches("berth_gateway_ranked_nodes", stack.nodes.len() as u64).await?;
         newcomer.kill();
         Ok(())
     })

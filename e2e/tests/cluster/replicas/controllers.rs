@@ -5,8 +5,6 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
 use rustix::process::Signal;
 
-use super::gauge_reaches;
-
 const LEASE_SECONDS: i64 = 6;
 
 /// One replica of each controller.
@@ -24,7 +22,7 @@ impl Controllers {
     }
 
     pub async fn lead(&self) -> Result<()> {
-        try_join_all(self.0.iter().map(|service| gauge_reaches(service, "berth_leader", 1.0))).await.map(drop)
+        try_join_all(self.0.iter().map(|service| service.gauge_reaches("berth_leader", 1))).await.map(drop)
     }
 
     pub async fn stand_by(&self) -> Result<()> {

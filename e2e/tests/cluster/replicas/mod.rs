@@ -3,8 +3,8 @@
 mod controllers;
 mod schedulers;
 
-use anyhow::{Result, ensure};
-use berth_e2e::{Cluster, OpenEbs, Service, VolumeGroup, eventually, fixtures};
+use anyhow::Result;
+use berth_e2e::{Cluster, OpenEbs, VolumeGroup, fixtures};
 use berth_model::{Bytes, Driver};
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Event;
@@ -60,13 +60,4 @@ async fn burst(cluster: &Cluster, name: &str, fault: impl Future<Output = Result
     events.retain(|event| event.type_.as_deref() != Some("Normal"));
     assert!(events.is_empty(), "claims were refused: {events:?}");
     Ok(())
-}
-
-async fn gauge_reaches(service: &Service, gauge: &str, wanted: f64) -> Result<()> {
-    eventually(&format!("{gauge} of {} to be {wanted}", service.name()), async || {
-        let value = service.metric(gauge, &[]).await?;
-        ensure!(value == wanted, "it is {value}");
-        Ok(())
-    })
-    .await
 }

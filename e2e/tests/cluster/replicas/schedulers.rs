@@ -7,8 +7,6 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::gauge_reaches;
-
 const IN_CHARGE: &str = "berth_gateway_in_charge";
 
 /// A scheduler and its gateway, as in one pod.
@@ -23,12 +21,12 @@ impl Seat {
         let gateway = async |host| {
             let flags = ["--scheduler-lease", &format!("{NAMESPACE}/berth"), "--scheduler-host", host];
             let gateway = cluster.service(Program::Gateway)?.args(flags).start().await?;
-            gauge_reaches(&gateway, "berth_gateway_ranked_nodes", 1.0).await?;
+            gateway.gauge_reaches("berth_gateway_ranked_nodes", 1).await?;
             anyhow::Ok(gateway)
         };
         let (left, right) = tokio::try_join!(gateway("left"), gateway("right"))?;
         let leading = Self::beside(cluster, left, "left").await?;
-        gauge_reaches(&leading.gateway, IN_CHARGE, 1.0).await?;
+        leading.gateway.gauge_reaches(IN_CHARGE, 1).await?;
         let jetstream = async_nats::jetstream::new(cluster.nats.client().await?);
         eventually("the estimate made on standby to be saved", async || {
             ensure!(jetstream.get_stream("KV_berth-outside").await?.cached_info().state.messages > 0);
@@ -57,8 +55,8 @@ impl Seat {
     pub async fn die_for(&self, standby: &Self) -> Result<()> {
         assert_eq!(standby.gateway.metric(IN_CHARGE, &[]).await?, 0.0);
         self.scheduler.kill();
-        gauge_reaches(&standby.gateway, IN_CHARGE, 1.0).await?;
-        gauge_reaches(&self.gateway, IN_CHARGE, 0.0).await
+        standby.gateway.gauge_reaches(IN_CHARGE, 1).await?;
+        self.gateway.gauge_reaches(IN_CHARGE, 0).await
     }
 
     pub async fn finish_a_request_after_sigterm(&self) -> Result<()> {

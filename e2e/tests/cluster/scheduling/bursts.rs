@@ -57,7 +57,7 @@ async fn pods_fill_the_free_nodes_and_a_refused_one_sleeps_until_there_is_room()
     .await?;
     assert_eq!(cluster.scheduled("late").await?, "n3");
     assert_eq!(openebs.refusals().await, 0);
-    stage.gauge_reaches("holds", 0).await
+    stage.gateway.gauge_reaches("berth_gateway_holds", 0).await
 }
 
 /// kubernetes/kubernetes#111755, with whole Nodes on the wire.
@@ -79,7 +79,7 @@ async fn a_pods_volumes_fit_together_or_none_is_made() -> Result<()> {
         Ok(())
     })
     .await?;
-    stage.gauge_reaches("refused_pods", 2).await?;
+    stage.gateway.gauge_reaches("berth_gateway_refused_pods", 2).await?;
     let claims = cluster.list::<PersistentVolumeClaim>().await?;
     assert_eq!(claims.iter().filter(|claim| claim.annotations().contains_key(keys::SELECTED_NODE)).count(), 8);
     assert_eq!(openebs.refusals().await, 0);

@@ -5,7 +5,7 @@ mod offers;
 mod requests;
 
 use anyhow::Result;
-use berth_e2e::{Cluster, OpenEbs, Program, Scheduler, Service, VolumeGroup, eventually, fixtures};
+use berth_e2e::{Cluster, OpenEbs, Program, Scheduler, Service, VolumeGroup, fixtures};
 use berth_model::{Bytes, Driver};
 use serde_json::json;
 
@@ -31,21 +31,12 @@ impl Stage {
             cluster.service_account("scheduler", &["system:kube-scheduler", "system:volume-scheduler"]).await?;
         let gateway = cluster.service(Program::Gateway)?.env("KUBECONFIG", account).start().await?;
         let stage = Self { cluster, openebs, gateway };
-        stage.gauge_reaches("ranked_nodes", nodes.len()).await?;
+        stage.gateway.gauge_reaches("berth_gateway_ranked_nodes", nodes.len() as u64).await?;
         Ok(stage)
     }
 
     pub fn scheduler(&self) -> Scheduler {
         Scheduler::berth(&self.gateway.extender_url())
-    }
-
-    pub async fn gauge_reaches(&self, gauge: &str, wanted: usize) -> Result<()> {
-        eventually(&format!("the gateway's {gauge} to be {wanted}"), async || {
-            let value = self.gateway.metric(&format!("berth_gateway_{gauge}"), &[]).await?;
-            anyhow::ensure!(value == wanted as f64, "it is {value}");
-            Ok(())
-        })
-        .await
     }
 
     pub async fn calls(&self, verb: &str, outcome: &str) -> Result<f64> {

@@ -40,7 +40,7 @@ async fn an_abandoned_offer_is_fenced_and_its_room_comes_back() -> Result<()> {
     late_write.annotations_mut().insert(keys::SELECTED_NODE.into(), "n0".into());
     let conflict = cluster.api().replace("doomed", &Default::default(), &late_write).await.unwrap_err();
     assert!(matches!(&conflict, kube::Error::Api(status) if status.code == 409), "{conflict}");
-    stage.gauge_reaches("offers", 0).await
+    stage.gateway.gauge_reaches("berth_gateway_offers", 0).await
 }
 
 #[tokio::test]
