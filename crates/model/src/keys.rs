@@ -2,6 +2,8 @@
 
 /// On a claim: the node where its volume is to be made.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// On a claim or PV: its class. It predates `storageClassName`, and still overrides it.
+pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 /// On a claim: the [`Plan`](crate::Plan) that was proved for its pod.
 pub const PLAN: &str = "berth.storage/plan";
 /// On a claim: rewritten so that a late write by the scheduler conflicts.

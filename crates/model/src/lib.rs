@@ -15,7 +15,7 @@ mod report;
 mod selector;
 
 pub use bytes::Bytes;
-pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector};
+pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector, XFS_MINIMUM};
 pub use client_address::{AddressError, ClientAddress};
 pub use driver::Driver;
 pub use ids::{

@@ -15,9 +15,6 @@ use tracing::warn;
 
 use super::Names;
 
-/// It predates `storageClassName`, and still overrides it.
-const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
-
 pub fn class(class: &StorageClass) -> ClassEntry {
     match berth_runtime::parse_class(class) {
         Ok(Some(class)) => ClassEntry::Known(Arc::new(class)),
@@ -47,7 +44,7 @@ pub fn claim(at: &ObjectRef, object: PersistentVolumeClaim, names: &mut Names) -
     Claim {
         uid: meta.uid.unwrap_or_default().into(),
         resource_version: meta.resource_version.unwrap_or_default().into(),
-        class: given(annotations.remove(BETA_CLASS).or(spec.storage_class_name)).map(|name| names.class(&name)),
+        class: given(annotations.remove(keys::BETA_CLASS).or(spec.storage_class_name)).map(|name| names.class(&name)),
         request: storage(spec.resources.and_then(|resources| resources.requests), at),
         modes: AccessModes::new(&spec.access_modes.unwrap_or_default(), spec.volume_mode.as_deref()),
         selector: spec.selector.as_ref().and_then(reshape).map(Box::new),
@@ -73,7 +70,7 @@ pub fn volume(at: &ObjectRef, object: PersistentVolume, names: &mut Names, now: 
     let age = meta.creation_timestamp.and_then(|created| Duration::try_from(now.duration_since(created.0)).ok());
     Volume {
         bytes: storage(spec.capacity, at),
-        class: given(meta.annotations.unwrap_or_default().remove(BETA_CLASS).or(spec.storage_class_name))
+        class: given(meta.annotations.unwrap_or_default().remove(keys::BETA_CLASS).or(spec.storage_class_name))
             .map(|name| names.class(&name)),
         claim: spec.claim_ref.and_then(|claim| {
             Some(ClaimLink { at: names.address(&claim.namespace?, &claim.name?), uid: claim.uid?.into() })

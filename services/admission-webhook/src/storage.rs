@@ -5,7 +5,7 @@ use std::{
     collections::{HashMap, HashSet},
 };
 
-use berth_model::{ClassName, Driver, ObjectRef, VolumeName};
+use berth_model::{ClassName, Driver, ObjectRef, VolumeName, keys};
 use jiff::Timestamp;
 use k8s_openapi::api::{core::v1, storage::v1::StorageClass};
 use kube::{Resource, ResourceExt, api::ObjectMeta};
@@ -13,8 +13,6 @@ use serde::Deserialize;
 
 use crate::review::Csi;
 
-/// It predates `storageClassName`, and still overrides it.
-const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const IS_DEFAULT: [&str; 2] =
     ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
 
@@ -105,7 +103,7 @@ struct ClaimSpec {
 
 impl ClaimObject {
     pub fn claim(&self) -> Claim {
-        let class = self.annotations().get(BETA_CLASS).or(self.spec.storage_class_name.as_ref());
+        let class = self.annotations().get(keys::BETA_CLASS).or(self.spec.storage_class_name.as_ref());
         let volume = self.spec.volume_name.as_deref().filter(|name| !name.is_empty());
         Claim { class: class.map(|name| name.as_str().into()), volume: volume.map(Into::into) }
     }

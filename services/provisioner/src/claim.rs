@@ -10,8 +10,6 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-/// Older spelling of `storageClassName`, which Kubernetes still prefers to the field.
-const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,7 +96,7 @@ impl Claim {
         let plan = annotation(keys::PLAN).and_then(|text| text.parse().ok()).filter(applies);
         Self {
             at: ObjectRef::new(&claim.namespace().unwrap_or_default(), &claim.name_any()),
-            class: annotation(BETA_CLASS).or(spec.storage_class_name.as_deref()).map(ClassName::from),
+            class: annotation(keys::BETA_CLASS).or(spec.storage_class_name.as_deref()).map(ClassName::from),
             bound_to: spec.volume_name.as_deref().filter(|name| !name.is_empty()).map(VolumeName::from),
             deleting: claim.metadata.deletion_timestamp.is_some(),
             trace: plan.as_ref().and(annotation(keys::TRACEPARENT)).and_then(Parent::parse),

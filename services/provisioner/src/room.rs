@@ -3,13 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_crds::{Intent, Phase};
-use berth_model::{Bytes, Class, Driver, Health, NodeName, Pool, PoolId, PoolKind, VolumeName};
+use berth_model::{Bytes, Class, Driver, Health, NodeName, Pool, PoolId, PoolKind, VolumeName, XFS_MINIMUM};
 use berth_placement::{Bins, Item, PoolSet, Reason};
 
 use crate::cluster::Cluster;
-
-/// mkfs.xfs refuses a smaller device.
-const XFS_MINIMUM: Bytes = Bytes::mib(300);
 
 pub struct Room(Vec<Pool>);
 

@@ -32,16 +32,19 @@ pub fn selector(driver: Driver, source: &ClassSource<'_>) -> Result<PoolSelector
     }
 }
 
+/// mkfs.xfs refuses a smaller device.
+pub const XFS_MINIMUM: Bytes = Bytes::mib(300);
+
 /// Filesystems have a smallest size, to which drivers raise a request.
 pub fn smallest_volume(driver: Driver, parameters: &BTreeMap<String, String>) -> Bytes {
     let filesystem = parameters.get("csi.storage.k8s.io/fstype").map(|name| name.trim().to_ascii_lowercase());
-    Bytes::mib(match (driver, filesystem.as_deref()) {
-        (Driver::Local | Driver::Rbd | Driver::TopoLvm | Driver::Linstor, Some("xfs")) => 300,
-        (Driver::TopoLvm, Some("btrfs")) => 200,
-        (Driver::TopoLvm, _) => 32,
-        (Driver::Linstor, _) => 2,
-        _ => 0,
-    })
+    match (driver, filesystem.as_deref()) {
+        (Driver::Local | Driver::Rbd | Driver::TopoLvm | Driver::Linstor, Some("xfs")) => XFS_MINIMUM,
+        (Driver::TopoLvm, Some("btrfs")) => Bytes::mib(200),
+        (Driver::TopoLvm, _) => Bytes::mib(32),
+        (Driver::Linstor, _) => Bytes::mib(2),
+        _ => Bytes::ZERO,
+    }
 }
 
 pub fn remote_access(driver: Driver, parameters: &BTreeMap<String, String>) -> Result<RemoteAccess, ClassError> {

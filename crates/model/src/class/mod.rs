@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use regex::{Regex, RegexBuilder};
 
+pub use self::drivers::XFS_MINIMUM;
 use crate::{Bytes, ClassName, ClassUid, Driver, Pool, PoolKind, RemoteAccess, RemoteAccessError, keys};
 
 const MAX_COMPILED_PATTERN: usize = 1 << 20;
