@@ -120,8 +120,8 @@ impl Ledger {
                 .iter_mut()
                 .filter(|(other, offer)| **other != pod.uid && !offer.nodes.is_disjoint(&doubtful))
             {
-                offer.contended = true;
-                until = until.max(offer.worth_waiting_until());
+                offer.contend(now);
+                until = until.max(offer.worth_waiting_until(now));
             }
             if let Some(until) = until.map(|until| until.min(deadline)).filter(|until| *until > now) {
                 return Ok(Answer::Wait(until));
@@ -143,6 +143,7 @@ impl Ledger {
             let mut offer = Offer::new(&needs, offered, now, if pod.in_gang { GANG_OFFER_LIFE } else { OFFER_LIFE });
             (offer.existing, offer.in_gang, offer.favourite) =
                 (std::mem::take(&mut survey.existing), pod.in_gang, favourite);
+            offer.suspect = std::mem::take(&mut self.meet(pod, Some(now)).abandoned_an_offer);
             self.offers.make(&pod.uid, offer);
         } else if doubtful.is_clear() && !survey.verdicts.contains(&NodeVerdict::Fits) {
             let nodes = (!survey.slots.contains(&None)).then(|| survey.nodes(&self.nodes, |_| true));

@@ -110,6 +110,9 @@ impl Ledger {
         offer.claims.iter_mut().filter(|claim| claim.need.uid == fence.uid).for_each(|claim| claim.fenced = true);
         // Not claim by claim: the scheduler may yet write one that is not fenced, and the rest must then follow it.
         if offer.claims.iter().all(|claim| claim.fenced) {
+            if let Some(pending) = self.pods.get_mut(&fence.pod) {
+                pending.abandoned_an_offer = offer.casts_suspicion();
+            }
             self.offers.open.remove(&fence.pod);
         }
     }

@@ -15,6 +15,10 @@ use crate::{
 
 /// A pod's failure is reported late, so it may be about the attempt before this one.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
+/// How long a fence is worth waiting for, once it is due.
+const FENCE_PATIENCE: Duration = Duration::from_millis(500);
+/// In place of [`CONTENDED_OFFER_LIFE`], so short that the fence lands while the other pod still waits.
+const SUSPECT_OFFER_LIFE: Duration = PATIENCE.saturating_sub(FENCE_PATIENCE);
 
 pub struct Offer {
     /// A fence releases the offer only if this has not changed meanwhile.
@@ -26,9 +30,11 @@ pub struct Offer {
     /// The node that scored best.
     pub favourite: Option<Slot>,
     pub in_gang: bool,
-    /// It has kept another pod off a node.
-    pub contended: bool,
-    made: Instant,
+    /// The pod's last offer was abandoned in another pod's way. The two may retry in step for ever.
+    pub suspect: bool,
+    /// When it first kept another pod off a node.
+    contended: Option<Instant>,
+    pub made: Instant,
     /// When it was made, or an earlier offer was last decided: the scheduler's writes wait in one queue.
     progress: Instant,
     expires: Instant,
@@ -51,7 +57,8 @@ impl Offer {
             existing: Vec::new(),
             favourite: None,
             in_gang: false,
-            contended: false,
+            suspect: false,
+            contended: None,
             made: now,
             progress: now,
             expires: now + life,
@@ -59,13 +66,30 @@ impl Offer {
         }
     }
 
-    /// Until when another pod should wait for its decision. A gang's decision needs those other pods answered first.
-    pub fn worth_waiting_until(&self) -> Option<Instant> {
-        (!self.in_gang).then_some(self.progress + PATIENCE)
+    /// It keeps another pod off a node.
+    pub fn contend(&mut self, since: Instant) {
+        self.contended.get_or_insert(since);
+    }
+
+    /// Until when another pod should wait for its decision or its fence. A gang's decision needs those other pods
+    /// answered first.
+    pub fn worth_waiting_until(&self, now: Instant) -> Option<Instant> {
+        let fenced = self.is_due(now).then(|| self.due() + FENCE_PATIENCE);
+        fenced.max(Some(self.progress + PATIENCE)).filter(|_| !self.in_gang)
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
-        now >= self.expires || (self.contended && !self.in_gang && now >= self.progress + CONTENDED_OFFER_LIFE)
+        now >= self.due()
+    }
+
+    /// Whether its fence makes the pod's next offer suspect. Never twice running: the scheduler may only be slow.
+    pub fn casts_suspicion(&self) -> bool {
+        self.contended.is_some() && !self.suspect
+    }
+
+    fn due(&self) -> Instant {
+        let stalled = self.progress + if self.suspect { SUSPECT_OFFER_LIFE } else { CONTENDED_OFFER_LIFE };
+        self.contended.filter(|_| !self.in_gang).map_or(self.expires, |since| since.max(stalled).min(self.expires))
     }
 
     /// The scheduler seems to have given up this attempt.
@@ -96,6 +120,7 @@ impl Offers {
                 // Only an offer of one node may stand for as long as a gang waits.
                 (offer.in_gang, offer.expires) = (false, offer.made + OFFER_LIFE);
             }
+            offer.suspect |= earlier.suspect;
             offer.nodes.union_with(&earlier.nodes);
             offer.existing.extend(earlier.existing);
             offer.existing.sort_unstable();

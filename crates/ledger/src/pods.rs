@@ -16,6 +16,8 @@ pub struct PendingPod {
     pub proved_on: Option<NodeName>,
     /// The nodes that have handed one of its claims back.
     pub handed_back_by: HashSet<NodeName>,
+    /// Its next offer is suspect.
+    pub abandoned_an_offer: bool,
 }
 
 /// Holds a pod's other claims on the node that one of them has.
@@ -73,6 +75,7 @@ impl Ledger {
                 seat: None,
                 proved_on: None,
                 handed_back_by: HashSet::default(),
+                abandoned_an_offer: false,
             }
         })
     }

@@ -53,7 +53,7 @@ impl Ledger {
             // After a restart it is not known which of the offers are real. That shows within moments.
             Err(_) if !offered.is_empty() => {
                 let rivals = self.offers.open.values_mut().filter(|offer| offer.nodes.contains(slot.0));
-                rivals.for_each(|offer| offer.contended = true);
+                rivals.for_each(|offer| offer.contend(offer.made));
                 self.books.postponed.grow_and_insert(slot.0);
                 return None;
             }

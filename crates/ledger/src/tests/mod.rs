@@ -3,6 +3,7 @@ mod locality;
 mod queries;
 mod rules;
 mod simulation;
+mod starvation;
 mod what_if;
 mod world;
 
