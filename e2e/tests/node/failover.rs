@@ -10,7 +10,7 @@ use berth_e2e::{
 };
 use berth_model::{ClientAddress, Driver};
 use k8s_openapi::api::{
-    core::v1::{Node, PersistentVolumeClaim, Pod},
+    core::v1::{Event, Node, PersistentVolumeClaim, Pod},
     storage::v1::CSINode,
 };
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ pub async fn run() -> Result<()> {
         println!("ok after {:.0?}: two writers and a reader run", began.elapsed());
         let fenced = scene.move_the_volume().await?;
         println!("ok after {:.0?}: only the old writer is shut out, and nothing synced is lost", began.elapsed());
-        // The old kubelet still has the pod, and gets to answer the claim before the new one does.
+        // Until it learns that its pod has gone, the old kubelet tries to grow the volume too. It gets to go first.
         scene.new.run("kill -STOP $(</run/kubelet.job)").await?;
         scene.grow_the_image().await?;
         scene.old_node_returns(fenced).await?;
@@ -102,7 +102,7 @@ impl Scene {
         let mut writer = pod_on(&self.old, "writer", "data");
         container(&mut writer)["command"] = json!(["sh", "-c", WRITER]);
         let mut neighbour = raw_pod_on(&self.old, "neighbour");
-        neighbour["spec"]["tolerations"] = json!([{"key": OUT_OF_SERVICE, "operator": "Exists"}]);
+        neighbour["spec"]["tolerations"] = tolerate_all();
         self.cluster.create_all([writer, neighbour]).await?;
         self.old.exec("neighbour", "echo before | dd of=/disk conv=fsync").await?;
         let mount = self.old.exec("writer", "grep ' /data ' /proc/mounts").await?;
@@ -138,7 +138,9 @@ impl Scene {
         let tainted = Instant::now();
         cluster.gone::<Pod>("writer").await?;
         println!("{:.1?} after the taint, Kubernetes has removed the pod", tainted.elapsed());
-        cluster.create(pod_on(new, "successor", "data")).await?;
+        let mut successor = pod_on(new, "successor", "data");
+        successor["spec"]["tolerations"] = tolerate_all();
+        cluster.create(successor).await?;
         eventually("the volume to be granted to the new node", async || {
             Ok(self.volume("data").await?.access().may_map(&new.name.as_str().into()).map(drop)?)
         })
@@ -148,8 +150,12 @@ impl Scene {
         new.running("successor").await?;
         println!("{:.1?} after the taint, the pod runs there", tainted.elapsed());
 
-        let (synced, errors) = self.writer_log().await?;
-        ensure!(errors.contains("Input/output error"), "the old writer's errors are {errors:?}");
+        let synced = eventually("the old writer to be refused", async || {
+            let (synced, errors) = self.writer_log().await?;
+            ensure!(errors.contains("Input/output error"), "its errors are {errors:?}");
+            Ok(synced)
+        })
+        .await?;
         let records = new.exec("successor", "cat /data/records; echo new | dd of=/data/mark conv=fsync").await?;
         let intact = records.lines().zip(0..).take_while(|(line, number)| line.parse() == Ok(*number)).count();
         ensure!(intact >= synced, "{synced} records were synced, but the volume has:\n{records}");
@@ -187,22 +193,19 @@ impl Scene {
         let larger = json!({"spec": {"resources": {"requests": {"storage": "256Mi"}}}});
         self.cluster.patch::<PersistentVolumeClaim>("data", larger).await?;
         eventually("the image to grow", async || {
-            let stage = self.resize_stage().await?;
+            let status = self.cluster.get::<PersistentVolumeClaim>("data").await?.status;
+            let stage = status.and_then(|status| status.allocated_resource_statuses?.remove("storage"));
             ensure!(stage.as_deref() == Some("NodeResizePending"), "the claim is at {stage:?}");
             Ok(())
         })
         .await
     }
 
-    async fn resize_stage(&self) -> Result<Option<String>> {
-        let status = self.cluster.get::<PersistentVolumeClaim>("data").await?.status;
-        Ok(status.and_then(|status| status.allocated_resource_statuses?.remove("storage")))
-    }
-
     async fn grows_and_detaches_cleanly(&self) -> Result<()> {
         let Self { cluster, new, .. } = self;
-        let stage = self.resize_stage().await?;
-        ensure!(stage.as_deref() != Some("NodeResizeInfeasible"), "the old node has called the growth off");
+        let events = cluster.list::<Event>().await?;
+        let final_answer = events.into_iter().filter_map(|event| event.message).find(|it| it.contains("OutOfRange"));
+        ensure!(final_answer.is_none(), "the old node has called the growth off: {final_answer:?}");
         eventually("the kubelet to grow the filesystem", async || {
             let status = cluster.get::<PersistentVolumeClaim>("data").await?.status.unwrap_or_default();
             ensure!(status.capacity.as_ref().is_some_and(|it| it["storage"].0 == "256Mi"), "the claim has {status:?}");
@@ -246,6 +249,11 @@ fn raw_claim(name: &str, access_mode: &str) -> Value {
     claim["spec"]["volumeMode"] = json!("Block");
     claim["spec"]["accessModes"] = json!([access_mode]);
     claim
+}
+
+/// By default a pod is evicted five minutes after its kubelet falls silent.
+fn tolerate_all() -> Value {
+    json!([{"operator": "Exists"}])
 }
 
 fn pod_on(node: &VmNode, name: &str, claim: &str) -> Value {

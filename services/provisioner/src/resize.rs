@@ -10,6 +10,7 @@ use crate::{claim::Claim, cluster::Cluster, lifecycle::Facts, published::Publish
 const IN_PROGRESS: &str = "ControllerResizeInProgress";
 const INFEASIBLE: &str = "ControllerResizeInfeasible";
 const NODE_PENDING: &str = "NodeResizePending";
+const NODE_IN_PROGRESS: &str = "NodeResizeInProgress";
 const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
 const CONDITIONS: [&str; 3] = ["Resizing", "ControllerResizeError", "FileSystemResizePending"];
 
@@ -83,7 +84,8 @@ impl Progress {
     pub fn once_grown(claim: &Claim, has: Bytes, has_filesystem: bool) -> Option<Self> {
         match claim.size.stage.as_deref() {
             None if claim.size.wanted? <= claim.size.capacity? => None,
-            Some(stage) if stage.starts_with("Node") => None,
+            // No kubelet takes up what one has called infeasible, so that is handed back. Its backoff sets the pace.
+            Some(NODE_PENDING | NODE_IN_PROGRESS) => None,
             _ if has_filesystem => Some(Self::LeftToKubelet),
             _ => Some(Self::Done(has)),
         }

@@ -47,6 +47,8 @@ pub enum Error {
     NoFilesystem,
     #[error("the volume has {0}, which is outside the range asked for")]
     OutOfRange(Bytes),
+    #[error("the volume cannot be grown here now: {0}")]
+    CannotGrowNow(Box<Error>),
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
 }
@@ -71,6 +73,7 @@ impl From<Error> for Status {
             | Error::OtherContent { .. }
             | Error::NoFilesystem => Code::FailedPrecondition,
             Error::Occupied(_) => Code::AlreadyExists,
+            Error::CannotGrowNow(_) => Code::Unavailable,
             Error::OutOfRange(_) => Code::OutOfRange,
             Error::Unavailable(Unavailable::Failed(_)) | Error::Failed(_) => Code::Internal,
         };

@@ -24,7 +24,10 @@ use super::{
     turn::Turns,
     usage,
 };
-use crate::volumes::{Opened, Unavailable};
+use crate::{
+    mount_table::MountTable,
+    volumes::{Opened, Unavailable},
+};
 
 type Reply<T> = tonic::Result<Response<T>>;
 
@@ -145,7 +148,7 @@ impl Node for NodeService {
         let v1::NodeExpandVolumeRequest { volume_id, volume_path, capacity_range } = request.into_inner();
         self.change(&volume_id, move |volume| {
             let path = mounts::resolve(required(&volume_path, "volume path")?.as_ref());
-            let opened = volume.store.open_to_expand(&volume.name)?;
+            let opened = volume.open_to_expand(&path)?;
             let (range, capacity_bytes) = (capacity_range.unwrap_or_default(), opened.bytes.as_i64());
             if capacity_bytes < range.required_bytes || (1..capacity_bytes).contains(&range.limit_bytes) {
                 return Err(Error::OutOfRange(opened.bytes));
@@ -176,6 +179,16 @@ impl Node for NodeService {
 impl Volume {
     fn open(&self) -> Result<Opened, Unavailable> {
         self.store.open(&self.name)
+    }
+
+    /// The kubelet stops trying after NotFound or FailedPrecondition, but a disk or a grant can come back.
+    fn open_to_expand(&self, path: &Path) -> Result<Opened> {
+        match self.store.open_to_expand(&self.name) {
+            Err(cause) if usage::mount_at(&MountTable::read()?, path).is_ok() => {
+                Err(Error::CannotGrowNow(cause.into()))
+            }
+            opened => opened,
+        }
     }
 
     fn check(&self, capability: Option<&v1::VolumeCapability>) -> Result<Capability> {

@@ -57,7 +57,7 @@ pub fn expand(source: &Source, path: &Path) -> Result<()> {
 }
 
 /// The path is where the volume is either published or staged.
-fn mount_at<'a>(table: &'a MountTable, path: &Path) -> Result<&'a Mount> {
+pub fn mount_at<'a>(table: &'a MountTable, path: &Path) -> Result<&'a Mount> {
     table.at(path).or_else(|| table.at(&raw::staged_node(path))).ok_or_else(|| Error::NotMounted(path.into()))
 }
 

@@ -50,6 +50,13 @@ fn growth_is_announced_asked_for_and_left_to_the_kubelet() {
 }
 
 #[test]
+fn growth_that_a_kubelet_gave_up_is_offered_again() {
+    let next = |stage| next(&bound([5, 5, 5], Some(stage), "Filesystem"));
+    assert!(next("NodeResizeInProgress").is_none());
+    assert!(matches!(next("NodeResizeInfeasible"), Some(Resize::Report(_, Progress::LeftToKubelet))));
+}
+
+#[test]
 fn growth_takes_room_from_the_moment_it_is_decided() {
     let free = |world: &World| Room::on(&world.cluster, &"a".into()).pool(&"p".into()).unwrap().free;
     let mut world = bound([4, 2, 2], Some(IN_PROGRESS), "Filesystem");

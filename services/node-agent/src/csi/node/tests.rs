@@ -58,6 +58,18 @@ async fn nothing_empty_is_published_in_place_of_a_volume() {
     }
 }
 
+#[tokio::test]
+async fn growth_of_a_mounted_volume_that_is_out_of_reach_can_be_tried_again() {
+    let service =
+        NodeService::new("node".into(), Arc::new(SharedAllocator::new(Allocator::new(Vec::new()))), Turns::default());
+    for (path, code) in [("/proc", Code::Unavailable), ("/proc/sys/vm", Code::NotFound)] {
+        let request =
+            v1::NodeExpandVolumeRequest { volume_id: "a".into(), volume_path: path.into(), ..Default::default() };
+        let refusal = service.node_expand_volume(Request::new(request)).await.unwrap_err();
+        assert!(refusal.code() == code && refusal.message().contains("no pool"), "{path}: {refusal}");
+    }
+}
+
 #[test]
 fn a_mount_point_is_a_plain_absolute_path() {
     for path in ["", "/", "pods/a", "/pods/../a"] {
