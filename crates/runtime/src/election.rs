@@ -26,7 +26,7 @@ use self::{
 };
 use crate::Service;
 
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What outlives the service's tasks.
 #[derive(Default)]
