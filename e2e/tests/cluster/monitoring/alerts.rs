@@ -43,7 +43,9 @@ pub async fn notice_the_scene(prometheus: &Prometheus) -> Result<()> {
     let metric = Regex::new(r"berth_\w+")?;
     for rule in rules()? {
         for name in metric.find_iter(text(&rule["expr"])).map(|name| name.as_str()) {
-            ensure!(!prometheus.query(name).await?.is_empty(), "{} needs {name}, which no service has", rule["alert"]);
+            // One scrape that times out takes a target's series away until the next.
+            let series = prometheus.query(&format!("last_over_time({name}[10m])")).await?;
+            ensure!(!series.is_empty(), "{} needs {name}, which no service has", rule["alert"]);
         }
     }
     let expected = BTreeSet::from([

@@ -49,7 +49,7 @@ async fn pods_fill_the_free_nodes_and_a_refused_one_sleeps_until_there_is_room()
     openebs.delay_reports(Duration::ZERO).await;
     openebs.set_group("n3", VolumeGroup::new("vg0", Bytes::gib(40))).await?;
     // What follows the wake is the scheduler's: it may retry before its cache has that write, and then backs off.
-    within(Duration::from_secs(2), "the pod to be woken", async || {
+    within(Duration::from_secs(10), "the pod to be woken", async || {
         let claim: PersistentVolumeClaim = cluster.get("late-0").await?;
         ensure!(claim.annotations().contains_key(keys::WAKE));
         Ok(())
