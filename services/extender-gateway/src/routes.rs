@@ -64,7 +64,7 @@ async fn answer(
     let body = Bytes::from_request(request, &()).await.map_err(|error| (error.status(), error.body_text()))?;
     let reply = match verb {
         Verb::Prioritize => gateway.prioritize(&body),
-        Verb::Preempt => gateway.preempt(&body),
+        Verb::Preempt => gateway.preempt(&body).await,
         Verb::Filter | Verb::Unspecified => gateway.filter(&body).await,
     };
     let reply = reply.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;

@@ -142,10 +142,10 @@ impl Gateway {
     }
 
     /// The scheduler picks victims without calling filter, so only this stops an eviction that would not help.
-    pub fn preempt(&self, body: &[u8]) -> Result<Reply, BadRequest> {
+    pub async fn preempt(&self, body: &[u8]) -> Result<Reply, BadRequest> {
         let request = Preemption::parse(body)?;
-        let answer = self.state.lock().ledger.preempt(&request.pod, &request.names, Instant::now());
-        let mut decision = decisions::about(&request.pod, Verb::Preempt, Duration::ZERO);
+        let (answer, waited) = self.preempt_patiently(&request).await;
+        let mut decision = decisions::about(&request.pod, Verb::Preempt, waited);
         let body = match answer {
             Ok(Answer::Indifferent) => return Ok(Reply::indifferent(request.keeping(|_| true))),
             Ok(Answer::Nodes { needs, verdicts }) => {
@@ -159,6 +159,21 @@ impl Gateway {
             }
         };
         Ok(self.reply(body, decision))
+    }
+
+    /// Preempt has no answer that means "ask again": a pod left without candidates may sleep for five minutes.
+    async fn preempt_patiently(&self, request: &Preemption<'_>) -> (Result<Answer, Unanswerable>, Duration) {
+        let started = Instant::now();
+        let (mut now, deadline) = (started, started + LAG_BUDGET);
+        loop {
+            let changed = self.state.changed();
+            let answer = self.state.lock().ledger.preempt(&request.pod, &request.names, now);
+            if now >= deadline || !may_change_soon(&answer) {
+                return (answer, now - started);
+            }
+            _ = timeout_at(deadline.into(), changed).await;
+            now = Instant::now();
+        }
     }
 
     fn describe(
@@ -192,6 +207,16 @@ impl Gateway {
 }
 
 /// A refusal's text leaves out what is free: text that changes makes the scheduler retry the pod in a loop.
+fn may_change_soon(answer: &Result<Answer, Unanswerable>) -> bool {
+    match answer {
+        Ok(Answer::Nodes { verdicts, .. }) => {
+            verdicts.contains(&NodeVerdict::Doubtful) && !verdicts.contains(&NodeVerdict::Fits)
+        }
+        Err(Unanswerable::NotYet(unknown)) => *unknown != Unknown::Rankings,
+        Ok(_) | Err(_) => false,
+    }
+}
+
 fn filtered_by(request: &Request<'_>, needs: &[Need], verdicts: &[NodeVerdict]) -> Vec<u8> {
     let key = |refusal: &Refusal| (refusal.reason, refusal.volume, refusal.needed);
     let mut texts = HashMap::<(Reason, usize, Bytes), Failure>::default();

@@ -79,17 +79,26 @@ async fn no_pod_is_evicted_for_one_whose_volumes_do_not_fit_there() -> Result<()
     assert_eq!([pods_on("n0").await?, pods_on("n1").await?], before);
 
     openebs.set_group("n1", VolumeGroup::new("vg0", Bytes::gib(30))).await?;
-    eventually("the gateway to see the room", async || {
-        let request = json!({"Pod": urgent, "NodeNameToMetaVictims": {"n1": {"Pods": []}}});
-        let reply = stage.gateway.http().post(format!("{}/preempt", stage.gateway.extender_url())).json(&request);
-        ensure!(reply.send().await?.text().await?.contains("n1"));
-        Ok(())
-    })
-    .await?;
+    eventually("the gateway to see the room", async || may_preempt_on(&stage, &urgent, "n1").await).await?;
     // The scheduler would look at a pod that it refused for CPU again only after five minutes.
     cluster.delete::<Pod>("urgent").await?;
     cluster.create(&urgent).await?;
     assert_eq!(cluster.scheduled("urgent").await?, "n1");
     assert_eq!([pods_on("n0").await?, pods_on("n1").await?], [before[0].clone(), vec!["urgent".into()]]);
+
+    let mut names = (0..).map(|number| format!("fresh-{number}"));
+    eventually("preempt to wait for a claim that is made as it is asked", async || {
+        let name = names.next().unwrap_or_default();
+        let (pod, claim) = (fixtures::pod(&name, &[&name]), fixtures::claim(&name, "lvm", "1Gi"));
+        tokio::try_join!(may_preempt_on(&stage, &pod, "n0"), cluster.create(claim)).map(drop)
+    })
+    .await
+}
+
+async fn may_preempt_on(stage: &Stage, pod: &Value, node: &str) -> Result<()> {
+    let request = json!({"Pod": pod, "NodeNameToMetaVictims": {node: {"Pods": []}}});
+    let request = stage.gateway.http().post(format!("{}/preempt", stage.gateway.extender_url())).json(&request);
+    let reply = request.send().await?.text().await?;
+    ensure!(reply.contains(node), "the reply is {reply}");
     Ok(())
 }
