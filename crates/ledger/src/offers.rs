@@ -16,9 +16,9 @@ use crate::{
 /// A pod's failure is reported late, so it may be about the attempt before this one.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
 /// How long a fence is worth waiting for, once it is due.
-const FENCE_PATIENCE: Duration = Duration::from_millis(500);
+const FENCE_PATIENCE: Duration = Duration::from_secs(1);
 /// In place of [`CONTENDED_OFFER_LIFE`], so short that the fence lands while the other pod still waits.
-const SUSPECT_OFFER_LIFE: Duration = PATIENCE.saturating_sub(FENCE_PATIENCE);
+const SUSPECT_OFFER_LIFE: Duration = Duration::from_secs(1);
 
 pub struct Offer {
     /// A fence releases the offer only if this has not changed meanwhile.
@@ -82,9 +82,10 @@ impl Offer {
         now >= self.due()
     }
 
-    /// Whether its fence makes the pod's next offer suspect. Never twice running: the scheduler may only be slow.
+    /// Whether its end without a decision makes the pod's next offer suspect. Never twice running: the scheduler may only be slow.
     pub fn casts_suspicion(&self) -> bool {
-        self.contended.is_some() && !self.suspect
+        let is_assumed = self.expires == self.made;
+        self.contended.is_some() && !self.suspect && !is_assumed
     }
 
     fn due(&self) -> Instant {
@@ -120,7 +121,7 @@ impl Offers {
                 // Only an offer of one node may stand for as long as a gang waits.
                 (offer.in_gang, offer.expires) = (false, offer.made + OFFER_LIFE);
             }
-            offer.suspect |= earlier.suspect;
+            offer.suspect |= earlier.suspect || earlier.casts_suspicion();
             offer.nodes.union_with(&earlier.nodes);
             offer.existing.extend(earlier.existing);
             offer.existing.sort_unstable();

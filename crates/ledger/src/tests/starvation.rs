@@ -47,6 +47,14 @@ fn a_pod_that_abandons_every_offer_does_not_starve_one_that_follows_it() {
 }
 
 #[test]
+fn a_pod_that_is_back_before_its_offer_is_fenced_does_not_starve_another() {
+    let mut bench = Bench::new(Driver::Local, &[("a", &[32])]);
+    let (doomed, rival) = (bench.pod("doomed", &[20]), bench.pod("rival", &[20]));
+    let rounds = [(); 2].map(|()| [attempt(&mut bench, &doomed), attempt(&mut bench, &rival)]);
+    assert_eq!(rounds, [["fits", "doubt"], ["fits", "fits"]]);
+}
+
+#[test]
 fn a_slow_scheduler_has_the_full_time_at_every_other_attempt() {
     let mut bench = Bench::new(Driver::Local, &[("a", &[32])]);
     let slow = bench.pod("slow", &[20]);
