@@ -206,7 +206,14 @@ async fn racing_requests_give_one_writer_or_many_readers(site: &Site) -> Result<
     site.shows("raced", loser, &format!("attached to node {winner}")).await?;
     site.map("raced", winner, client(1)?).await?;
     assert_eq!(site.columns("raced").await?, format!("{winner}|ReadWrite|/dev/rbd0|Mapped||"));
-    assert!(site.cluster.get::<PersistentVolume>("raced").await?.finalizers().iter().any(|it| it.contains("attacher")));
+    site.cluster.patch::<PersistentVolume>("raced", json!({"metadata": {"finalizers": null}})).await?;
+    site.cluster.patch::<NetworkVolume>("raced", json!({"metadata": {"labels": {"changed": "yes"}}})).await?;
+    eventually("the attached PV to be protected again", async || {
+        let finalizers = site.cluster.get::<PersistentVolume>("raced").await?.finalizers().to_vec();
+        ensure!(finalizers.iter().any(|it| it.contains("attacher")), "it has {finalizers:?}");
+        Ok(())
+    })
+    .await?;
 
     site.unmap("raced", winner).await?;
     site.detach("raced", winner).await?;

@@ -109,7 +109,10 @@ fn attach(view: &View, attachment: &VolumeAttachment) -> Option<Step> {
     }
     let Some(volume) = &view.volume else { return refuse("there is no NetworkVolume of this name") };
     if volume.access().grant_of(&reference(attachment)).is_some() {
-        return report(attachment, Report::Attached);
+        // Another broker may have found the PV idle just before the grant.
+        let kept = view.persistent.as_ref().filter(|persistent| !is_deleting(*persistent));
+        let restored = kept.and_then(|persistent| finalizer(persistent, FINALIZER, true));
+        return restored.map(Step::PersistentFinalizers).or_else(|| report(attachment, Report::Attached));
     }
     let Some(persistent) = &view.persistent else { return refuse("the PersistentVolume does not exist") };
     let mode = match mode(volume, persistent) {
