@@ -142,6 +142,16 @@ impl Objects {
         .await
     }
 
+    /// Waits for a refusal that gives this reason. The first may come before the scheduler has seen the pod's claims.
+    pub async fn unschedulable_for(&self, pod: &str, reason: &str) -> Result<()> {
+        eventually(&format!("pod {pod} to be refused with {reason:?}"), async || {
+            let refusal = self.unschedulable(pod).await?;
+            ensure!(refusal.contains(reason), "the refusal is {refusal:?}");
+            Ok(())
+        })
+        .await
+    }
+
     /// Waits until the claim is bound, and returns the name of its PV.
     pub async fn bound(&self, claim: &str) -> Result<String> {
         eventually(&format!("claim {claim} to be bound"), async || {

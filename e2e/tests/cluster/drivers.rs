@@ -96,7 +96,7 @@ async fn a_burst_over_topolvm_fills_each_node_and_one_pod_mixes_drivers() -> Res
     let claims = [("wide", "ssd", "12Gi"), ("first", "near", "12Gi"), ("second", "near", "12Gi")];
     cluster.create_all(claims.map(|(name, class, size)| fixtures::claim(name, class, size))).await?;
     cluster.create(fixtures::pod("greedy", &["wide", "first", "second"])).await?;
-    assert!(cluster.unschedulable("greedy").await?.contains("berth: not enough room"));
+    cluster.unschedulable_for("greedy", "berth: not enough room").await?;
     cluster.create(fixtures::pod("mixed", &["wide", "first"])).await?;
     assert_eq!(cluster.scheduled("mixed").await?, "d");
     reaches(&gateway, "berth_gateway_holds", 0).await?;

@@ -126,15 +126,6 @@ impl Stage {
         self.cluster.create(pod).await.map(drop)
     }
 
-    async fn refuses(&self, pod: &str, reason: &str) -> Result<()> {
-        eventually(reason, async || {
-            let refusal = self.cluster.unschedulable(pod).await?;
-            ensure!(refusal.contains(reason), "{refusal}");
-            Ok(())
-        })
-        .await
-    }
-
     async fn lands(&self, name: &str, liked: &str, annotation: Option<&str>) -> Result<String> {
         self.create_pod(name, liked, false, annotation).await?;
         self.cluster.scheduled(name).await
@@ -161,7 +152,7 @@ async fn pods_follow_their_replicas_also_while_the_controller_hangs() -> Result<
     assert_eq!(stage.lands("first", "a", None).await?, "b");
     assert_eq!(stage.lands("indifferent", "a", Some(keys::IGNORE_LOCALITY)).await?, "a");
     stage.create_pod("local-only", "d", true, Some(keys::LOCAL_ONLY)).await?;
-    stage.refuses("local-only", "no usable replica").await?;
+    stage.cluster.unschedulable_for("local-only", "no usable replica").await?;
 
     linstor.change(|state| state.place("data", 1, &[("c", UpToDate), ("storage-4", UpToDate)]));
     stage.favours(&["c.example.org", "d"]).await?;
@@ -182,7 +173,7 @@ async fn pods_follow_their_replicas_also_while_the_controller_hangs() -> Result<
     collector.restart().await?;
     assert_eq!(stage.lands("restarted", "a", None).await?, "c.example.org");
     stage.create_pod("offline", "d", true, None).await?;
-    stage.refuses("offline", "no LINSTOR satellite that is online").await?;
+    stage.cluster.unschedulable_for("offline", "no LINSTOR satellite that is online").await?;
 
     linstor.change(|state| {
         state.hung = false;
@@ -201,7 +192,7 @@ async fn late_binding_pods_need_room_only_where_their_volume_must_be_local() -> 
         assert_eq!(stage.bind_late(pod, 20, class == "remote").await?, "c.example.org");
     }
     cluster.create_all(fixtures::pod_with_claims("waiting", "local", &["20Gi"])).await?;
-    stage.refuses("waiting", "4 berth: not enough room").await?;
+    stage.cluster.unschedulable_for("waiting", "4 berth: not enough room").await?;
 
     linstor.change(|state| state.set_satellite("B", 25, true));
     assert_eq!(

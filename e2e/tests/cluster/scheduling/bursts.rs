@@ -26,8 +26,7 @@ async fn pods_fill_the_free_nodes_and_a_refused_one_sleeps_until_there_is_room()
     assert!(taken.insert(cluster.scheduled("one-0").await?));
 
     cluster.create_all(fixtures::pod_with_claims("late", "lvm", &["20Gi"])).await?;
-    let explanation = cluster.unschedulable("late").await?;
-    assert!(explanation.contains("5 berth: not enough room (20Gi of class lvm)"), "{explanation}");
+    cluster.unschedulable_for("late", "5 berth: not enough room (20Gi of class lvm)").await?;
     eventually("the refusal to be on record with its figures", async || {
         let refusals = "select count(*) from decisions where pod_name = 'late' and outcome = 'refused' and node_groups @> \
                         '[{\"reason\": \"no-room\", \"node_count\": 5, \"needed_bytes\": 21474836480, \"free_bytes\": 12884901888}]'";
