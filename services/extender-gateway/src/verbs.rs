@@ -206,7 +206,6 @@ impl Gateway {
     }
 }
 
-/// A refusal's text leaves out what is free: text that changes makes the scheduler retry the pod in a loop.
 fn may_change_soon(answer: &Result<Answer, Unanswerable>) -> bool {
     match answer {
         Ok(Answer::Nodes { verdicts, .. }) => {
@@ -217,6 +216,7 @@ fn may_change_soon(answer: &Result<Answer, Unanswerable>) -> bool {
     }
 }
 
+/// A refusal's text leaves out what is free: text that changes makes the scheduler retry the pod in a loop.
 fn filtered_by(request: &Request<'_>, needs: &[Need], verdicts: &[NodeVerdict]) -> Vec<u8> {
     let key = |refusal: &Refusal| (refusal.reason, refusal.volume, refusal.needed);
     let mut texts = HashMap::<(Reason, usize, Bytes), Failure>::default();
