@@ -4,7 +4,7 @@ use berth_ledger::Pod;
 use berth_objects::PodObject;
 use serde::{Deserialize, Serialize};
 
-use super::{BadRequest, Name, write_json};
+use super::{BadRequest, Name, reply::write_json};
 
 /// A call to preempt.
 pub struct Preemption<'a> {
