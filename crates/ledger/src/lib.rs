@@ -36,7 +36,7 @@ pub use input::{
 };
 pub use queries::{HoldKind, Holder, PoolUse};
 pub use trial::Landing;
-pub use what_if::{Rival, Supposition};
+pub use what_if::{NODES_WITH_RIVALS, Rival, Supposition};
 
 /// How long an undecided offer is worth waiting for, from the last sign that the scheduler is making progress.
 pub const PATIENCE: Duration = Duration::from_millis(1500);

@@ -6,6 +6,9 @@ use berth_model::{Bytes, NodeName, ObjectRef, Pool};
 
 use crate::{Ledger, Need, NodeVerdict, Pod, Unanswerable, nodes::Slot, question::Question};
 
+/// Finding rivals is slow, so an explanation names them on no more nodes than this.
+pub const NODES_WITH_RIVALS: usize = 16;
+
 /// A claim that has been promised room, and whose volume is not counted as used yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rival {

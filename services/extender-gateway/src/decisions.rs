@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use berth_ledger::{Ledger, Need, NodeVerdict, Pod, Rival};
+use berth_ledger::{Ledger, NODES_WITH_RIVALS, Need, NodeVerdict, Pod, Rival};
 use berth_model::{Bytes, Policy};
 use berth_placement::{Reason, Refusal, TOP_SCORE};
 use berth_proto::{
@@ -17,7 +17,6 @@ use uuid::Uuid;
 /// Past this many, the groups that are furthest from fitting are merged by reason.
 const MAX_GROUPS: usize = 48;
 const NAMES_PER_GROUP: usize = 16;
-const NODES_WITH_HOLDERS: usize = 16;
 const HOLDERS_PER_NODE: usize = 4;
 
 pub fn about(pod: &Pod, verb: Verb, waited: Duration) -> Decision {
@@ -61,7 +60,7 @@ impl Holders {
         let refused = verdicts.iter().zip(names).filter_map(|(verdict, name)| Some((refusal(verdict)?, name.as_ref())));
         let mut held: Vec<_> = refused.filter(|(refusal, _)| refusal.held > Bytes::ZERO).collect();
         held.sort_unstable_by_key(|(refusal, node)| (Reverse(refusal.free + refusal.held), *node));
-        held.truncate(NODES_WITH_HOLDERS);
+        held.truncate(NODES_WITH_RIVALS);
         let rivals = ledger.rivals_on(held.iter().map(|(_, node)| *node), needs);
         let holders = held.iter().zip(&rivals).flat_map(|((refusal, node), rivals)| {
             rivals.iter().take(HOLDERS_PER_NODE).map(|rival| (**refusal, holder(node, rival)))

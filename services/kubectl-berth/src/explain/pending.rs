@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use berth_ledger::{Answer, Ledger, Need, NodeVerdict};
+use berth_ledger::{Answer, Ledger, NODES_WITH_RIVALS, Need, NodeVerdict};
 use berth_model::Bytes;
 use berth_placement::{Reason, Refusal};
 use berth_proto::v1::{DecisionClaim, Outcome};
@@ -17,8 +17,6 @@ use super::{
     unasked,
 };
 use crate::output::{count, some_of};
-
-const NODES_WITH_HOLDERS: usize = 16;
 
 /// What becomes of the pod on one node, as of now.
 struct Prospect {
@@ -173,7 +171,7 @@ fn group(alike: &[&Prospect], ledger: &Ledger, needs: &[Need]) -> Group {
         (None, None) => return Group { reason: FITS.into(), ..group },
         (None, Some(refusal)) => refusal,
     };
-    let held = group.nodes.iter().take(NODES_WITH_HOLDERS).filter(|_| refusal.held > Bytes::ZERO);
+    let held = group.nodes.iter().take(NODES_WITH_RIVALS).filter(|_| refusal.held > Bytes::ZERO);
     let rivals = ledger.rivals_on(held.clone().map(String::as_str), needs);
     let holders = held.zip(rivals).flat_map(|(node, rivals)| {
         rivals.into_iter().map(|rival| Holder {
