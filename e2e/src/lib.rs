@@ -5,6 +5,7 @@
 mod ceph;
 mod cluster;
 mod control_plane;
+pub mod dashboard;
 mod directory_node;
 pub mod fixtures;
 mod growth;

@@ -2,7 +2,7 @@
 --
 -- Each node has a thick pool that changes every 6 hours and a thin pool that changes every 30 minutes.
 -- Each day 2,000 pods are placed and attach a volume, and 1,000 more are refused 5 times alike.
--- An attachment lasts from an hour to 2 days; one in 200 is never detached.
+-- An attachment lasts from an hour to 2 days; one in 200 is never detached. A client is fenced every half hour.
 --
 -- The last 2 days go through the triggers that the services' rows go through. Older rows and their roll-ups are
 -- written directly, a day finer than the retention allows, which leaves a day's work at each age for the real expiry.
@@ -28,7 +28,7 @@ FROM generate_series(0, 1999) AS number;
 CREATE FUNCTION pg_temp.samples(since timestamptz, until timestamptz, width interval) RETURNS SETOF capacity_samples
 LANGUAGE sql STABLE AS $$
     SELECT time, gen_random_uuid(), 1::bigint << 42, free, 0::bigint, false, false, node, pool_id, kind, driver, kind,
-           'healthy', (1::bigint << 42) - free, NULL::bigint, NULL::bigint
+           'healthy', (1::bigint << 42) - free, free / 2, NULL::bigint, CASE kind WHEN 'thin' THEN 1::bigint << 41 END
     FROM (VALUES ('thick', greatest(width, '6 hours')), ('thin', greatest(width, '30 minutes'))) AS rate (kind, period)
          JOIN pools USING (kind),
          generate_series(since, until - period, period) AS start,
@@ -126,3 +126,15 @@ INSERT INTO decisions SELECT * FROM pg_temp.decisions(pg_temp.days_ago(2), pg_te
 INSERT INTO attachment_events
 SELECT time, duration, seen_late, id, kind, uid, uid, driver, node, volume, claim_namespace, claim_name
 FROM planned_events WHERE since >= pg_temp.days_ago(2);
+INSERT INTO attachment_events (time, seen_late, id, kind, attachment, attachment_uid, driver, node, volume, detail)
+SELECT time, false, kind || number, kind, '', '', 'rbd.berth.storage', 'node-' || number % 1000, 'pvc-' || number,
+       'client-' || number
+FROM generate_series(pg_temp.days_ago(365), now(), '30 minutes') WITH ORDINALITY AS fences (since, number),
+     LATERAL (VALUES ('fenced', since), ('unfenced', since + interval '45 minutes')) AS event (kind, time)
+WHERE time <= now();
+
+INSERT INTO forecasts
+SELECT now(), number % 90, 1 << 30, number % 90 * (1::bigint << 30), 28, node, pool_id, class, driver, 'filling'
+FROM (SELECT number, node, pool_id, '' AS class, driver FROM pools
+      UNION ALL
+      SELECT number, '', '', 'class-' || number, driver FROM pools WHERE number < 20) AS subject;

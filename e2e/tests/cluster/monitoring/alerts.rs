@@ -1,15 +1,15 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use berth_e2e::{Prometheus, eventually};
+use berth_e2e::{
+    Prometheus,
+    dashboard::{list, text},
+    eventually,
+};
 use regex::Regex;
 use serde_json::Value;
 
-use super::{
-    beside_tests,
-    grafana::{list, text},
-    in_chart, read_yaml,
-};
+use super::{beside_tests, in_chart, read_yaml};
 
 pub fn rules_file() -> PathBuf {
     in_chart("alerts/rules.yaml")

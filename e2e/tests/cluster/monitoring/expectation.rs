@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use berth_e2e::dashboard::{Choices, Dashboard};
 use berth_model::Bytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grafana::{Choices, Dashboard, Grafana, Row, Shown};
+use super::grafana::{Grafana, Row, Shown};
 
 /// A dashboard with some choice of its variables.
 #[derive(Deserialize)]

@@ -1,73 +1,21 @@
 //! What Grafana does between a dashboard's JSON and its data sources, as far as these dashboards use it.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use berth_e2e::Prometheus;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use anyhow::{Context, Result, ensure};
+use berth_e2e::{
+    Prometheus,
+    dashboard::{Choices, Dashboard, Window, list, text},
+};
+use k8s_openapi::jiff::Timestamp;
 use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 use sqlx::{AssertSqlSafe, PgConnection};
 
-const RANGE: SignedDuration = SignedDuration::from_hours(1);
+const RANGE: Duration = Duration::from_hours(1);
+const STEP: Duration = Duration::from_mins(1);
 
 pub type Row = Map<String, Value>;
-/// What the user has picked or typed, by variable.
-pub type Choices = BTreeMap<String, String>;
-
-pub struct Dashboard {
-    variables: Vec<Value>,
-    /// By title. A variable that has a query is among them, as a table named `$NAME`.
-    pub panels: BTreeMap<String, Value>,
-}
-
-impl Dashboard {
-    pub fn read(path: &Path) -> Result<Self> {
-        let json: Value = serde_json::from_slice(&fs::read(path)?)?;
-        let variables = list(&json["templating"]["list"]).to_vec();
-        let lists = variables.iter().filter(|variable| variable["type"] == "query").map(|variable| {
-            let (title, target) = (format!("${}", text(&variable["name"])), json!({"rawSql": variable["query"]}));
-            json!({"title": title, "datasource": variable["datasource"], "targets": [target]})
-        });
-        let drawn = list(&json["panels"]).iter().flat_map(|panel| list(&panel["panels"]).iter().chain([panel]));
-        let mut panels = BTreeMap::new();
-        for panel in drawn.filter(|panel| panel["type"] != "row").cloned().chain(lists) {
-            let (title, source) = (text(&panel["title"]).to_owned(), &panel["datasource"]);
-            let chooses =
-                |it: &Value| source["uid"] == format!("${{{}}}", text(&it["name"])) && it["query"] == source["type"];
-            ensure!(variables.iter().any(chooses), "no variable chooses the data source of {title:?}");
-            ensure!(panels.insert(title.clone(), panel).is_none(), "two panels are called {title:?}");
-        }
-        Ok(Self { variables, panels })
-    }
-
-    /// A variable in any form but `sqlstring` is an error, since its value would not be quoted.
-    fn expand(&self, query: &str, choices: &Choices, now: Timestamp) -> Result<String> {
-        let replacement = |found: &str| match found {
-            "$__timeFrom()" => Ok(format!("'{}'", now - RANGE)),
-            "$__timeTo()" => Ok(format!("'{now}'")),
-            "$__interval_ms" => Ok("60000".into()),
-            "$__rate_interval" => Ok("10m".into()),
-            _ => {
-                let is_meant = |variable: &&Value| found == format!("${{{}:sqlstring}}", text(&variable["name"]));
-                let variable =
-                    self.variables.iter().find(is_meant).with_context(|| format!("cannot expand {found}"))?;
-                match (choices.get(text(&variable["name"])), &variable["current"]["value"]) {
-                    (Some(choice), _) => Ok(quote(choice)),
-                    // Grafana gives a custom value for All as it is, whatever the format.
-                    (None, all) if all == "$__all" => Ok(text(&variable["allValue"]).into()),
-                    (None, Value::String(default)) => Ok(quote(default)),
-                    (None, _) => bail!("{found} needs a choice"),
-                }
-            }
-        };
-        let mut failure = None;
-        let expanded = Regex::new(r"\$\{[^}]*\}|\$\w+(\(\))?|\[\[\w+")?.replace_all(query, |found: &Captures<'_>| {
-            replacement(&found[0]).map_err(|error| failure = Some(error)).unwrap_or_default()
-        });
-        failure.map_or(Ok(expanded.into()), Err)
-    }
-}
 
 pub enum Shown {
     Table(Vec<Row>),
@@ -83,13 +31,15 @@ pub struct Grafana<'a> {
 impl Grafana<'_> {
     pub async fn show(&mut self, dashboard: &Dashboard, panel: &Value, choices: &Choices) -> Result<Shown> {
         let (now, targets) = (Timestamp::now(), list(&panel["targets"]));
+        let window = Window { from: now - RANGE, to: now, step: STEP };
         let mut points = Vec::new();
         for target in targets {
             if panel["datasource"]["type"] == "prometheus" {
-                points.extend(self.promql(target, &dashboard.expand(text(&target["expr"]), choices, now)?, now).await?);
+                let query = dashboard.expand(text(&target["expr"]), choices, window)?;
+                points.extend(self.promql(target, &query, window).await?);
                 continue;
             }
-            let rows = self.sql(&dashboard.expand(text(&target["rawSql"]), choices, now)?).await?;
+            let rows = self.sql(&dashboard.expand(text(&target["rawSql"]), choices, window)?).await?;
             if target["format"] != "time_series" {
                 ensure!(targets.len() == 1, "a table shows only one query");
                 rows.iter().try_for_each(|row| has_overridden_columns(panel, row))?;
@@ -112,11 +62,11 @@ impl Grafana<'_> {
         Ok(serde_json::from_value(rows.into())?)
     }
 
-    async fn promql(&self, target: &Value, query: &str, now: Timestamp) -> Result<Vec<(String, f64)>> {
-        let (start, end) = ((now - RANGE).to_string(), now.to_string());
+    async fn promql(&self, target: &Value, query: &str, window: Window) -> Result<Vec<(String, f64)>> {
+        let (start, end, step) = (window.from.to_string(), window.to.to_string(), window.step.as_secs().to_string());
         let path = if target["instant"] == true { "query" } else { "query_range" };
         let data =
-            self.prometheus.get(path, &[("query", query), ("start", &start), ("end", &end), ("step", "60")]).await?;
+            self.prometheus.get(path, &[("query", query), ("start", &start), ("end", &end), ("step", &step)]).await?;
         let placeholder = Regex::new(r"\{\{(\w+)\}\}")?;
         let mut points = BTreeMap::new();
         for series in list(&data["result"]) {
@@ -156,16 +106,4 @@ fn has_overridden_columns(panel: &Value, row: &Row) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn quote(value: &str) -> String {
-    format!("'{}'", value.replace('\'', "''"))
-}
-
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -14,25 +14,17 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use berth_e2e::eventually;
+use berth_e2e::{dashboard::Dashboard, eventually, helm};
 use serde::de::DeserializeOwned;
 
-use self::{
-    expectation::View,
-    grafana::{Dashboard, Grafana},
-    scene::Scene,
-};
+use self::{expectation::View, grafana::Grafana, scene::Scene};
 
 fn beside_tests(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cluster/monitoring").join(name)
 }
 
 fn in_chart(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart").join(name)
-}
-
-fn dashboard_files() -> Result<Vec<PathBuf>> {
-    fs::read_dir(in_chart("dashboards"))?.map(|entry| Ok(entry?.path())).collect()
+    helm::chart_dir().join(name)
 }
 
 fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -43,7 +35,7 @@ fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
 #[tokio::test]
 async fn after_a_burst_every_panel_and_alert_shows_what_happened() -> Result<()> {
     let mut dashboards = Vec::new();
-    for file in dashboard_files()? {
+    for file in Dashboard::files()? {
         let name = file.file_stem().context("a file has no name")?.display().to_string();
         let views: Vec<View> = read_yaml(&beside_tests(&format!("expected/{name}.yaml")))?;
         let dashboard = Dashboard::read(&file)?;

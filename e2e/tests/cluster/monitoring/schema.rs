@@ -1,9 +1,9 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::{Result, ensure};
-use berth_e2e::Tools;
+use berth_e2e::{Tools, dashboard::Dashboard};
 
-use super::{beside_tests, dashboard_files, in_chart};
+use super::{beside_tests, in_chart};
 
 fn faults(files: &[PathBuf]) -> Result<String> {
     let mut python = Command::new(Tools::GrafanaSdk.program("python")?);
@@ -14,7 +14,7 @@ fn faults(files: &[PathBuf]) -> Result<String> {
 
 #[test]
 fn the_dashboards_fit_grafanas_models_and_a_slip_does_not() -> Result<()> {
-    assert_eq!(faults(&dashboard_files()?)?, "");
+    assert_eq!(faults(&Dashboard::files()?)?, "");
 
     let slips = [
         (r#""graphTooltip": 1"#, r#""graphTooltip": 7"#, "graphTooltip: 7"),
