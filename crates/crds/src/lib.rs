@@ -20,8 +20,8 @@ pub use network_volume::{
     NetworkVolume, NetworkVolumeSpec, NetworkVolumeStatus,
 };
 pub use node_storage::{
-    LimitStatus, ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus, StatusError,
-    Summary,
+    Layout, LimitStatus, ListedVolume, NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, SpaceStatus,
+    StatusError, Summary,
 };
 pub use policy::{PolicyError, PoolPolicy, Written};
 

@@ -4,6 +4,8 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Layout;
+
 #[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "berth.storage",
@@ -75,6 +77,9 @@ pub struct LocalVolumeStatus {
     pub size: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool_name: Option<String>,
+    /// For a volume in a directory pool. It stays as it was made, whatever the pool's layout becomes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }
@@ -128,6 +133,10 @@ impl LocalVolume {
 
     pub fn phase(&self) -> Phase {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn is_image(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.layout == Some(Layout::Image))
     }
 
     pub fn reason(&self) -> &str {

@@ -29,6 +29,7 @@ use crate::PoolPolicy;
     printcolumn(name = "Free", type_ = "string", json_path = ".status.summary.free"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
+#[serde(rename_all = "camelCase")]
 pub struct NodeStorageSpec {
     /// Closes every pool of the node to new volumes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -36,6 +37,10 @@ pub struct NodeStorageSpec {
     /// Policy by pool name. A thin pool is `group/pool`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pools: BTreeMap<String, PoolPolicy>,
+    /// The ids of directory pools whose disks will not return. A new pool may then be made in the place of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub abandoned_pools: Vec<PoolId>,
 }
 
 /// What the node's agent found. Absent on a node that runs none.
@@ -71,6 +76,9 @@ pub struct PoolStatus {
     pub id: Option<PoolId>,
     /// One of directory, thick and thin.
     pub kind: String,
+    /// For a directory pool: what its new volumes are. Absent means directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
     /// Where the pool is on the node.
     pub location: String,
     /// One of healthy, missing-disk, read-only and unavailable.
@@ -78,12 +86,19 @@ pub struct PoolStatus {
     /// Why the pool is not healthy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// Present while writes to the pool's volumes are about to fail, or failing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     #[schemars(with = "i64")]
     pub size_bytes: Bytes,
     /// A thin pool's size before overcommit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i64>")]
     pub physical_bytes: Option<Bytes>,
+    /// How much of a thin pool's physical size is written, to a whole percent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub written_bytes: Option<Bytes>,
     /// What can still be promised: net of every listed volume, before the admin's reserve.
     #[schemars(with = "i64")]
     pub free_bytes: Bytes,
@@ -100,6 +115,15 @@ pub struct PoolStatus {
     pub volume_limit: Option<LimitStatus>,
     #[serde(default)]
     pub volumes: Vec<ListedVolume>,
+}
+
+/// How a directory pool keeps a volume: as an image file on a loop device, or as a subdirectory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Layout {
+    #[default]
+    Image,
+    Directory,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -151,11 +175,14 @@ impl PoolStatus {
             name,
             id: None,
             kind: kind.as_str().into(),
+            layout: None,
             location,
             health: Health::Unavailable.as_str().into(),
             message: Some(message),
+            warning: None,
             size_bytes: Bytes::ZERO,
             physical_bytes: None,
+            written_bytes: None,
             free_bytes: Bytes::ZERO,
             granularity_bytes: Bytes::new(1),
             size_enforced: false,
@@ -178,6 +205,7 @@ impl PoolStatus {
         let kind = kind.ok_or_else(|| StatusError { pool: self.name.clone(), kind: self.kind.clone() })?;
         let counted = |volume: &ListedVolume| CountedVolume { name: volume.name.clone(), bytes: volume.bytes };
         Ok(Some(Pool {
+            makes_images: self.layout == Some(Layout::Image),
             granularity: self.granularity_bytes,
             health: self.health(),
             physical_size: self.physical_bytes,

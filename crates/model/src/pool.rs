@@ -9,6 +9,8 @@ pub struct Pool {
     pub aliases: Vec<PoolName>,
     pub driver: Driver,
     pub kind: PoolKind,
+    /// For a directory pool: its new volumes are image files on loop devices, and not subdirectories.
+    pub makes_images: bool,
     pub size: Bytes,
     /// What the source says it can still give out, before the reserve, holds and offers.
     pub free: Bytes,
@@ -44,6 +46,7 @@ impl Pool {
             aliases: Vec::new(),
             driver,
             kind,
+            makes_images: false,
             size,
             free,
             granularity: Bytes::new(1),
@@ -62,6 +65,11 @@ impl Pool {
     /// What a claim for `request` really takes from this pool.
     pub fn allocation(&self, request: Bytes) -> Bytes {
         self.driver.round(request).round_up_to(self.granularity)
+    }
+
+    /// Whether its new volumes are block devices, which a pod may use raw or with a filesystem.
+    pub fn makes_devices(&self) -> bool {
+        self.kind != PoolKind::Directory || self.makes_images
     }
 
     /// The volume group of a thin pool; the pool's own name otherwise.

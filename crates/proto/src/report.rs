@@ -129,6 +129,7 @@ mod tests {
     fn report() -> NodeReport {
         let plain = Pool::new("a".into(), "disk".into(), Driver::Local, PoolKind::Directory, Bytes::MAX, Bytes::ZERO);
         let full = Pool {
+            makes_images: true,
             granularity: Bytes::mib(4),
             health: Health::MissingDisk,
             cordoned: true,

@@ -42,6 +42,13 @@ spec:
           spec:
             description: The admin's policy for the pools of this node, whichever driver they belong to.
             properties:
+              abandonedPools:
+                description: >-
+                  The ids of directory pools whose disks will not return. A new pool may then be
+                  made in the place of each.
+                items:
+                  type: string
+                type: array
               cordon:
                 description: Closes every pool of the node to new volumes.
                 type: boolean
@@ -137,6 +144,14 @@ spec:
                     kind:
                       description: One of directory, thick and thin.
                       type: string
+                    layout:
+                      description: "For a directory pool: what its new volumes are. Absent means directory."
+                      enum:
+                      - image
+                      - directory
+                      - null
+                      nullable: true
+                      type: string
                     location:
                       description: Where the pool is on the node.
                       type: string
@@ -201,6 +216,15 @@ spec:
                         - name
                         type: object
                       type: array
+                    warning:
+                      description: Present while writes to the pool's volumes are about to fail, or failing.
+                      nullable: true
+                      type: string
+                    writtenBytes:
+                      description: How much of a thin pool's physical size is written, to a whole percent.
+                      format: int64
+                      nullable: true
+                      type: integer
                   required:
                   - freeBytes
                   - granularityBytes
@@ -406,6 +430,16 @@ spec:
                   - type
                   type: object
                 type: array
+              layout:
+                description: >-
+                  For a volume in a directory pool. It stays as it was made, whatever the pool's
+                  layout becomes.
+                enum:
+                - image
+                - directory
+                - null
+                nullable: true
+                type: string
               phase:
                 description: >-
                   Refused and Erased are final. A Lost volume becomes Ready again if its data

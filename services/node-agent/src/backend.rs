@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use berth_crds::{ClaimReference, NodeStorageSpec, PoolStatus};
-use berth_model::{Bytes, PoolId, VolumeName};
+use berth_crds::{ClaimReference, Layout, NodeStorageSpec, PoolStatus};
+use berth_model::{Bytes, PoolId, PoolName, VolumeName};
 use serde::{Deserialize, Serialize};
 
 /// All the pools of one kind on this node. Calls come one at a time and may block briefly.
@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub trait Backend: Send {
     /// Takes in the settings that change what a scan reports. Cordon and reserve are the allocator's.
     fn set_policy(&mut self, _policy: &NodeStorageSpec) {}
+
+    /// Takes in the pools that have the node's volumes, by the names that they last had.
+    fn expect_pools(&mut self, _pools: &BTreeMap<PoolId, PoolName>) {}
 
     fn scan(&mut self, depth: Depth) -> Vec<ScannedPool>;
 
@@ -24,7 +27,11 @@ pub trait Backend: Send {
     fn make(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
 
     /// Raises a made volume to `bytes`, which may be in use. The allocator has checked that they fit.
-    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> anyhow::Result<()>;
+    /// Returns the size that it has now. While it [is growing](Stored::is_growing), a call only carries that on.
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> anyhow::Result<Bytes>;
+
+    /// True only if no pod can have put anything in the volume.
+    fn is_blank(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<bool>;
 
     /// Readies a made volume for mounting.
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<Source>;
@@ -79,6 +86,17 @@ pub struct Stored {
     pub stage: Option<Stage>,
     pub bytes: Bytes,
     pub has_data: bool,
+    /// Of the data, in a directory pool.
+    pub layout: Option<Layout>,
+    /// Room for its growth is taken, and is being zeroed.
+    pub is_growing: bool,
+}
+
+impl Stored {
+    /// With no data found yet.
+    pub fn new(stage: Option<Stage>, bytes: Bytes) -> Self {
+        Self { stage, bytes, has_data: false, layout: None, is_growing: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

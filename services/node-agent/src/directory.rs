@@ -12,7 +12,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
-use berth_crds::{ListedVolume, PoolStatus, SpaceStatus};
+use berth_crds::{Layout, ListedVolume, PoolStatus, SpaceStatus};
 use berth_model::{Bytes, Health, PoolId, PoolKind, VolumeName};
 pub use filesystem::{Filesystem, Gauge, Host};
 use tokio::sync::Notify;
@@ -106,8 +106,12 @@ impl Backend for Directories {
         self.pool(pool)?.store.make(name)
     }
 
-    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
-        self.pool(pool)?.store.grow(name, bytes)
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
+        self.pool(pool)?.store.grow(name, bytes).map(|()| bytes)
+    }
+
+    fn is_blank(&mut self, pool: &PoolId, name: &VolumeName) -> Result<bool> {
+        self.pool(pool)?.store.is_blank(name)
     }
 
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
@@ -201,11 +205,14 @@ impl Member<'_> {
             name: self.config.name.clone(),
             id: Some(self.store.id().clone()),
             kind: PoolKind::Directory.as_str().into(),
+            layout: Some(Layout::Directory),
             location: self.config.directory.display().to_string(),
             health: health.as_str().into(),
             message: message.map(str::to_owned),
             size_bytes: offer.size,
             physical_bytes: None,
+            written_bytes: None,
+            warning: None,
             free_bytes: offer.free,
             granularity_bytes: GRANULARITY,
             size_enforced: self.store.enforces_sizes(),

@@ -188,12 +188,16 @@ impl Backend for Lvm {
         self.untag(&lv, tags::RESERVED)
     }
 
-    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
         let lv = self.volume(pool, name)?;
-        if lv.size >= bytes {
-            return Ok(());
+        if lv.size < bytes {
+            self.change("lvextend", &["--size", &format!("{}b", bytes.get()), &lv.path()])?;
         }
-        self.change("lvextend", &["--size", &format!("{}b", bytes.get()), &lv.path()])
+        Ok(lv.size.max(bytes))
+    }
+
+    fn is_blank(&mut self, pool: &PoolId, name: &VolumeName) -> Result<bool> {
+        Ok(self.find(pool, name)?.is_none_or(|lv| lv.has_tag(tags::BLANK)))
     }
 
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {

@@ -75,7 +75,13 @@ impl Allocator {
     pub fn reconcile(&mut self, volumes: &Volumes, policy: &NodeStorageSpec, depth: Depth) -> Pass {
         self.known.clone_from(volumes);
         self.pins.retain(|_, pin| pin.strong_count() > 0);
-        self.backends.iter_mut().for_each(|backend| backend.set_policy(policy));
+        let pool_of =
+            |it: &Arc<LocalVolume>| Some((it.spec.pool_id.clone(), it.status.as_ref()?.pool_name.clone()?.into()));
+        let expected = volumes.values().filter_map(pool_of).collect();
+        for backend in &mut self.backends {
+            backend.set_policy(policy);
+            backend.expect_pools(&expected);
+        }
         self.scan(depth);
         self.refusals.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
         self.failed_makes.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
@@ -106,6 +112,9 @@ impl Allocator {
             }
         }
         self.scan(Depth::Quick);
+        for (name, outcome) in &mut outcomes {
+            outcome.layout = volumes.get(name).and_then(|volume| self.found(volume)?.stored?.layout);
+        }
         // An erasure that ended during the pass is reported by the next, which its end has already asked for.
         Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| pool.status.clone()).collect(), has_more }
     }
@@ -255,12 +264,14 @@ impl Allocator {
     ) -> Result<Bytes, (&'static str, String)> {
         self.scan(Depth::Quick);
         let pools: Vec<_> = self.pools.iter().map(|(_, pool)| pool).collect();
-        let bytes = admission::admit_growth(volume, from, &pools, policy).map_err(|refusal| {
+        let has_room = self.found(volume).and_then(|found| found.stored).is_some_and(|stored| stored.is_growing);
+        let admitted = if has_room { Ok(from) } else { admission::admit_growth(volume, from, &pools, policy) };
+        let bytes = admitted.map_err(|refusal| {
             (refusal.reason(), format!("cannot grow from {from} to {}: {refusal}", volume.spec.bytes))
         })?;
         let pool = &volume.spec.pool_id;
         let grown = self.backend(pool).and_then(|backend| backend.grow(pool, &volume.volume_name(), bytes));
-        grown.map(|()| bytes).map_err(|error| ("GrowFailed", format!("{error:#}")))
+        grown.map_err(|error| ("GrowFailed", format!("{error:#}")))
     }
 
     fn make_new(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use berth_crds::{ClaimReference, Intent, LocalVolumeSpec, Phase};
-use berth_model::{Bytes, Driver, NodeName, Plan, PoolId, PoolKind, VolumeName};
+use berth_model::{Bytes, Driver, NodeName, Plan, PoolId, VolumeName};
 
 use crate::{
     claim::{Claim, Unsupported},
@@ -104,9 +104,6 @@ fn obstacle(cluster: &Cluster, claim: &Claim) -> Option<String> {
         (_, Err(Unsupported::Populated)) => None,
         (Err(error), _) => Some(format!("StorageClass {name}: {error}")),
         (_, Err(unsupported)) => Some(unsupported.to_string()),
-        (Ok(class), _) if claim.block && class.pools.kind == Some(PoolKind::Directory) => {
-            Some(format!("StorageClass {name} has only directory pools, which cannot hold volumeMode: Block"))
-        }
         _ => None,
     }
 }

@@ -53,7 +53,8 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, facts: &Facts) -> Option<Res
     let ask = |bytes| Some(Resize::Ask(Box::new(volume.clone()), bytes));
     let pool = cluster.pools(node).iter().find(|pool| pool.id == volume.spec.pool_id);
     if wanted <= has {
-        let has_filesystem = !claim.block && pool.is_none_or(|pool| pool.kind != PoolKind::Directory);
+        let has_filesystem =
+            !claim.block && (volume.is_image() || pool.is_none_or(|pool| pool.kind != PoolKind::Directory));
         return if refusal(volume).is_some() {
             ask(has)
         } else {

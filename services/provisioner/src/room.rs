@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_crds::{Intent, Phase};
-use berth_model::{Bytes, Class, Driver, Health, NodeName, Pool, PoolId, PoolKind, VolumeName, XFS_MINIMUM};
+use berth_model::{Bytes, Class, Driver, Health, NodeName, Pool, PoolId, VolumeName, XFS_MINIMUM};
 use berth_placement::{Bins, Item, PoolSet, Reason};
 
 use crate::cluster::Cluster;
@@ -21,7 +21,7 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     fn item(&self, pools: &[Pool]) -> Item {
-        let is_device = |pool: usize| pools[pool].kind != PoolKind::Directory;
+        let is_device = |pool: usize| pools[pool].makes_devices();
         let serves = |pool: &usize| self.class.names(&pools[*pool]) && (!self.block || is_device(*pool));
         let serving: PoolSet = (0..pools.len()).filter(serves).collect();
         let may_be_formatted = self.xfs && !self.block && serving.iter().any(is_device);
@@ -35,7 +35,7 @@ pub enum NoRoom {
     NoPools,
     #[error("it no longer has the pool {0}")]
     PoolGone(PoolId),
-    #[error("the class has only directory pools there, which cannot hold volumeMode: Block")]
+    #[error("the class has only pools with layout: directory there, which cannot hold volumeMode: Block")]
     OnlyDirectories,
     #[error("{}", Reason::Unhealthy(*.0))]
     Unhealthy(Health),

@@ -6,7 +6,7 @@ mod used;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, Health, NodeRanking, ObjectRef, Pool, PoolKind};
+use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, Health, NodeRanking, ObjectRef, Pool};
 use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
@@ -102,7 +102,7 @@ impl View {
         let those = |wanted: fn(&Pool) -> bool| {
             (0..ranking.pools.len()).filter(|pool| wanted(&ranking.pools[*pool].pool)).collect()
         };
-        let directories = those(|pool| pool.kind == PoolKind::Directory);
+        let directories = those(|pool| !pool.makes_devices());
         let unmeasured = those(|pool| pool.health == Health::Unmeasured);
         Self { bins, directories, unmeasured, classes: classes.into_iter().collect(), ..Self::default() }
     }

@@ -78,7 +78,7 @@ impl Store {
             let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
             match serde_json::from_slice::<Record>(&text) {
                 Ok(Record { bytes, .. }) if volumes.get(name).is_none_or(|other| other.stage < Some(stage)) => {
-                    volumes.insert(name.into(), Stored { stage: Some(stage), bytes, has_data: false });
+                    volumes.insert(name.into(), Stored::new(Some(stage), bytes));
                 }
                 Ok(_) => {}
                 Err(error) => tracing::warn!(path = %path.display(), %error, "ignoring a damaged record"),
@@ -86,7 +86,7 @@ impl Store {
         }
         for (name, path) in self.list(VOLUMES)? {
             if is_plain_name(&name, MAX_NAME) && is_real_directory(&path) {
-                let unrecorded = Stored { stage: None, bytes: Bytes::ZERO, has_data: true };
+                let unrecorded = Stored::new(None, Bytes::ZERO);
                 volumes.entry(name.into()).or_insert(unrecorded).has_data = true;
             }
         }
@@ -132,7 +132,7 @@ impl Store {
         }
         write_durably(&self.record_path(name, Stage::Reserved), &serde_json::to_vec(record)?)?;
         let has_data = is_real_directory(&self.data_path(name));
-        self.volumes.insert(name.clone(), Stored { stage: Some(Stage::Reserved), bytes: record.bytes, has_data });
+        self.volumes.insert(name.clone(), Stored { has_data, ..Stored::new(Some(Stage::Reserved), record.bytes) });
         Ok(())
     }
 
@@ -163,6 +163,13 @@ impl Store {
         sync_parent(&path)?;
         self.volumes.entry(name.clone()).and_modify(|stored| stored.has_data = true);
         self.move_to(name, Stage::Made)
+    }
+
+    pub fn is_blank(&self, name: &VolumeName) -> Result<bool> {
+        if !self.volumes.get(name).is_some_and(|stored| stored.has_data) {
+            return Ok(self.stage(name) != Some(Stage::Made));
+        }
+        Ok(fs::read_dir(self.data_path(name))?.next().is_none())
     }
 
     /// Marks a volume for erasure, after which it is never offered to anyone again.

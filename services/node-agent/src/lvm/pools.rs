@@ -111,6 +111,9 @@ impl<'a> Place<'a> {
         let status = PoolStatus {
             id: Some(self.id()),
             kind: self.config.kind.as_str().into(),
+            layout: None,
+            warning: None,
+            written_bytes: None,
             location: name.to_string(),
             name,
             health: trouble.as_ref().map_or(Health::Healthy, |(health, _)| *health).as_str().into(),
@@ -131,7 +134,7 @@ impl<'a> Place<'a> {
     fn stored(&self, lv: &Lv) -> Stored {
         let stage = if lv.has_tag(tags::RESERVED) { Stage::Reserved } else { Stage::Made };
         let is_whole = !lv.is_partial() && !self.thin_pool.is_some_and(Lv::is_partial);
-        Stored { stage: Some(stage), bytes: lv.size, has_data: stage == Stage::Made && is_whole }
+        Stored { has_data: stage == Stage::Made && is_whole, ..Stored::new(Some(stage), lv.size) }
     }
 
     fn group_trouble(&self) -> Option<(Health, String)> {

@@ -1,6 +1,6 @@
 //! What to do about one LocalVolume, given what is on the disk.
 
-use berth_crds::{Intent, LocalVolume, LocalVolumeStatus, Phase, set_condition};
+use berth_crds::{Intent, Layout, LocalVolume, LocalVolumeStatus, Phase, set_condition};
 use berth_model::{Bytes, Driver, Health, PoolName, VolumeName};
 use kube::ResourceExt;
 
@@ -49,6 +49,7 @@ pub struct Outcome {
     pub phase: Phase,
     pub reason: String,
     pub message: String,
+    pub layout: Option<Layout>,
     place: Option<(PoolName, Bytes)>,
     /// Why the volume is smaller than is asked: a reason and a message.
     not_resized: Option<(&'static str, String)>,
@@ -85,8 +86,9 @@ pub fn next(volume: &LocalVolume, found: Option<Found>) -> Step {
 
 /// For a volume that may hold a user's data, and so is never made again.
 fn keep(volume: &LocalVolume, found: Found) -> Step {
+    let is_growing = found.stored.is_some_and(|stored| stored.is_growing);
     match found.stored.filter(|stored| stored.has_data).map(|stored| (stored.stage, stored.bytes)) {
-        Some((Some(Stage::Made), bytes)) if bytes < volume.spec.bytes => Step::Grow(found.pool, bytes),
+        Some((Some(Stage::Made), bytes)) if is_growing || bytes < volume.spec.bytes => Step::Grow(found.pool, bytes),
         Some((Some(Stage::Made), bytes)) => Step::Report(Outcome::ready(found.pool, bytes)),
         Some((Some(Stage::Reserved), bytes)) => Step::Adopt(bytes),
         Some((None, _)) => Step::Adopt(Driver::Local.round(volume.spec.bytes)),
@@ -101,7 +103,7 @@ pub fn pool_not_found(volume: &LocalVolume) -> Outcome {
 
 impl Outcome {
     pub fn new(phase: Phase, reason: &str, message: impl Into<String>) -> Self {
-        Self { phase, reason: reason.into(), message: message.into(), place: None, not_resized: None }
+        Self { phase, reason: reason.into(), message: message.into(), layout: None, place: None, not_resized: None }
     }
 
     pub fn ready(pool: PoolName, bytes: Bytes) -> Self {
@@ -125,6 +127,7 @@ impl Outcome {
 
     pub fn status_of(&self, volume: &LocalVolume) -> LocalVolumeStatus {
         let mut status = LocalVolumeStatus { phase: self.phase, ..volume.status.clone().unwrap_or_default() };
+        status.layout = self.layout.or(status.layout);
         if let Some((pool, bytes)) = &self.place {
             (status.pool_name, status.bytes, status.size) =
                 (Some(pool.to_string()), Some(*bytes), Some(bytes.to_string()));

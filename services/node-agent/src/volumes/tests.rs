@@ -104,8 +104,11 @@ impl Backend for Mortal {
         anyhow::ensure!(name.as_str() != "unmakeable", "the disk says no");
         self.step().make(pool, name)
     }
-    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<()> {
+    fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
         self.step().grow(pool, name, bytes)
+    }
+    fn is_blank(&mut self, pool: &PoolId, name: &VolumeName) -> Result<bool> {
+        self.0.is_blank(pool, name)
     }
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
         self.0.open(pool, name)

@@ -137,10 +137,11 @@ impl Controller for Plugin {
         if let Some(objection) = needs.objection_to(&pool) {
             return Err(Status::invalid_argument(objection));
         }
+        let node_expansion_required = pool.kind != PoolKind::Directory || volume.is_image();
         let bytes = self.volumes.expand(volume, &pool, range).await?;
         Ok(Response::new(v1::ControllerExpandVolumeResponse {
             capacity_bytes: bytes.as_i64(),
-            node_expansion_required: pool.kind != PoolKind::Directory,
+            node_expansion_required,
         }))
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_crds::topology_value;
 use berth_csi::{Access, Capability, FsType, v1};
-use berth_model::{Bytes, Class, ClassSource, Driver, NodeName, Pool, PoolKind, VolumeName, keys};
+use berth_model::{Bytes, Class, ClassSource, Driver, NodeName, Pool, VolumeName, keys};
 use sha2::{Digest, Sha256};
 use tonic::{Result, Status};
 
@@ -96,7 +96,7 @@ impl Needs {
     }
 
     pub fn objection_to(&self, pool: &Pool) -> Option<String> {
-        if self.block && pool.kind == PoolKind::Directory {
+        if self.block && !pool.makes_devices() {
             return Some(format!("pool {} holds directories, not block devices", pool.name));
         }
         (!self.class.names(pool)).then(|| format!("the parameters do not name pool {}", pool.name))
