@@ -15,6 +15,8 @@ const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
+/// A reader that is further behind than this misses a removal, until it next reads the whole bucket.
+const MARKER_LIFE: Duration = Duration::from_secs(60);
 /// Room for the headers, which count toward the server's payload limit.
 const HEADER_ALLOWANCE: usize = 512;
 
@@ -49,6 +51,7 @@ pub struct Bus {
 pub(crate) struct Link {
     pub client: Client,
     pub jetstream: jetstream::Context,
+    pub marker_life: Duration,
     /// Changes whenever messages may have been missed.
     interruptions: watch::Receiver<()>,
     set_aside: Counter<u64>,
@@ -79,8 +82,20 @@ impl Bus {
             .u64_counter("berth_bus_set_aside")
             .with_description("Messages that were not sent or not used, by channel and reason")
             .build();
-        let link = Link { jetstream: jetstream::new(client.clone()), client, interruptions, set_aside };
+        let link = Link {
+            jetstream: jetstream::new(client.clone()),
+            client,
+            marker_life: MARKER_LIFE,
+            interruptions,
+            set_aside,
+        };
         Ok(Self { link, outside: Arc::default() })
+    }
+
+    /// For how long the writers that are started from now on leave the marker of a deleted key.
+    pub fn with_marker_life(mut self, life: Duration) -> Self {
+        self.link.marker_life = life;
+        self
     }
 
     pub fn is_connected(&self) -> bool {

@@ -28,6 +28,8 @@ pub(crate) const OPERATION_HEADER: &str = "KV-Operation";
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The server's count of pending messages can drift while keys are overwritten, so silence also means caught up.
 const SILENCE: Duration = Duration::from_millis(500);
+/// With nothing pending, this much silence means that the bucket's last message was purged and will never come.
+const LONG_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bucket(pub &'static str);
@@ -104,6 +106,8 @@ pub(crate) struct Feed {
 #[derive(PartialEq)]
 enum Position {
     Behind,
+    /// Nothing is pending, but the end of the backlog has not come.
+    ShortOfEnd,
     AtEnd,
     Announced,
 }
@@ -138,10 +142,11 @@ impl Feed {
         let next = match self.position {
             Position::AtEnd => None,
             Position::Behind if self.backlog_end.is_none() => timeout(SILENCE, self.messages.next()).await.ok(),
+            Position::ShortOfEnd => timeout(LONG_SILENCE, self.messages.next()).await.ok(),
             Position::Behind | Position::Announced => Some(self.messages.next().await),
         };
         let Some(next) = next else {
-            self.position = Position::Announced;
+            (self.position, self.backlog_end) = (Position::Announced, None);
             return Ok(Item::CaughtUp);
         };
         let message = next.ok_or(BusError::Interrupted)?.map_err(failed("read the bucket"))?;
@@ -151,8 +156,11 @@ impl Feed {
             return Err(BusError::Lost);
         }
         self.backlog_end.take_if(|end| info.stream_sequence >= *end);
-        self.position =
-            if self.backlog_end.is_none() && info.pending == 0 { Position::AtEnd } else { Position::Behind };
+        self.position = match (info.pending, self.backlog_end) {
+            (0, None) => Position::AtEnd,
+            (0, Some(_)) => Position::ShortOfEnd,
+            _ => Position::Behind,
+        };
         let deleted = message.headers.as_ref().is_some_and(|headers| headers.get(OPERATION_HEADER).is_some());
         let key = message.subject.strip_prefix(&self.prefix).unwrap_or_default().to_owned();
         let trace = trace::of(&message).filter(|_| info.stream_sequence >= self.first_live);

@@ -9,6 +9,7 @@ mod events;
 mod feed;
 mod key;
 mod login;
+mod markers;
 mod mirror;
 mod outbox;
 mod outside;

@@ -21,6 +21,7 @@ use tracing::warn;
 use crate::{
     connection::{BusError, Link, failed},
     feed::{BEAT_KEY, Bucket, COMPLETE_KEY, Feed, Item, OPERATION_HEADER},
+    markers::Markers,
     trace,
 };
 
@@ -225,8 +226,9 @@ impl Shared {
     async fn session(&self) -> Result<(), BusError> {
         let mut feed = Feed::open(&self.link, self.bucket).await?;
         self.state().stored.clear();
+        let mut markers = Markers::new(self.bucket, self.link.marker_life);
         while let Item::Entry { key, value, .. } = feed.next().await? {
-            self.observe(key, value);
+            self.observe(key, value, &mut markers);
         }
         // A beat that waited out an interruption is no longer true.
         self.state().beat_due = false;
@@ -238,7 +240,7 @@ impl Shared {
             tokio::select! {
                 biased;
                 item = feed.next() => if let Item::Entry { key, value, .. } = item? {
-                    self.observe(key, value);
+                    self.observe(key, value, &mut markers);
                 },
                 _ = audits.tick() => {
                     // A purge of the whole bucket is not announced to watchers.
@@ -248,13 +250,16 @@ impl Shared {
                     }
                     self.state().audit();
                     self.changed.notify_one();
+                    // Between writes, so that a key cannot return while its marker is purged.
+                    markers.purge(&feed.stream, |key| self.state().wanted.contains_key(key)).await;
                 }
                 () = self.changed.notified() => self.write_some().await?,
             }
         }
     }
 
-    fn observe(&self, key: String, value: Option<Bytes>) {
+    fn observe(&self, key: String, value: Option<Bytes>, markers: &mut Markers) {
+        markers.observe(&key, value.is_none());
         let mut state = self.state();
         // Most entries are this mirror's own writes coming back, which need neither decoding nor a second copy.
         let value = value.map(|bytes| match state.wanted.get(&key) {

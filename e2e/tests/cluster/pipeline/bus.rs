@@ -3,10 +3,12 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
-use berth_e2e::{Logs, Nats, Sandbox, eventually};
+use berth_bus::{Bus, BusArgs};
+use berth_e2e::{Logs, Nats, Program, Sandbox, eventually};
 use berth_model::{Bytes, Driver, NodeName, NodeRanking, Pool, PoolId, PoolKind, RankedPool, Version};
 use berth_proto::v1::Decision;
 
@@ -83,6 +85,36 @@ async fn a_bucket_is_rebuilt_after_every_kind_of_loss() -> Result<()> {
     successor.put(&ranking("n7", 5, "vg"));
     successor.complete();
     seen.until("the first writer's leftovers to go", |seen| seen.nodes.values().eq([&ranking("n7", 5, "vg")])).await
+}
+
+#[tokio::test]
+async fn the_markers_of_deleted_keys_do_not_pile_up() -> Result<()> {
+    let nats = server()?;
+    nats.start().await?;
+    let ranker = Program::Ranker.name();
+    let bus = Bus::connect(&BusArgs::new(nats.url_of(ranker)), ranker).await?.with_marker_life(Duration::from_secs(1));
+    let (writer, mut seen) = (bus.ranking_writer(), Rankings::watch(&nats).await?);
+    let names = Vec::from_iter((0..100).map(|at| format!("n{at}")));
+    names.iter().for_each(|name| writer.put(&ranking(name, 1, "vg")));
+    writer.complete();
+    seen.until("the first pass", |seen| seen.completions > 0).await?;
+    names[1..].iter().for_each(|name| writer.remove(&name.as_str().into()));
+
+    let bucket = async_nats::jetstream::new(nats.client().await?).get_stream("KV_berth-rankings").await?;
+    eventually("one value, the mark of completeness and the last marker to be left", async || {
+        let held = bucket.get_info().await?.state.messages;
+        ensure!(held == 3, "the bucket holds {held}");
+        Ok(())
+    })
+    .await?;
+    seen.until("every removal", |seen| seen.removed.len() == 99).await?;
+
+    // An admin who compacts the bucket takes the last marker too, so that its last sequence number never comes.
+    for name in &names[1..] {
+        bucket.purge().filter(format!("$KV.berth-rankings.{name}")).await?;
+    }
+    let mut newcomer = Rankings::watch(&nats).await?;
+    newcomer.until("a new reader to have read all", |seen| seen.completions > 0 && seen.nodes.len() == 1).await
 }
 
 #[tokio::test]

@@ -115,6 +115,7 @@ async fn logins_reach_only_their_own_subjects(cluster: &Cluster) -> Result<()> {
         ("$KV.berth-outside.a", Some(Program::Gateway)),
         ("berth.gateway.decisions", Some(Program::Gateway)),
         ("berth.broker.attachments", Some(Program::Broker)),
+        ("$JS.API.STREAM.PURGE.KV_berth-reports", Some(Program::Collector)),
         ("$JS.API.STREAM.DELETE.KV_berth-reports", None),
         ("$JS.API.STREAM.PURGE.berth-decisions", None),
         ("$JS.API.STREAM.CREATE.other", None),
