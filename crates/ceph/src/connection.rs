@@ -28,6 +28,11 @@ impl Connection {
         })
     }
 
+    /// A key begins with its type in two bytes, the lower first. That of aes256k is 2.
+    pub fn has_aes256k_key(&self) -> bool {
+        self.key.starts_with("Ag")
+    }
+
     /// The kernel speaks the older protocol unless it is told otherwise.
     pub fn lacks_older_protocol(&self) -> bool {
         self.monitors.split(',').all(|monitor| monitor.contains("v2:") || monitor.ends_with(":3300"))

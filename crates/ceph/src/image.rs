@@ -3,16 +3,9 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use berth_model::Bytes;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{
-    Ceph, Error, Result,
-    connection::{Connection, is_made_of},
-    program::TIMEOUT,
-};
+use crate::{Ceph, Error, Result, connection::is_made_of, program::TIMEOUT};
 
 /// The key of the mark. Its value is the image's name, which a copy of the image does not have.
 const MARK: &str = "berth.storage/volume";
@@ -37,6 +30,10 @@ impl Image {
         Ok(Self { pool: pool.into(), name: name.into() })
     }
 
+    pub fn pool(&self) -> &str {
+        &self.pool
+    }
+
     /// Its name until it is marked, so that no crash leaves an unmarked image under the real one.
     fn draft(&self) -> Self {
         Self { pool: self.pool.clone(), name: format!("{}.berth-draft", self.name) }
@@ -45,13 +42,12 @@ impl Image {
     fn arguments(&self) -> [String; 2] {
         [format!("--pool={}", self.pool), format!("--image={}", self.name)]
     }
+}
 
-    fn blame_pool(&self, error: Error) -> Error {
-        match error {
-            Error::NotFound(text) if text.contains("error opening pool") => Error::NoSuchPool(self.pool.clone()),
-            error => error,
-        }
-    }
+/// One that has an image open, or holds its lock.
+#[derive(Deserialize, PartialEq)]
+struct Client {
+    address: String,
 }
 
 impl fmt::Display for Image {
@@ -64,6 +60,7 @@ impl Ceph {
     /// Makes the image unless it exists. Returns its size.
     pub fn create(&self, image: &Image, size: Bytes) -> Result<Bytes> {
         if !self.exists(image)? {
+            self.check_size(image, size)?;
             let draft = image.draft();
             match self.rbd(&["create", &size_argument(size)], &draft, TIMEOUT) {
                 Err(Error::Failed(text)) if text.contains("exists") => {}
@@ -90,10 +87,6 @@ impl Ceph {
 
     /// Succeeds if the image, or its pool, is gone already.
     pub fn remove(&self, image: &Image) -> Result<()> {
-        #[derive(Deserialize)]
-        struct Status {
-            watchers: Vec<IgnoredAny>,
-        }
         let remove = |image: &Image| match self.rbd(&["remove", "--no-progress"], image, REMOVAL_TIMEOUT) {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error) => Err(error),
@@ -101,9 +94,7 @@ impl Ceph {
         match self.exists(image) {
             Err(Error::NoSuchPool(_)) => Ok(()),
             Err(error) => Err(error),
-            Ok(true) if !self.ask::<Status>(&["status"], image)?.watchers.is_empty() => {
-                Err(Error::InUse(image.clone()))
-            }
+            Ok(true) if !self.watchers(image)?.is_empty() => Err(Error::InUse(image.clone())),
             Ok(true) => remove(image),
             // An image that is half removed cannot be opened, and still has to be finished.
             Ok(false) => remove(&image.draft()).and_then(|()| remove(image)),
@@ -113,9 +104,29 @@ impl Ceph {
     /// Maps the image with a kernel client of its own, which can be fenced alone. Each call makes a new device.
     pub fn map(&self, image: &Image, read_only: bool) -> Result<PathBuf> {
         self.require(image)?;
-        let protocol = if Connection::read(&self.config)?.lacks_older_protocol() { ",ms_mode=prefer-crc" } else { "" };
+        if !read_only {
+            self.refuse_other_writer(image)?;
+        }
+        let protocol = self.protocol_option(image)?.map(|option| format!(",{option}")).unwrap_or_default();
         let options = format!("--options=noshare,noudev,{}{protocol}", if read_only { "ro" } else { "rw" });
         Ok(self.rbd(&["device", "map", &options], image, TIMEOUT)?.trim().into())
+    }
+
+    /// Grants know nothing of a mapping made by hand, or of one whose record was lost with etcd. Two kernels would pass
+    /// the lock back and forth, and ruin the filesystem. A client that is fenced or dead watches no longer.
+    fn refuse_other_writer(&self, image: &Image) -> Result<()> {
+        let holders: Vec<Client> = self.ask(&["lock", "list"], image)?;
+        let watchers = if holders.is_empty() { Vec::new() } else { self.watchers(image)? };
+        let writer = holders.into_iter().find(|holder| watchers.contains(holder));
+        writer.map_or(Ok(()), |writer| Err(Error::OtherWriter(image.clone(), writer.address)))
+    }
+
+    fn watchers(&self, image: &Image) -> Result<Vec<Client>> {
+        #[derive(Deserialize)]
+        struct Status {
+            watchers: Vec<Client>,
+        }
+        Ok(self.ask::<Status>(&["status"], image)?.watchers)
     }
 
     fn exists(&self, image: &Image) -> Result<bool> {
@@ -149,12 +160,19 @@ impl Ceph {
 
     fn rbd(&self, words: &[&str], image: &Image, timeout: Duration) -> Result<String> {
         let [pool, name] = image.arguments();
-        self.run("rbd", &[words, &[&pool, &name]].concat(), timeout).map_err(|error| image.blame_pool(error))
+        self.run("rbd", &[words, &[&pool, &name]].concat(), timeout).map_err(|error| blame_pool(&image.pool, error))
     }
 
-    fn ask<T: DeserializeOwned>(&self, words: &[&str], image: &Image) -> Result<T> {
+    pub(crate) fn ask<T: DeserializeOwned>(&self, words: &[&str], image: &Image) -> Result<T> {
         let [pool, name] = image.arguments();
-        self.query("rbd", &[words, &[&pool, &name]].concat()).map_err(|error| image.blame_pool(error))
+        self.query("rbd", &[words, &[&pool, &name]].concat()).map_err(|error| blame_pool(&image.pool, error))
+    }
+}
+
+pub(crate) fn blame_pool(pool: &str, error: Error) -> Error {
+    match error {
+        Error::NotFound(text) if text.contains("error opening pool") => Error::NoSuchPool(pool.into()),
+        error => error,
     }
 }
 

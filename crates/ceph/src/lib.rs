@@ -5,10 +5,13 @@ mod capacity;
 mod connection;
 mod image;
 mod program;
+mod settings;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
+use berth_model::Bytes;
 pub use berth_model::ClientAddress;
+pub use blocklist::BlocklistEntry;
 pub use capacity::PoolCapacity;
 pub use image::Image;
 
@@ -24,6 +27,16 @@ impl CephArgs {
     pub fn ceph(&self) -> Option<Ceph> {
         self.ceph_config.clone().map(Ceph::new)
     }
+}
+
+/// For a service that follows how full the pools are.
+#[derive(Clone, Debug, clap::Args)]
+pub struct CephPoolsArgs {
+    #[command(flatten)]
+    pub connection: CephArgs,
+    /// The pause between readings of Ceph's pools
+    #[arg(long, env = "BERTH_CEPH_REFRESH", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub ceph_refresh: Duration,
 }
 
 /// One cluster, as one user. The files are read at each call, so that they can change.
@@ -53,6 +66,16 @@ pub enum Error {
     Foreign(Image),
     #[error("the image {0} is in use")]
     InUse(Image),
+    #[error("client {1} still writes to the image {0}, though no grant records it; unmap the image there first")]
+    OtherWriter(Image, String),
+    #[error("a volume of {wanted} is larger than the whole of Ceph pool {pool}, which can hold {size}")]
+    TooLarge { pool: String, wanted: Bytes, size: Bytes },
+    #[error(
+        "the key of client.{user} is of the type aes256k, which {reader} cannot read: that takes {needs}. Make a key of \
+         the type aes with `ceph auth rotate --key-type=aes client.{user}`, or with `spec.security.cephx.keyType: aes` \
+         in Rook's CephClient, and put it in the Secret"
+    )]
+    KeyType { user: String, reader: &'static str, needs: &'static str },
     #[error("{0:?} is not the name of an image")]
     BadImageName(String),
     #[error("Ceph does not answer: {0}")]

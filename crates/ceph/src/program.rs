@@ -22,8 +22,9 @@ const CONNECT_SECONDS: u32 = 20;
 
 impl Ceph {
     pub(crate) fn run(&self, program: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
-        let Connection { monitors, user, key } = Connection::read(&self.config)?;
-        let key_file = in_memory(&key).map_err(|error| Error::Failed(format!("cannot pass on the key: {error}")))?;
+        let connection = Connection::read(&self.config)?;
+        let Connection { monitors, user, key } = &connection;
+        let key_file = in_memory(key).map_err(|error| Error::Failed(format!("cannot pass on the key: {error}")))?;
         let mut command = Command::new(program);
         command.env_remove("CEPH_ARGS").args([
             "--conf=/dev/null".into(),
@@ -32,7 +33,7 @@ impl Ceph {
             format!("--keyfile=/proc/{}/fd/{}", process::id(), key_file.as_raw_fd()),
             format!("--client-mount-timeout={CONNECT_SECONDS}"),
         ]);
-        Runner::default().run(command.args(arguments), &[0], timeout).map_err(|error| explain(&error, &key))
+        Runner::default().run(command.args(arguments), &[0], timeout).map_err(|error| explain(&error, &connection))
     }
 
     /// Some commands print a second document after their answer.
@@ -52,15 +53,45 @@ fn in_memory(key: &str) -> io::Result<File> {
     Ok(file)
 }
 
-fn explain(error: &anyhow::Error, key: &str) -> Error {
-    let text = format!("{error:#}").replace(key, "(the key)");
+fn explain(error: &anyhow::Error, connection: &Connection) -> Error {
+    let text = format!("{error:#}").replace(&connection.key, "(the key)");
+    let refuses_key = |words| connection.has_aes256k_key() && text.contains(words);
+    let key_type = |reader, needs| Error::KeyType { user: connection.user.clone(), reader, needs };
     let failure = error.downcast_ref::<Failure>();
     let exits_with = |errno: Errno| failure.is_some_and(|it| it.status.code() == Some(errno.raw_os_error()));
-    if text.contains("timed out") || text.contains("did not end within") || exits_with(Errno::TIMEDOUT) {
+    if refuses_key("failed to decode key") {
+        key_type("the Ceph programs installed with Berth", "Ceph 19.2.6, 20.2.4 or later")
+    } else if refuses_key("failed to add secret") {
+        key_type("this node's kernel", "Linux 7.0 or later")
+    } else if text.contains("timed out") || text.contains("did not end within") || exits_with(Errno::TIMEDOUT) {
         Error::Unreachable(text)
     } else if exits_with(Errno::NOENT) && !text.contains("couldn't connect") {
         Error::NotFound(text)
     } else {
         Error::Failed(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AES: &str = "AQAAAAAAAAAAABAAAAAAAAAAAAAAAAAAAAAAAA==";
+    const AES256K: &str = "AgAAAAAAAAAAACAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+
+    fn explained(key: &str, complaint: &str) -> String {
+        let connection = Connection { monitors: "a".into(), user: "agent".into(), key: key.into() };
+        explain(&anyhow::anyhow!("{complaint}"), &connection).to_string()
+    }
+
+    #[test]
+    fn a_key_of_a_newer_type_is_named_with_what_cannot_read_it_and_the_cure() {
+        let by_kernel = "rbd: failed to add secret 'client.agent' to kernel";
+        for (complaint, needs) in [("auth: failed to decode key", "Ceph 19.2.6"), (by_kernel, "Linux 7.0")] {
+            let said = explained(AES256K, complaint);
+            assert!(said.contains(needs) && said.contains("--key-type=aes client.agent"), "{said}");
+            assert_eq!(explained(AES, complaint), complaint);
+        }
+        assert_eq!(explained(AES256K, "Permission denied"), "Permission denied");
     }
 }

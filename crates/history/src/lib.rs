@@ -4,6 +4,7 @@ mod attachments;
 mod database;
 mod decisions;
 mod forecasts;
+mod last_samples;
 mod read;
 mod record;
 mod retention;

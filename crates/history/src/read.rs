@@ -11,6 +11,7 @@ use sqlx::{Row, postgres::PgRow};
 use tokio::time::timeout;
 use tonic::Status;
 
+pub(crate) use self::samples::sample;
 use crate::{
     Error, HistoryArgs,
     database::{Database, Query},

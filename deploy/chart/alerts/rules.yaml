@@ -22,6 +22,24 @@ groups:
           description: >-
             Volumes there can hardly grow, and writes fail in a thin pool that runs out.
             Find them on the dashboard Berth / Capacity, and extend them now.
+      # These two count what is written, where the two above count what is promised.
+      - alert: BerthThinPoolsFilling
+        expr: max by (cluster, namespace, driver) (berth_collector_written_pools{percent="70"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Data fills at least 70% of {{ $value }} thin pool(s) of {{ $labels.driver }}."
+          description: >-
+            Every volume in such a pool fails once it is full. Find it with kubectl describe nodestorages, or with
+            ceph df, and extend it or delete data.
+      - alert: BerthWritesAboutToFail
+        expr: max by (cluster, namespace, driver) (berth_collector_almost_full_pools) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} thin pool(s) of {{ $labels.driver }} are about to fail their writers."
+          description: >-
+            kubectl get events -A --field-selector reason=PoolAlmostFull names the pools and their claims.
+            Extend the pools or delete data now.
       # A new leader has no forecasts until its first round ends, so these two look back.
       - alert: BerthPoolsRunningOut
         expr: max by (cluster, namespace, driver, kind) (max_over_time(berth_collector_filling_pools{days="7"}[10m])) > 0
@@ -55,11 +73,12 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Node agents cannot find {{ $value }} configured pool(s)."
+          summary: "{{ $value }} pool(s) that are configured or have volumes cannot be found."
           description: >-
             All of a pool's disks are gone or unmounted, or it was never made.
             Run kubectl get nodestorages, and describe those that are not ready.
             Bring the pool back, or take it out of the agent's configuration.
+            The log of capacity-collector names a volume group that OpenEBS has lost.
       - alert: BerthPoolUnusable
         expr: max by (cluster, namespace, driver, kind, health) (berth_collector_pools{health=~"read-only|unavailable"}) > 0
         for: 5m
@@ -77,16 +96,16 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} pool(s) are stale, because their node agent has stopped reporting."
+          summary: "{{ $value }} pool(s) are stale, because their node agent or driver has stopped reporting."
           description: >-
-            They take no volumes. Find the node on the dashboard Berth / Capacity, and check it and its agent's pod.
+            They take no volumes. Find the node on the dashboard Berth / Capacity, and check it and its driver's pod.
             If the node is gone for good, delete its Node and NodeStorage.
       - alert: BerthSourceStale
         expr: max by (cluster, namespace, source) (berth_collector_source_stale_seconds) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The source {{ $labels.source }} has not answered for {{ $value | humanizeDuration }}."
+          summary: "The source {{ $labels.source }} has given no current figures for {{ $value | humanizeDuration }}."
           description: >-
             Pods are placed by its last figures. The log of capacity-collector gives the cause.
             Check the source, and the collector's address and credentials for it.

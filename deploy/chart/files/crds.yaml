@@ -623,6 +623,13 @@ spec:
                           type: string
                         node:
                           type: string
+                        removingEntry:
+                          description: >-
+                            Ceph already had an entry for the client that ends at this time, and one broker
+                            is removing it to make a lasting one.
+                          format: date-time
+                          nullable: true
+                          type: string
                         replaced:
                           default: false
                           description: >-

@@ -1,6 +1,6 @@
 {{- define "berth.capacity-collector.clusterRules" }}
-- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-- {apiGroups: [storage.k8s.io], resources: [storageclasses, csistoragecapacities], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csistoragecapacities, csinodes], verbs: [list, watch]}
 - {apiGroups: [berth.storage], resources: [nodestorages], verbs: [list, watch]}
 - {apiGroups: [local.openebs.io], resources: [lvmnodes], verbs: [list, watch]}
 {{- if include "berth.acts" . }}

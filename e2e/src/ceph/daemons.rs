@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use uuid::Uuid;
 
 use super::Ceph;
+use crate::Process;
 
 pub(crate) const PACKAGES: [&str; 4] = ["ceph-mon", "ceph-osd", "ceph-mgr", "ceph-common"];
 pub(crate) const PROGRAMS: [&str; 6] = ["ceph", "rbd", "ceph-mon", "ceph-osd", "ceph-mgr", "monmaptool"];
@@ -75,12 +76,14 @@ impl Ceph {
     }
 
     /// Starts a manager without modules, and waits until `ceph df` has figures.
-    pub async fn start_manager(&self) -> Result<()> {
+    pub async fn start_manager(&self) -> Result<Process> {
         let has_figures = async || {
             let usage: serde_json::Value = serde_json::from_str(&self.ceph(&["df", "--format=json"]).await?)?;
             ensure!(usage["pools"][0]["stats"]["max_avail"].as_u64() > Some(0), "it says {usage}");
             Ok(())
         };
-        self.spawn("ceph-mgr", &["--id=a"])?.ready_when(has_figures).await
+        let manager = self.spawn("ceph-mgr", &["--id=a"])?;
+        manager.ready_when(has_figures).await?;
+        Ok(manager)
     }
 }

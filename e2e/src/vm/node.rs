@@ -79,10 +79,10 @@ impl VmNode {
         self.start_agent_with(config, "").await
     }
 
-    /// As [`Self::start_agent`], with no pools and the RBD driver on.
-    pub async fn start_rbd_agent(&self, ceph: &Ceph) -> Result<Process> {
-        let flags = format!("--ceph-config {}", ceph.config(Program::Agent).display());
-        self.start_agent_with(&json!({"pools": []}), &flags).await
+    /// As [`Self::start_agent`], with the RBD driver on and these further flags.
+    pub async fn start_rbd_agent(&self, ceph: &Ceph, config: &Value, flags: &str) -> Result<Process> {
+        let flags = format!("--ceph-config {} {flags}", ceph.config(Program::Agent).display());
+        self.start_agent_with(config, &flags).await
     }
 
     async fn start_agent_with(&self, config: &Value, flags: &str) -> Result<Process> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use berth_e2e::{Cluster, OpenEbs, PlainCsi, Program, Scheduler, Service, TopoLvm, VolumeGroup, eventually, fixtures};
 use berth_model::{Bytes, Driver, keys};
 use k8s_openapi::api::{
-    core::v1::{Event, PersistentVolumeClaim, Pod},
+    core::v1::{Event, Node, PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
 };
 use kube::ResourceExt;
@@ -157,4 +157,56 @@ async fn a_shared_volume_group_and_a_mismatched_name_are_reported() -> Result<()
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_driver_that_stops_reporting_is_stale_and_an_idle_one_is_not() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    cluster.start_controller_manager()?;
+    let (topolvm, openebs) = (TopoLvm::start(&cluster).await?, OpenEbs::start(&cluster).await?);
+    topolvm.add_node("a", &[group("ssd", 10)]).await?;
+    openebs.add_node("b", &[group("vg", 10)]).await?;
+    let lvm = fixtures::class("lvm", Driver::OpenEbsLvm, json!({"volgroup": "vg"}));
+    cluster.create_all([lvm, fixtures::class("topolvm", Driver::TopoLvm, json!({}))]).await?;
+    let collector = cluster.service(Program::Collector)?.args(["--report-patience=1s"]).start().await?;
+    let shows = async |metric: &str, labels: &[(&str, &str)], is_raised: bool| {
+        eventually(&format!("{metric} of {labels:?} to be raised: {is_raised}"), async || {
+            let value = collector.metric(metric, labels).await?;
+            ensure!((value > 0.0) == is_raised, "it is {value}");
+            Ok(())
+        })
+        .await
+    };
+    let is_late = async |source, is| shows("berth_collector_source_stale_seconds", &[("source", source)], is).await;
+    let is_closed =
+        async |driver, is| shows("berth_collector_pools", &[("driver", driver), ("health", "stale")], is).await;
+
+    // Both make a volume, and only TopoLVM's figures show it.
+    reaches(&collector, "berth_collector_nodes", 2).await?;
+    openebs.delay_reports(Duration::from_secs(3600)).await;
+    cluster
+        .create_all([fixtures::claim_on("a", "one", "topolvm", "1Gi"), fixtures::claim_on("b", "two", "lvm", "1Gi")])
+        .await?;
+    cluster.bound("one").await?;
+    is_late("openebs", true).await?;
+    is_late("topolvm", false).await?;
+
+    // OpenEBS returns, without the group that has the volume.
+    let metadata = json!({"name": "b", "namespace": "openebs"});
+    let version = "local.openebs.io/v1alpha1";
+    cluster.apply(json!({"apiVersion": version, "kind": "LVMNode", "metadata": metadata, "volumeGroups": []})).await?;
+    is_late("openebs", false).await?;
+    reaches(&collector, "berth_collector_pools_not_found", 1).await?;
+
+    let registered = |drivers: Value| json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "a"}, "spec": {"drivers": drivers}});
+    let with_topolvm = registered(json!([{"name": TopoLvm::NAME, "nodeID": "a"}]));
+    cluster.apply(with_topolvm.clone()).await?;
+    cluster.apply(registered(json!([]))).await?;
+    is_closed(TopoLvm::NAME, true).await?;
+    cluster.apply(with_topolvm).await?;
+    is_closed(TopoLvm::NAME, false).await?;
+    cluster
+        .patch_status::<Node>("a", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}))
+        .await?;
+    is_closed(TopoLvm::NAME, true).await
 }

@@ -273,8 +273,11 @@ async fn a_late_broker_fences_the_recorded_client_and_not_the_watcher(site: &Sit
     site.withdraw("late", "a").await?;
     site.request("late", "b").await?;
     let (watcher, _) = site.start_writer("late").await?;
+    // Another client has broken the old one's lock meanwhile, which blocklists it for an hour.
+    site.ceph.ceph(&["osd", "blocklist", "add", &client(2)?.to_string()]).await?;
     site.restart_brokers().await?;
     site.attached("late", "b").await?;
+    site.is_fenced_for_years(client(2)?).await?;
     site.assert_blocklist(&[client(2)?]).await?;
     assert!(watcher.exit_status().is_none(), "{}", watcher.log());
     watcher.kill();

@@ -4,12 +4,15 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use berth_bus::{Bus, BusArgs};
-use berth_crds::{NetworkVolume, Phase};
-use berth_e2e::{Ceph, Cluster, Program, Service, eventually, fixtures};
+use berth_crds::{NetworkVolume, NodeStorage, Phase};
+use berth_e2e::{Ceph, Cluster, DirectoryNode, Program, Service, eventually, fixtures};
 use berth_model::{Bytes, Driver, LabelSelector, NodeReport, PoolKind, keys};
-use k8s_openapi::api::{
-    core::v1::{Event, PersistentVolume, PersistentVolumeClaim},
-    storage::v1::VolumeAttachment,
+use k8s_openapi::{
+    ByteString,
+    api::{
+        core::v1::{Event, PersistentVolume, PersistentVolumeClaim},
+        storage::v1::VolumeAttachment,
+    },
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -28,7 +31,7 @@ async fn claims_become_images_and_nothing_leaks() -> Result<()> {
     cluster.start_controller_manager()?;
     let stage = Stage { ceph: Ceph::start(cluster.sandbox.clone()).await?, cluster };
     let Stage { cluster, ceph } = &stage;
-    let secrets = stage.follow_the_manual().await?;
+    let mut secrets = stage.follow_the_manual().await?;
 
     let unconfigured = cluster.service(Program::Provisioner)?.start().await?;
     stage.told("data", "without --ceph-config").await?;
@@ -39,8 +42,11 @@ async fn claims_become_images_and_nothing_leaks() -> Result<()> {
     let collector = collector.args(["--ceph-refresh=2s"]).start().await?;
 
     tokio::try_join!(stage.grow_and_delete(), stage.retain(), stage.refusals(), stage.only_the_broker_unfences())?;
+    secrets.push(stage.a_key_of_a_newer_type().await?);
     stage.capacity(&collector).await?;
     stage.hang_and_kill(&provisioner).await?;
+    // Only now, since a provisioner that has just started reads the pools at once.
+    stage.told("small", "of its quota of 64Mi; writes will hang once it is full").await?;
 
     let said = provisioner.log() + &collector.log() + &serde_json::to_string(&cluster.list::<Event>().await?)?;
     assert!(secrets.iter().all(|key| !said.contains(key)));
@@ -173,7 +179,7 @@ impl Stage {
 
     async fn capacity(&self, collector: &Service) -> Result<()> {
         self.ceph.ceph(&["osd", "pool", "set-quota", "berth", "max_bytes", "64M"]).await?;
-        self.ceph.start_manager().await?;
+        let manager = self.ceph.start_manager().await?;
         let bus = Bus::connect(&BusArgs::new(self.cluster.nats.url()), "test").await?;
         let measured = async || -> Result<NodeReport> {
             let mut reports = bus.load_reports().await.into_iter();
@@ -185,22 +191,79 @@ impl Stage {
         assert_eq!((report.pools[0].name.as_str(), report.pools[0].kind), ("berth", PoolKind::Thin));
         assert_eq!(report.facts.shared_by, Some(LabelSelector::default()));
 
-        fs::write(self.ceph.config(Program::Collector).join("key"), "")?;
+        self.nothing_is_larger_than_the_pool().await?;
+        self.a_pool_near_its_quota_is_counted(collector).await?;
+
+        // The monitors go on giving a dead manager's last figures.
+        manager.kill();
+        self.ceph.ceph(&["mgr", "fail", "a"]).await?;
         eventually("the failure", async || {
-            ensure!(collector.log().contains("the last figures stand"), "none");
+            ensure!(collector.metric("berth_collector_source_stale_seconds", &[("source", "ceph")]).await? > 0.0);
             Ok(())
         })
         .await?;
-        assert_eq!(measured().await?.pools, report.pools);
+        let report = measured().await?;
         collector.restart().await?;
         assert_eq!(measured().await?.pools, report.pools);
         Ok(())
     }
 
+    /// Returns the key.
+    async fn a_key_of_a_newer_type(&self) -> Result<String> {
+        // The type, a time of creation, the secret's length and the secret.
+        let key = json!(ByteString([&[2, 0], [0; 8].as_slice(), &[32, 0], &[7; 32]].concat()));
+        let (key, file) = (key.as_str().context("no text")?, self.ceph.config(Program::Provisioner).join("key"));
+        let usable = fs::read(&file)?;
+        fs::write(&file, key)?;
+        self.cluster.create(fixtures::claim("small", "ceph", "8Mi")).await?;
+        self.told("small", "is of the type aes256k").await?;
+        fs::write(&file, usable)?;
+        self.cluster.bound("small").await?;
+        Ok(key.into())
+    }
+
+    async fn nothing_is_larger_than_the_pool(&self) -> Result<()> {
+        let cluster = &self.cluster;
+        let ask = async |size: &str| {
+            let patch = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+            cluster.patch::<PersistentVolumeClaim>("small", patch).await
+        };
+        cluster.create(fixtures::claim("huge", "ceph", "65Mi")).await?;
+        ask("1Ti").await?;
+        self.told("huge", "65Mi is larger than the whole of Ceph pool berth, which can hold 64Mi").await?;
+        self.told("small", "1Ti is larger than the whole of Ceph pool berth, which can hold 64Mi").await?;
+        let (huge, small) = (self.volume_of("huge").await?, self.volume_of("small").await?);
+        assert!(!self.ceph.rbd(&["ls", "berth"]).await?.contains(&huge));
+        let status = json!(cluster.get::<PersistentVolumeClaim>("small").await?.status);
+        assert_eq!(status["allocatedResourceStatuses"]["storage"], "ControllerResizeInfeasible");
+
+        cluster.delete::<PersistentVolumeClaim>("huge").await?;
+        ask("64Mi").await?;
+        self.told("small", "its filesystem is next").await?;
+        assert_eq!(self.image_size(&small).await?, Bytes::mib(64));
+        self.erased(&huge).await
+    }
+
+    async fn a_pool_near_its_quota_is_counted(&self, collector: &Service) -> Result<()> {
+        let image = format!("berth/{}", self.volume_of("small").await?);
+        let counted = async |metric, labels: &[(&str, &str)]| {
+            collector.metric(metric, &[labels, &[("driver", Driver::Rbd.name())]].concat()).await
+        };
+        assert_eq!(counted("berth_collector_almost_full_pools", &[]).await?, 0.0);
+        self.ceph.rbd(&["bench", "--io-type=write", "--io-size=4M", "--io-total=56M", &image]).await?;
+        eventually("the collector to count the pool", async || {
+            ensure!(counted("berth_collector_almost_full_pools", &[]).await? == 1.0);
+            ensure!(counted("berth_collector_written_pools", &[("percent", "85")]).await? == 1.0);
+            ensure!(counted("berth_collector_written_pools", &[("percent", "90")]).await? == 0.0);
+            Ok(())
+        })
+        .await
+    }
+
     /// Each image is left as a kill just after `rbd create` leaves it. One's claim goes while the provisioner is down.
     async fn hang_and_kill(&self, provisioner: &Service) -> Result<()> {
         let cluster = &self.cluster;
-        cluster.add_directory_node("a", &[("disk", "100Mi")]).await?;
+        let node = cluster.add_directory_node("a", &[("disk", "100Mi")]).await?;
         self.ceph.ceph(&["osd", "pause"]).await?;
         cluster.create_all(["stays", "goes"].map(|claim| fixtures::claim(claim, "ceph", "4Mi"))).await?;
         let (stays, goes) = (self.volume_of("stays").await?, self.volume_of("goes").await?);
@@ -211,6 +274,7 @@ impl Stage {
         cluster.create_all([local, fixtures::claim_on("a", "near", "local", "1Mi")]).await?;
         cluster.bound("near").await?;
         assert!(cluster.get::<PersistentVolume>(&stays).await.is_err());
+        self.a_local_pool_warns_its_claims(&node).await?;
 
         provisioner.kill();
         self.ceph.ceph(&["osd", "unpause"]).await?;
@@ -225,6 +289,21 @@ impl Stage {
         self.erased(&goes).await?;
         assert!(!self.ceph.rbd(&["ls", "berth"]).await?.contains("draft"));
         Ok(())
+    }
+
+    /// A thin pool needs LVM, so this writes what its agent would.
+    async fn a_local_pool_warns_its_claims(&self, node: &DirectoryNode) -> Result<()> {
+        let (cluster, volume) = (&self.cluster, self.volume_of("near").await?);
+        let mut status = eventually("the pool to list the volume", async || {
+            let status = json!(cluster.get::<NodeStorage>("a").await?.status);
+            ensure!(status["pools"][0]["volumes"][0]["name"] == volume, "it is {status}");
+            Ok(status)
+        })
+        .await?;
+        node.agent.kill();
+        status["pools"][0]["warning"] = json!("it is 91% written");
+        cluster.patch_status::<NodeStorage>("a", json!({"status": status})).await?;
+        self.told("near", "pool disk on node a: it is 91% written").await
     }
 
     async fn volume_of(&self, claim: &str) -> Result<String> {

@@ -3,15 +3,15 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use berth_crds::NetworkVolume;
+use berth_crds::{Mapping, NetworkVolume, NodeStorage};
 use berth_e2e::{
     Ceph, Cluster, Program, fixtures,
     vm::{VmNode, eventually},
 };
-use berth_model::{ClientAddress, Driver};
+use berth_model::{Bytes, ClientAddress, Driver, Health};
 use k8s_openapi::api::{
     core::v1::{Event, Node, PersistentVolumeClaim, Pod},
-    storage::v1::CSINode,
+    storage::v1::{CSINode, VolumeAttachment},
 };
 use serde_json::{Value, json};
 
@@ -37,17 +37,30 @@ pub async fn run() -> Result<()> {
     let scene = Scene::start().await?;
     println!("two nodes and Ceph are ready after {:.0?}", began.elapsed());
     let outcome = async {
-        tokio::try_join!(scene.start_writers(), scene.a_reader_cannot_write())?;
+        let by_hand = scene.map_the_neighbour_by_hand().await?;
+        let on_the_new_node = async {
+            scene.an_unrecorded_writer_keeps_the_pod_out(&by_hand).await?;
+            scene.a_reader_cannot_write().await
+        };
+        tokio::try_join!(scene.start_writers(), on_the_new_node)?;
+        scene.a_claim_that_also_lists_readers_has_one_writer().await?;
         println!("ok after {:.0?}: two writers and a reader run", began.elapsed());
         let fenced = scene.move_the_volume().await?;
         println!("ok after {:.0?}: only the old writer is shut out, and nothing synced is lost", began.elapsed());
         // Until it learns that its pod has gone, the old kubelet tries to grow the volume too. It gets to go first.
         scene.new.run("kill -STOP $(</run/kubelet.job)").await?;
         scene.grow_the_image().await?;
+        scene.make_a_group_inside_the_neighbour().await?;
         scene.old_node_returns(fenced).await?;
+        scene.only_the_nodes_own_group_is_a_pool().await?;
         scene.new.run("kill -CONT $(</run/kubelet.job)").await?;
-        scene.grows_and_detaches_cleanly().await?;
-        println!("ok after {:.0?}: the old node is unfenced; the volume grows and detaches", began.elapsed());
+        scene.grows().await?;
+        scene.deleted_space_comes_back().await?;
+        scene.detaches_cleanly().await?;
+        println!(
+            "ok after {:.0?}: the old node is unfenced; the volume grows, is trimmed and detaches",
+            began.elapsed()
+        );
         anyhow::Ok(())
     };
     let outcome = outcome.await;
@@ -76,15 +89,16 @@ impl Scene {
         class["mountOptions"] = json!(["noatime"]);
         let claims = [
             fixtures::claim("data", "rbd", "64Mi"),
-            raw_claim("neighbour", "ReadWriteOnce"),
-            raw_claim("reader", "ReadOnlyMany"),
+            // The kubelet sends only the first.
+            raw_claim("neighbour", &["ReadOnlyMany", "ReadWriteOnce"]),
+            raw_claim("reader", &["ReadOnlyMany"]),
         ];
         cluster.create(class).await?;
         cluster.create_all(claims).await?;
-        let boot = async |name| {
+        let boot = async |name, flags| {
             let node = cluster.boot_vm_node(name, &ceph.ports()).await?;
             node.start_kubelet().await?;
-            node.start_rbd_agent(&ceph).await?;
+            node.start_rbd_agent(&ceph, &json!({"pools": []}), flags).await?;
             // A pod that came sooner would wait out the kubelet's backoff.
             eventually("the driver to be registered", async || {
                 let drivers = cluster.get::<CSINode>(name).await?.spec.drivers;
@@ -94,8 +108,30 @@ impl Scene {
             .await?;
             anyhow::Ok(node)
         };
-        let (old, new) = tokio::try_join!(boot("old"), boot("new"))?;
+        let (old, new) = tokio::try_join!(boot("old", ""), boot("new", "--trim-interval 5s"))?;
         Ok(Self { cluster, ceph, old, new })
+    }
+
+    /// Returns the device, which has been written to. The image is then set to be mapped with encryption.
+    async fn map_the_neighbour_by_hand(&self) -> Result<String> {
+        let (image, files) = (self.image("neighbour").await?, self.ceph.config(Program::Agent));
+        let login = "--conf=/dev/null --mon-host=$(<monitors) --id=$(<user) --keyfile=key";
+        let map = format!("(cd {}; rbd {login} device map -o noudev,ms_mode=crc {image})", files.display());
+        let device = self.new.run(&map).await?;
+        self.new.run(&format!("dd if=/dev/zero of={device} count=1 oflag=direct")).await?;
+        self.ceph.rbd(&["config", "image", "set", &image, "rbd_default_map_options", "ms_mode=secure"]).await?;
+        Ok(device)
+    }
+
+    async fn an_unrecorded_writer_keeps_the_pod_out(&self, device: &str) -> Result<()> {
+        eventually("the old node to be refused the image", async || {
+            let error = self.volume("neighbour").await?.status.unwrap_or_default().summary.error;
+            ensure!(error.contains("still writes to the image"), "the error is {error:?}");
+            Ok(())
+        })
+        .await?;
+        let id = device.trim_start_matches("/dev/rbd");
+        self.new.run(&format!("echo {id} > /sys/bus/rbd/remove_single_major")).await.map(drop)
     }
 
     async fn start_writers(&self) -> Result<()> {
@@ -107,7 +143,25 @@ impl Scene {
         self.old.exec("neighbour", "echo before | dd of=/disk conv=fsync").await?;
         let mount = self.old.exec("writer", "grep ' /data ' /proc/mounts").await?;
         ensure!(mount.starts_with("/dev/rbd") && mount.contains("noatime"), "the mount is {mount}");
-        Ok(())
+        let device = self.device_of("data").await?;
+        let discards = self.old.run(&format!("awk '{{ print $12 }}' /sys/block/{device}/stat")).await?;
+        ensure!(discards == "0", "formatting the image took {discards} discards");
+        self.is_mapped_with(&self.old, "data", "ms_mode=prefer-crc").await?;
+        self.is_mapped_with(&self.old, "neighbour", "ms_mode=secure").await
+    }
+
+    /// Kubernetes attaches such a claim to any number of nodes.
+    async fn a_claim_that_also_lists_readers_has_one_writer(&self) -> Result<()> {
+        let mut rival = raw_pod_on(&self.new, "neighbour");
+        rival["metadata"]["name"] = json!("rival");
+        self.cluster.create(rival).await?;
+        eventually("the second node to be refused", async || {
+            let attachments = json!(self.cluster.list::<VolumeAttachment>().await?).to_string();
+            ensure!(attachments.contains("the volume is attached to node old"), "they are {attachments}");
+            Ok(())
+        })
+        .await?;
+        self.cluster.delete::<Pod>("rival").await
     }
 
     async fn a_reader_cannot_write(&self) -> Result<()> {
@@ -122,6 +176,7 @@ impl Scene {
     async fn move_the_volume(&self) -> Result<ClientAddress> {
         let Self { cluster, ceph, old, new } = self;
         let client = self.client_of("data").await?;
+        ceph.ceph(&["config", "set", "global", "rbd_default_map_options", "ms_mode=crc"]).await?;
         old.cut_off(cluster.api_port()).await?;
         let before = self.writer_log().await?.0;
         eventually("the writer to go on while it is cut off", async || {
@@ -149,6 +204,7 @@ impl Scene {
         ensure!(ceph.blocklist().await?.contains(&client.to_string()), "it was granted without a fence");
         new.running("successor").await?;
         println!("{:.1?} after the taint, the pod runs there", tainted.elapsed());
+        self.is_mapped_with(new, "data", "ms_mode=crc").await?;
 
         let synced = eventually("the old writer to be refused", async || {
             let (synced, errors) = self.writer_log().await?;
@@ -169,6 +225,27 @@ impl Scene {
         Ok(client)
     }
 
+    /// As its tenant could, under the name of the node's own group.
+    async fn make_a_group_inside_the_neighbour(&self) -> Result<()> {
+        let own = self.old.attach_disk("own", Bytes::gib(1)).await?;
+        for device in [format!("/dev/{}", self.device_of("neighbour").await?), own] {
+            self.old.run(&format!("vgcreate --devices {device} data {device}")).await?;
+        }
+        Ok(())
+    }
+
+    async fn only_the_nodes_own_group_is_a_pool(&self) -> Result<()> {
+        let pools = eventually("the node's pool", async || {
+            let pools = self.cluster.get::<NodeStorage>(&self.old.name).await?.status.unwrap_or_default().pools;
+            Some(pools).filter(|pools| !pools.is_empty()).context("it has none")
+        })
+        .await?;
+        let is_own =
+            matches!(&pools[..], [pool] if pool.health() == Health::Healthy && pool.size_bytes > Bytes::mib(900));
+        ensure!(is_own, "the pools are {pools:?}");
+        Ok(())
+    }
+
     /// Its agent starts afresh, so it knows only what the kernel and the API say.
     async fn old_node_returns(&self, fenced: ClientAddress) -> Result<()> {
         let Self { cluster, ceph, old, .. } = self;
@@ -176,7 +253,7 @@ impl Scene {
         old.stop(Program::Agent.name()).await?;
         ensure!(ceph.blocklist().await?.contains(&fenced.to_string()), "the fence went before the node was clean");
         old.reconnect(cluster.api_port()).await?;
-        old.start_rbd_agent(ceph).await?;
+        old.start_rbd_agent(ceph, &json!({"pools": [{"volumeGroupPattern": "data.*"}]}), "").await?;
         eventually("the fence to be lifted", async || {
             let fences = self.volume("data").await?.access().fences.clone();
             ensure!(fences.is_empty(), "there is still {fences:?}");
@@ -201,7 +278,7 @@ impl Scene {
         .await
     }
 
-    async fn grows_and_detaches_cleanly(&self) -> Result<()> {
+    async fn grows(&self) -> Result<()> {
         let Self { cluster, new, .. } = self;
         let events = cluster.list::<Event>().await?;
         let final_answer = events.into_iter().filter_map(|event| event.message).find(|it| it.contains("OutOfRange"));
@@ -214,7 +291,29 @@ impl Scene {
         .await?;
         let mib: u32 = new.exec("successor", "df -Pm /data | awk 'END { print $2 }'").await?.parse()?;
         ensure!(mib > 200, "the filesystem has {mib} MiB");
+        Ok(())
+    }
 
+    async fn deleted_space_comes_back(&self) -> Result<()> {
+        let image = self.image("data").await?;
+        let used = async || {
+            let usage: Value =
+                serde_json::from_str(&self.ceph.rbd(&["du", "--exact", "--format=json", &image]).await?)?;
+            usage["images"][0]["used_size"].as_u64().map(Bytes::new).context("there is no figure")
+        };
+        self.new.exec("successor", "dd if=/dev/zero of=/data/scratch bs=1M count=20 conv=fsync").await?;
+        let written = used().await?;
+        self.new.exec("successor", "rm /data/scratch; sync").await?;
+        eventually("the image to give the space back", async || {
+            let left = used().await?;
+            ensure!(left + Bytes::mib(12) <= written, "it used {written}, and now uses {left}");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn detaches_cleanly(&self) -> Result<()> {
+        let new = &self.new;
         let client = self.client_of("data").await?;
         new.delete_pod("successor").await?;
         let access = eventually("the volume to be detached", async || {
@@ -238,16 +337,35 @@ impl Scene {
         self.cluster.get(&self.cluster.bound(claim).await?).await
     }
 
+    async fn image(&self, claim: &str) -> Result<String> {
+        Ok(format!("{}/{}", Ceph::POOL, self.cluster.bound(claim).await?))
+    }
+
+    /// Such as `rbd0`.
+    async fn device_of(&self, claim: &str) -> Result<String> {
+        Ok(self.mapping_of(claim).await?.device.trim_start_matches("/dev/").into())
+    }
+
+    async fn is_mapped_with(&self, node: &VmNode, claim: &str, option: &str) -> Result<()> {
+        let options = node.run(&format!("cat /sys/block/{}/device/config_info", self.device_of(claim).await?)).await?;
+        ensure!(options.split([' ', ',']).any(|given| given == option), "{claim} is mapped with {options}");
+        Ok(())
+    }
+
     async fn client_of(&self, claim: &str) -> Result<ClientAddress> {
+        Ok(self.mapping_of(claim).await?.client)
+    }
+
+    async fn mapping_of(&self, claim: &str) -> Result<Mapping> {
         let volume = self.volume(claim).await?;
-        volume.access().grants.iter().find_map(|grant| Some(grant.mapping.as_ref()?.client)).context("none is recorded")
+        volume.access().grants.iter().find_map(|grant| grant.mapping.clone()).context("none is recorded")
     }
 }
 
-fn raw_claim(name: &str, access_mode: &str) -> Value {
+fn raw_claim(name: &str, access_modes: &[&str]) -> Value {
     let mut claim = fixtures::claim(name, "rbd", "16Mi");
     claim["spec"]["volumeMode"] = json!("Block");
-    claim["spec"]["accessModes"] = json!([access_mode]);
+    claim["spec"]["accessModes"] = json!(access_modes);
     claim
 }
 

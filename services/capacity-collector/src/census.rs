@@ -8,12 +8,16 @@ use opentelemetry::{
     metrics::{Gauge, Meter},
 };
 
+use crate::sources::ThinUse;
+
 const PERCENTS: [u8; 6] = [70, 80, 85, 90, 95, 100];
 
 pub struct Census {
     counts: Counts,
     pools: Gauge<u64>,
     filled: Gauge<u64>,
+    written: Gauge<u64>,
+    warned: Gauge<u64>,
     not_found: Gauge<u64>,
 }
 
@@ -24,11 +28,39 @@ impl Census {
             counts: Counts::default(),
             pools: gauge("berth.collector.pools", "Pools by health"),
             filled: gauge("berth.collector.filled_pools", "Pools that are at least this full"),
-            not_found: gauge("berth.collector.pools_not_found", "Configured pools that their agents cannot find"),
+            written: gauge(
+                "berth.collector.written_pools",
+                "Berth's thin pools of which at least this much is written",
+            ),
+            warned: gauge(
+                "berth.collector.almost_full_pools",
+                "Berth's thin pools that are about to fail their writers",
+            ),
+            not_found: gauge(
+                "berth.collector.pools_not_found",
+                "Pools that are configured or have volumes, and are gone",
+            ),
         }
     }
 
-    pub fn take<'a>(&mut self, reports: impl Iterator<Item = &'a NodeReport>, not_found: u64) {
+    pub fn take<'a>(
+        &mut self,
+        reports: impl Iterator<Item = &'a NodeReport>,
+        thin_use: impl Iterator<Item = &'a ThinUse>,
+        not_found: u64,
+    ) {
+        let thin_use = Vec::from_iter(thin_use);
+        for driver in [Driver::Local, Driver::Rbd] {
+            let count = |counts: &dyn Fn(&ThinUse) -> bool| {
+                thin_use.iter().filter(|pool| pool.driver == driver && counts(pool)).count() as u64
+            };
+            let driver = KeyValue::new("driver", driver.name());
+            for percent in PERCENTS {
+                let labels = [driver.clone(), KeyValue::new("percent", i64::from(percent))];
+                self.written.record(count(&|pool| is_written(pool, percent)), &labels);
+            }
+            self.warned.record(count(&|pool| pool.has_warning), &[driver]);
+        }
         self.counts.recount(reports.map(|report| report.pools.as_slice()));
         let labels = |driver: Driver, kind: PoolKind, last| {
             [KeyValue::new("driver", driver.name()), KeyValue::new("kind", kind.as_str()), last]
@@ -77,8 +109,15 @@ pub fn fullness_matters(pool: &Pool, neighbours: &[Pool]) -> bool {
 /// The reserve counts as taken. A pool with no size is known to be filled only once nothing is left.
 fn is_filled(pool: &Pool, percent: u8) -> bool {
     let spare = pool.free - pool.reserve;
-    let share = |bytes: Bytes, percent: u8| u128::from(bytes.get()) * u128::from(percent);
     share(spare, 100) <= share(pool.size, 100 - percent)
+}
+
+fn is_written(pool: &ThinUse, percent: u8) -> bool {
+    pool.physical > Bytes::ZERO && share(pool.written, 100) >= share(pool.physical, percent)
+}
+
+fn share(bytes: Bytes, percent: u8) -> u128 {
+    u128::from(bytes.get()) * u128::from(percent)
 }
 
 #[cfg(test)]

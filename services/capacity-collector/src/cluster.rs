@@ -23,12 +23,16 @@ pub struct ClusterNode {
     pub hostnames: Vec<String>,
     /// Its addresses of the type `InternalIP`.
     pub internal_ips: Vec<String>,
+    /// Its kubelet has stopped reporting.
+    pub is_unreachable: bool,
 }
 
 impl From<Node> for ClusterNode {
     fn from(node: Node) -> Self {
         let name = node.name_any().into();
-        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
+        let status = node.status.unwrap_or_default();
+        let is_unreachable = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "Unknown");
+        let addresses = status.addresses.unwrap_or_default();
         let of_type = |wanted: &str| {
             addresses.iter().filter(|given| given.type_ == wanted).map(|given| given.address.clone()).collect()
         };
@@ -39,6 +43,7 @@ impl From<Node> for ClusterNode {
             annotations: node.metadata.annotations.unwrap_or_default(),
             hostnames: of_type("Hostname"),
             internal_ips: of_type("InternalIP"),
+            is_unreachable,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use berth_bus::{Bus, Outbox, Update, Writer};
+use berth_history::History;
 use berth_model::{Driver, NodeFacts, NodeName, NodeReport, Satellite};
 use berth_proto::{unix_micros, v1::CapacitySample};
 use berth_runtime::{Gate, Service};
@@ -17,17 +18,17 @@ use tokio::{
     time::{interval, timeout},
 };
 use tracing::{info, warn};
-use uuid::Uuid;
 
 use crate::{
     audit::Audit,
     census::Census,
     cluster::Cluster,
+    cross_check::{CrossCheck, CrossCheckArgs},
     forecast::Forecasts,
     freshness::Freshness,
     inventory::{Inventory, Merged},
     reports::Reports,
-    samples,
+    samples::{self, Sent},
     sources::{Finding, Observation, Source},
     storage_capacity,
     volumes::Volumes,
@@ -45,7 +46,15 @@ pub struct Published {
     pub forecasts: Forecasts,
 }
 
-pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], published: Published, observe_only: bool) {
+pub fn start(
+    service: &Service,
+    bus: Bus,
+    sources: &[&dyn Source],
+    published: Published,
+    history: History,
+    cross_check: CrossCheckArgs,
+    observe_only: bool,
+) {
     let unsynced: HashMap<_, Gate> =
         sources.iter().map(|source| (source.name(), service.gate(source.name()))).collect();
     let mut cluster = Cluster::default();
@@ -54,10 +63,11 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], published: Pu
         source.observe(service, &mut cluster).map(move |observation| (name, observation))
     }));
     let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, cluster.classes()));
+    let cross_check = CrossCheck::new(service, &mut cluster, cross_check, published.freshness.clone());
     let (outputs, shutdown) = (Outputs::new(service, &bus, published, storage_capacity), service.shutdown());
     let audit = Audit::new(service, &mut cluster, (!observe_only).then(|| service.events()));
     cluster.start(service);
-    let mut contacts = service.api_contacts();
+    let (mut contacts, mut reviews) = (service.api_contacts(), samples::reviews(history));
     service.spawn_draining("collector", async move {
         let (reports, volumes) = tokio::join!(
             timeout(RESUME_PATIENCE, bus.load_reports()),
@@ -72,6 +82,8 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], published: Pu
             inherited: HashMap::new(),
             faults: HashMap::new(),
             audit,
+            cross_check,
+            sent: Sent::default(),
             outputs,
         };
         let mut housekeeping = interval(HOUSEKEEPING_PERIOD);
@@ -80,7 +92,9 @@ pub fn start(service: &Service, bus: Bus, sources: &[&dyn Source], published: Pu
                 () = shutdown.cancelled() => break,
                 _ = housekeeping.tick(), if collector.unsynced.is_empty() => collector.keep_house(),
                 Some(()) = contacts.next(), if collector.unsynced.is_empty() => collector.outputs.reports.beat(),
+                Some(stored) = reviews.next(), if collector.unsynced.is_empty() => collector.correct_history(stored),
                 () = collector.audit.follow() => {}
+                () = collector.cross_check.follow() => {}
                 Some((source, observation)) = observations.next() => collector.observe(source, observation),
             }
         }
@@ -139,9 +153,11 @@ struct Collector {
     reports: Reports,
     volumes: Volumes,
     unsynced: HashMap<&'static str, Gate>,
-    /// By unreachable source: the nodes for which an earlier collector's word stands in.
-    inherited: HashMap<&'static str, HashSet<NodeName>>,
+    /// By unreachable source: its driver, and the nodes for which an earlier collector's word stands in.
+    inherited: HashMap<&'static str, (Driver, HashSet<NodeName>)>,
     audit: Audit,
+    cross_check: CrossCheck,
+    sent: Sent,
     /// What has been warned of and still holds.
     faults: HashMap<NodeName, Vec<String>>,
     outputs: Outputs,
@@ -151,7 +167,7 @@ impl Collector {
     fn observe(&mut self, source: &'static str, observation: Observation) {
         match observation {
             Observation::Node(node, finding) => {
-                if let Some(nodes) = self.inherited.get_mut(source) {
+                if let Some((_, nodes)) = self.inherited.get_mut(source) {
                     nodes.remove(&node);
                 }
                 self.record(source, &node, finding);
@@ -159,16 +175,17 @@ impl Collector {
             Observation::Volume(volume, replicas) => self.volumes.set(volume, replicas),
             Observation::Unreachable(driver) if self.unsynced.contains_key(source) => {
                 let earlier = self.reports.all().map(|report| (report.node.clone(), last_word(report, driver)));
+                let mut nodes = HashSet::new();
                 for (node, finding) in earlier.collect::<Vec<_>>() {
                     self.record(source, &node, finding);
-                    self.inherited.entry(source).or_default().insert(node);
+                    nodes.insert(node);
                 }
-                self.inherited.entry(source).or_default();
+                self.inherited.insert(source, (driver, nodes));
                 self.stop_waiting_for(source);
             }
             Observation::Unreachable(_) => {}
             Observation::Synced => {
-                for node in self.inherited.remove(source).unwrap_or_default() {
+                for node in self.inherited.remove(source).into_iter().flat_map(|(_, nodes)| nodes) {
                     self.record(source, &node, Finding::default());
                 }
                 self.stop_waiting_for(source);
@@ -217,12 +234,23 @@ impl Collector {
         self.warn_of_new(node, faults);
         let Some(before) = self.reports.set(node, facts, pools) else { return false };
         let after = self.reports.get(node).map_or(&[][..], |report| &report.pools);
-        let time_unix_micros = unix_micros(SystemTime::now());
+        self.cross_check.report_changed(node, &before, after);
+        let now = unix_micros(SystemTime::now());
         for sample in samples::changes(node, &before, after) {
-            self.outputs.samples.send(CapacitySample { id: Uuid::new_v4().to_string(), time_unix_micros, ..sample });
+            self.outputs.samples.send(self.sent.stamp(sample, now));
         }
         self.outputs.change_count.add(1, &[]);
         true
+    }
+
+    fn correct_history(&mut self, stored: Option<Vec<CapacitySample>>) {
+        let now = unix_micros(SystemTime::now());
+        self.sent.forget_old_removals(now);
+        let Some(stored) = stored else { return };
+        let unread = Vec::from_iter(self.inherited.values().map(|(driver, _)| *driver));
+        for sample in self.sent.corrections(stored, self.reports.all(), &unread, now) {
+            self.outputs.samples.send(sample);
+        }
     }
 
     fn publish(&self, node: &NodeName, trace: Option<Parent>) {
@@ -247,7 +275,8 @@ impl Collector {
         }
         self.volumes.overtake();
         self.audit.run(&self.inventory);
-        self.outputs.census.take(self.reports.all(), self.inventory.pools_not_found());
+        let not_found = self.inventory.pools_not_found() + self.cross_check.run(&self.reports);
+        self.outputs.census.take(self.reports.all(), self.inventory.thin_use(), not_found);
         self.outputs.node_count.record(self.reports.all().len() as u64, &[]);
         self.outputs.fault_count.record(self.faults.values().map(|faults| faults.len() as u64).sum(), &[]);
     }

@@ -23,6 +23,8 @@ pub struct Freshness {
 #[derive(Default)]
 struct Agents {
     stale_since: HashMap<NodeName, Option<Instant>>,
+    /// By source and node: other drivers whose figures leave out new volumes.
+    late: HashMap<(&'static str, String), Instant>,
     complete: bool,
 }
 
@@ -47,6 +49,10 @@ impl Freshness {
         }
     }
 
+    pub fn set_late(&self, late: HashMap<(&'static str, String), Instant>) {
+        self.agents().late = late;
+    }
+
     /// In no order. `None` until the reports are complete.
     pub fn sources(&self) -> Option<Vec<v1::Source>> {
         let agents = Some(self.agents()).filter(|agents| agents.complete)?.stale_since.clone();
@@ -58,7 +64,9 @@ impl Freshness {
         };
         let polled = self.polled.iter().map(|(name, silence)| source(name, String::new(), silence.seconds()));
         let agents = agents.into_iter().map(|(node, since)| source(AGENT, node.to_string(), Silence::length(since)));
-        Some(polled.chain(agents).collect())
+        let late = self.agents().late.clone();
+        let late = late.into_iter().map(|((name, node), since)| source(name, node, Silence::length(Some(since))));
+        Some(polled.chain(agents).chain(late).collect())
     }
 
     fn agents(&self) -> MutexGuard<'_, Agents> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use berth_model::{Health, MAX_POOLS_PER_NODE, NodeFacts, NodeName, Pool};
 
-use crate::sources::Finding;
+use crate::sources::{Finding, ThinUse};
 
 /// Findings by node, then source.
 #[derive(Default)]
@@ -39,6 +39,10 @@ impl Inventory {
         self.0.values().flat_map(BTreeMap::values).map(|finding| finding.pools_not_found).sum()
     }
 
+    pub fn thin_use(&self) -> impl Iterator<Item = &ThinUse> {
+        self.0.values().flat_map(BTreeMap::values).flat_map(|finding| &finding.thin_use)
+    }
+
     /// The result does not depend on the order in which a source lists pools or volumes.
     pub fn merge(&self, node: &NodeName) -> Merged {
         let findings = || self.findings(node);
@@ -51,6 +55,8 @@ impl Inventory {
                 unknown.map(|name| format!("the policy for pool {name:?} is unused: no such pool is reported")),
             );
         }
+        let is_silent = |pool: &&mut Pool| findings().any(|finding| finding.silent.contains(&pool.driver));
+        pools.iter_mut().filter(is_silent).for_each(|pool| pool.health = Health::Stale);
         pools.iter_mut().for_each(|pool| pool.volumes.sort_by(|a, b| a.name.cmp(&b.name)));
         sort(&mut pools);
         drop_repeats(&mut pools, &mut faults);

@@ -5,6 +5,7 @@ mod audit;
 mod census;
 mod cluster;
 mod collector;
+mod cross_check;
 mod forecast;
 mod freshness;
 mod inventory;
@@ -17,6 +18,7 @@ mod volumes;
 use std::process::ExitCode;
 
 use berth_bus::{Bus, BusArgs};
+use berth_ceph::CephPoolsArgs;
 use berth_history::{History, HistoryArgs, Reader};
 use berth_proto::{
     DESCRIPTORS,
@@ -28,10 +30,10 @@ use clap::{Parser, builder::BoolishValueParser};
 use crate::{
     api::Api,
     collector::Published,
+    cross_check::CrossCheckArgs,
     freshness::Freshness,
     sources::{
-        CephPools, CephPoolsArgs, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Source,
-        TopoLvm,
+        CephPools, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Presence, Source, TopoLvm,
     },
 };
 
@@ -64,11 +66,25 @@ struct Args {
     linstor: LinstorArgs,
     #[command(flatten)]
     ceph: CephPoolsArgs,
+    #[command(flatten)]
+    cross_check: CrossCheckArgs,
 }
 
 fn main() -> ExitCode {
-    let Args { observe_only, common, election, api, bus, history, forecast, openebs, topolvm, linstor, ceph } =
-        Args::parse();
+    let Args {
+        observe_only,
+        common,
+        election,
+        api,
+        bus,
+        history,
+        forecast,
+        openebs,
+        topolvm,
+        linstor,
+        ceph,
+        cross_check,
+    } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
         let (openebs, linstor, ceph) = (OpenEbs(openebs), Linstor::new(linstor)?, CephPools::new(&ceph));
         let bus = Bus::connect(&bus, NAME).await?;
@@ -76,12 +92,12 @@ fn main() -> ExitCode {
         let (history, reader) = (History::new(&history)?, Reader::new(&history)?);
         let api = service.open_api(&api, DESCRIPTORS).await?;
         service.lead(election).await?;
-        service.spawn("history", history.record::<CapacitySample>(bus.clone()));
-        let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities];
+        service.spawn("history", history.clone().record::<CapacitySample>(bus.clone()));
+        let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities, &Presence];
         sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
         sources.extend(ceph.as_ref().map(|ceph| ceph as &dyn Source));
         let published = Published { reports: bus.report_writer(), freshness: Freshness::new(&sources), forecasts };
-        collector::start(&service, bus, &sources, published.clone(), observe_only);
+        collector::start(&service, bus, &sources, published.clone(), history, cross_check, observe_only);
         api.fill(CapacityServer::new(Api { service, published, history: reader }));
         Ok(())
     })

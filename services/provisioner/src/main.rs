@@ -9,6 +9,7 @@ mod controller;
 mod csi;
 #[cfg(test)]
 mod fixtures;
+mod full_pools;
 mod index;
 mod lifecycle;
 mod nodes;
@@ -21,7 +22,7 @@ mod watches;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use berth_ceph::CephArgs;
+use berth_ceph::CephPoolsArgs;
 use berth_runtime::{CommonArgs, ElectionArgs, Service};
 use clap::Parser;
 
@@ -38,7 +39,7 @@ struct Args {
     #[command(flatten)]
     patience: Patience,
     #[command(flatten)]
-    ceph: CephArgs,
+    ceph: CephPoolsArgs,
     /// Serve CSI Identity and Controller on this unix socket
     #[arg(long, env = "BERTH_CSI_SOCKET")]
     csi_socket: Option<PathBuf>,
@@ -48,7 +49,8 @@ fn main() -> ExitCode {
     let Args { common, election, patience, ceph, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
         service.lead(election).await?;
-        let controller = Controller::new(&service, patience, ceph.ceph());
+        let controller = Controller::new(&service, patience, ceph.connection.ceph());
+        full_pools::spawn(&service, &ceph);
         let (view, calls) = csi::View::new(&service);
         service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));
         csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, view))

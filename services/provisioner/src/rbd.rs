@@ -141,7 +141,7 @@ impl Facts {
             Resize::Record(published.clone(), has)
         } else if wanted <= has {
             Resize::Report(claim.clone(), Progress::once_grown(claim, has, !claim.block)?)
-        } else if !Progress::is_growing(claim) {
+        } else if !Progress::is_growing(claim) && !Progress::Refused(String::new()).is_known_refusal(claim) {
             Resize::Report(claim.clone(), Progress::Growing)
         } else {
             return Some(Step::GrowImage(volume, claim, Driver::Rbd.round(wanted)));

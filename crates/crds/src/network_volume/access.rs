@@ -7,6 +7,7 @@
 mod tests;
 
 use berth_model::{ClientAddress, NodeName};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +85,9 @@ pub struct Fence {
     /// The client's machine has reported that the client no longer exists, so the fence can be lifted.
     #[serde(default)]
     pub clean: bool,
+    /// Ceph already had an entry for the client that ends at this time, and one broker is removing it to make a lasting one.
+    #[serde(default, rename = "removingEntry", skip_serializing_if = "Option::is_none")]
+    pub removing_entry: Option<Time>,
 }
 
 /// Intended: the client may still write. Blocklisted: Ceph refuses it.
@@ -112,7 +116,16 @@ pub enum AccessRefusal {
 
 impl Fence {
     fn new(node: NodeName, attachment: AttachmentReference, Mapping { client, boot, .. }: Mapping) -> Self {
-        Self { node, attachment, client, boot, state: FenceState::Intended, replaced: false, clean: false }
+        Self {
+            node,
+            attachment,
+            client,
+            boot,
+            state: FenceState::Intended,
+            replaced: false,
+            clean: false,
+            removing_entry: None,
+        }
     }
 
     /// Whether the machine that has the node's name may still have the client.
@@ -250,9 +263,25 @@ impl Access {
         self.fences.extend(revoked.filter_map(|grant| Some(Fence::new(grant.node, grant.attachment, grant.mapping?))));
     }
 
+    /// Takes the right to remove the client's entry that ends at `until`. It is given once for each entry, and only while
+    /// the fence is due, so that no removal can come after the volume has passed to another node.
+    pub fn begin_removal(&mut self, client: ClientAddress, until: Time) -> Option<&Fence> {
+        let fence = self.fences.iter_mut().find(|fence| fence.client == client && fence.is_due())?;
+        if fence.removing_entry.as_ref().is_some_and(|taken| *taken >= until) {
+            return None;
+        }
+        fence.removing_entry = Some(until);
+        Some(fence)
+    }
+
+    /// Gives that right back, after a removal that failed.
+    pub fn abandon_removal(&mut self, client: ClientAddress) {
+        self.fences.iter_mut().filter(|fence| fence.client == client).for_each(|fence| fence.removing_entry = None);
+    }
+
     pub fn confirm_blocklisted(&mut self, client: ClientAddress) {
         for fence in self.fences.iter_mut().filter(|fence| fence.client == client) {
-            fence.state = FenceState::Blocklisted;
+            (fence.state, fence.removing_entry) = (FenceState::Blocklisted, None);
         }
         self.error = None;
     }

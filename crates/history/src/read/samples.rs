@@ -37,7 +37,7 @@ impl Reader {
     }
 }
 
-fn sample(row: &PgRow) -> sqlx::Result<CapacitySample> {
+pub fn sample(row: &PgRow) -> sqlx::Result<CapacitySample> {
     Ok(CapacitySample {
         id: text(row, "key")?,
         time_unix_micros: row.try_get("micros")?,

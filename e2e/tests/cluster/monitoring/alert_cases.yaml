@@ -36,6 +36,36 @@ tests:
                 dashboard Berth / Capacity, and extend them now.
       - {alertname: BerthPoolsAlmostFull, eval_time: 41m, exp_alerts: []}
 
+  - name: a thin pool is written to until it warns, and is extended
+    interval: 1m
+    input_series:
+      - series: 'berth_collector_written_pools{driver="rbd.berth.storage", percent="70"}'
+        values: 0x4 1x14 0x9
+      - series: 'berth_collector_almost_full_pools{driver="rbd.berth.storage"}'
+        values: 0x9 1x9 0x9
+    alert_rule_test:
+      - {alertname: BerthThinPoolsFilling, eval_time: 6m, exp_alerts: []}
+      - alertname: BerthThinPoolsFilling
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: rbd.berth.storage}
+            exp_annotations:
+              summary: Data fills at least 70% of 1 thin pool(s) of rbd.berth.storage.
+              description: >-
+                Every volume in such a pool fails once it is full. Find it with kubectl describe nodestorages, or with
+                ceph df, and extend it or delete data.
+      - {alertname: BerthWritesAboutToFail, eval_time: 9m, exp_alerts: []}
+      - alertname: BerthWritesAboutToFail
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, driver: rbd.berth.storage}
+            exp_annotations:
+              summary: 1 thin pool(s) of rbd.berth.storage are about to fail their writers.
+              description: >-
+                kubectl get events -A --field-selector reason=PoolAlmostFull names the pools and their claims.
+                Extend the pools or delete data now.
+      - {alertname: BerthWritesAboutToFail, eval_time: 21m, exp_alerts: []}
+
   - name: a forecast nears, outlasts a new leader's first round, and recedes
     interval: 1m
     input_series:
@@ -110,10 +140,11 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: Node agents cannot find 1 configured pool(s).
+              summary: 1 pool(s) that are configured or have volumes cannot be found.
               description: >-
                 All of a pool's disks are gone or unmounted, or it was never made. Run kubectl get nodestorages, and
                 describe those that are not ready. Bring the pool back, or take it out of the agent's configuration.
+                The log of capacity-collector names a volume group that OpenEBS has lost.
       - {alertname: BerthPoolNotFound, eval_time: 31m, exp_alerts: []}
       - {alertname: BerthPoolUnusable, eval_time: 14m, exp_alerts: []}
       - alertname: BerthPoolUnusable
@@ -142,10 +173,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: 3 pool(s) are stale, because their node agent has stopped reporting.
+              summary: 3 pool(s) are stale, because their node agent or driver has stopped reporting.
               description: >-
-                They take no volumes. Find the node on the dashboard Berth / Capacity, and check it and its agent's
-                pod. If the node is gone for good, delete its Node and NodeStorage.
+                They take no volumes. Find the node on the dashboard Berth / Capacity, and check it and its driver's pod. If the node is gone for good, delete its Node and NodeStorage.
 
   - name: one source and one of two gateways go stale
     interval: 1m
@@ -165,7 +195,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, source: linstor}
             exp_annotations:
-              summary: The source linstor has not answered for 6m 0s.
+              summary: The source linstor has given no current figures for 6m 0s.
               description: >-
                 Pods are placed by its last figures. The log of capacity-collector gives the cause. Check the source,
                 and the collector's address and credentials for it.

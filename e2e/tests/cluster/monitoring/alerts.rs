@@ -61,6 +61,8 @@ pub async fn notice_the_scene(prometheus: &Prometheus) -> Result<()> {
         "BerthPoolsRunningOut local.csi.openebs.io thick",
         "BerthPoolsRunningOut local.csi.openebs.io thin",
         "BerthSourceStale ceph",
+        "BerthThinPoolsFilling local.berth.storage",
+        "BerthWritesAboutToFail local.berth.storage",
     ]);
     let describe = |alert: &Value| {
         let labels = ["alertname", "driver", "kind", "health", "operation", "source"];

@@ -99,6 +99,7 @@ async fn add_pools(cluster: &Cluster) -> Result<OpenEbs> {
             "name": name, "id": (size > 0).then_some(name), "kind": kind, "location": name, "health": health,
             "sizeBytes": size << 30, "freeBytes": free << 30, "granularityBytes": 1, "sizeEnforced": true,
             "physicalBytes": (kind == "thin").then_some(size << 29),
+            "writtenBytes": (kind == "thin").then_some(size << 29), "warning": (kind == "thin").then_some("it is full"),
         })
     };
     let own = vec![

@@ -169,6 +169,17 @@ async fn capacity_reaches_rankings_and_history_through_every_outage() -> Result<
     history(&cluster, "vg", &rows).await?;
     assert_eq!(cluster.postgres.count("SELECT count(*) FROM capacity_samples WHERE node = 'b' AND removed").await?, 2);
 
+    // A pool vanishes while the collector is dead and NATS is emptied. Only history still knows of it.
+    cluster.apply(lvm_node("a.example", json!([group("late", json!("3Gi"))]))).await?;
+    history(&cluster, "late", &[(3, false)]).await?;
+    collector.kill();
+    cluster.nats.wipe()?;
+    cluster.apply(lvm_node("a.example", json!([]))).await?;
+    cluster.nats.start().await?;
+    collector.restart().await?;
+    history(&cluster, "late", &[(3, false), (3, true)]).await?;
+    assert_eq!(cluster.postgres.count("SELECT sum(pools + size_bytes)::bigint FROM capacity_changes").await?, 0);
+
     cluster.nats.client().await?.request("$KV.berth-reports.junk", "junk".into()).await?;
     eventually("junk to be counted", async || {
         ensure!(ranker.metric("berth_bus_set_aside_total", &[("reason", "undecodable")]).await? >= 1.0);

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, fmt::Debug, time::Duration};
 
-use anyhow::{Context, Result};
-use berth_ceph::Ceph;
+use anyhow::{Context, Result, ensure};
+use berth_ceph::{BlocklistEntry, Ceph};
 use berth_crds::{FenceState, NetworkVolume};
 use berth_model::VolumeName;
 use berth_runtime::{Events, Service};
@@ -57,7 +57,12 @@ impl Attacher {
             Some(Step::PersistentFinalizers(persistent)) => self.save_finalizers(&persistent).await?,
             Some(Step::AttachmentFinalizers(attachment)) => self.save_finalizers(&attachment).await?,
             Some(Step::Report(attachment, report)) => self.report(&attachment, report).await?,
-            Some(Step::Ceph(command)) => self.command(name.as_str(), &command).await?,
+            Some(Step::Ceph(command)) => {
+                let mut next = Some(command);
+                while let Some(command) = next {
+                    next = self.command(name.as_str(), &command).await?;
+                }
+            }
             None => {
                 let is_refused = |it: &VolumeAttachment| it.status.as_ref().is_none_or(|status| !status.attached);
                 let waits = view.attachments.iter().any(is_refused) || view.volume.is_some_and(|it| it.is_deleting());
@@ -87,32 +92,39 @@ impl Attacher {
         Ok(view)
     }
 
-    async fn command(&self, name: &str, command: &Command) -> Result<()> {
+    /// Returns the command that must follow at once.
+    async fn command(&self, name: &str, command: &Command) -> Result<Option<Command>> {
         let outcome = {
             let _turn = self.ceph_turns.acquire().await?;
             let (ceph, command) = (self.ceph.clone(), command.clone());
             let run = move || match command {
-                Command::Blocklist(fence) => ceph.blocklist_add(&fence.client),
-                Command::Lift(fence) => ceph.blocklist_remove(&fence.client),
+                Command::Blocklist(fence) => ceph.blocklist_add(&fence.client).map(Some),
+                Command::RemoveLapsing(fence) | Command::Lift(fence) => {
+                    ceph.blocklist_remove(&fence.client).map(|()| None)
+                }
             };
             spawn_blocking(run).await?
         };
+        let is_lapsing = matches!(outcome, Ok(Some(BlocklistEntry::Lapsing(_))));
+        let mut next = None;
         if let Some(before) = self.get::<NetworkVolume>(name).await? {
-            if outcome.is_ok() {
+            if outcome.is_ok() && !is_lapsing {
                 self.announce(&before, command);
             }
             let mut volume = before.clone();
-            command.record(outcome.as_ref().map_err(ToString::to_string).copied(), &mut volume);
+            next = command.record(outcome.as_ref().map_err(ToString::to_string).copied(), &mut volume);
             if volume.status != before.status {
                 self.save_access(&volume).await?;
             }
         }
-        Ok(outcome?)
+        outcome?;
+        ensure!(!is_lapsing || next.is_some(), "another broker is replacing the client's blocklist entry");
+        Ok(next)
     }
 
     /// Comes before the write that ends the step, so that a crash repeats it and does not lose it.
     fn announce(&self, volume: &NetworkVolume, command: &Command) {
-        let (Command::Blocklist(fence) | Command::Lift(fence)) = command;
+        let fence = command.fence();
         let (name, node, client) = (volume.name_any(), fence.node.as_str(), fence.client.to_string());
         match command {
             Command::Blocklist(_) => {
@@ -125,6 +137,7 @@ impl Attacher {
                 self.journal.unfenced(&name, node, &client);
                 self.events.normal(volume, "Unfenced", format!("Node {node} no longer has client {client}"));
             }
+            Command::RemoveLapsing(_) => info!(volume = name, node, client, "removed an entry that would lapse"),
             Command::Lift(_) => {}
         }
     }

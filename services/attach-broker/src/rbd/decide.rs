@@ -1,8 +1,12 @@
 //! The next thing to do for one volume. No I/O, and no clock.
 
+use berth_ceph::BlocklistEntry;
 use berth_crds::{AccessMode, AccessRefusal, AttachmentReference, Fence, Intent, NetworkVolume, Phase};
 use berth_model::{Driver, NodeName};
-use k8s_openapi::api::{core::v1::PersistentVolume, storage::v1::VolumeAttachment};
+use k8s_openapi::{
+    api::{core::v1::PersistentVolume, storage::v1::VolumeAttachment},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{Resource, ResourceExt};
 
 /// What an attacher is expected to put on attachments and PersistentVolumes.
@@ -37,26 +41,61 @@ pub enum Report {
     DetachFailed(String),
 }
 
-/// Both can be repeated, and come at any later time: an address names one mapping, which never returns once it is gone.
+/// `Blocklist` and `Lift` can be repeated, and come at any later time: an address names one mapping, which never
+/// returns once it is gone.
 #[derive(Clone, Debug)]
 pub enum Command {
     Blocklist(Fence),
+    /// Ceph cannot extend an entry, so one that would lapse is removed and made anew. The old client can write in
+    /// between, as it could before its fence, so this must happen while it is still the volume's only one.
+    RemoveLapsing(Fence),
     Lift(Fence),
 }
 
+/// The entry that Ceph has for the client after a command.
+pub type Answer = Result<Option<BlocklistEntry>, String>;
+
 impl Command {
-    pub fn record(&self, outcome: Result<(), String>, volume: &mut NetworkVolume) {
-        let is_wanted = match self {
-            Self::Blocklist(fence) | Self::Lift(fence) => volume.access().fences.contains(fence),
-        };
-        volume.edit_access(|access| match (self, outcome) {
-            (Self::Blocklist(fence), Ok(())) => access.confirm_blocklisted(fence.client),
-            (Self::Lift(fence), Ok(())) => access.confirm_lifted(fence.client),
-            // Another broker got through.
-            (_, Err(_)) if !is_wanted => {}
-            (Self::Blocklist(fence), Err(error)) => access.error = Some(format!("fencing {}: {error}", fence.node)),
-            (Self::Lift(fence), Err(error)) => access.error = Some(format!("unfencing {}: {error}", fence.node)),
-        });
+    pub fn fence(&self) -> &Fence {
+        let (Self::Blocklist(fence) | Self::RemoveLapsing(fence) | Self::Lift(fence)) = self;
+        fence
+    }
+
+    /// Returns a command to run once, if the volume is then written successfully.
+    pub fn record(&self, answer: Answer, volume: &mut NetworkVolume) -> Option<Self> {
+        let Fence { node, client, .. } = self.fence();
+        // Otherwise another broker got through.
+        let is_wanted = volume.access().fences.contains(self.fence());
+        volume.edit_access(|access| {
+            let error = match (self, answer) {
+                (Self::Lift(_), Ok(_)) => {
+                    access.confirm_lifted(*client);
+                    return None;
+                }
+                (_, Ok(Some(BlocklistEntry::Lasting))) => {
+                    access.confirm_blocklisted(*client);
+                    return None;
+                }
+                (_, Ok(Some(BlocklistEntry::Lapsing(until)))) => match access.begin_removal(*client, Time(until)) {
+                    Some(fence) => return Some(Self::RemoveLapsing(fence.clone())),
+                    None => format!(
+                        "fencing {node}: Ceph's entry for the client ends at {until}, and a broker has begun to replace \
+                         it. If that broker has died, run `ceph osd blocklist rm {client}`, or wait until then"
+                    ),
+                },
+                (_, Ok(None)) => return None,
+                (Self::Blocklist(_), Err(error)) => format!("fencing {node}: {error}"),
+                (Self::RemoveLapsing(_), Err(error)) => {
+                    access.abandon_removal(*client);
+                    format!("fencing {node}: {error}")
+                }
+                (Self::Lift(_), Err(error)) => format!("unfencing {node}: {error}"),
+            };
+            if is_wanted {
+                access.error = Some(error);
+            }
+            None
+        })
     }
 }
 
@@ -144,7 +183,8 @@ fn mode(volume: &NetworkVolume, persistent: &PersistentVolume) -> Result<AccessM
     if volume.phase() != Phase::Ready {
         return Err("the volume's image is not ready");
     }
-    let only_reads = spec.and_then(|spec| spec.access_modes.as_ref()).is_some_and(|modes| modes == &["ReadOnlyMany"]);
+    let modes = spec.and_then(|spec| spec.access_modes.as_ref());
+    let only_reads = modes.is_some_and(|modes| modes.iter().all(|mode| mode == "ReadOnlyMany"));
     Ok(if only_reads || csi.read_only == Some(true) { AccessMode::ReadOnly } else { AccessMode::ReadWrite })
 }
 
@@ -211,6 +251,7 @@ mod tests {
     fn a_volume_is_shared_only_if_nothing_can_write_to_it() {
         let mode = |modes, read_only| mode_of("Keep", "Ready", &persistent("pv", modes, read_only)).unwrap();
         assert_eq!(mode(&["ReadOnlyMany"], false), AccessMode::ReadOnly);
+        assert_eq!(mode(&["ReadOnlyMany", "ReadOnlyMany"], false), AccessMode::ReadOnly);
         assert_eq!(mode(&["ReadWriteOnce"], true), AccessMode::ReadOnly);
         assert_eq!(mode(&["ReadOnlyMany", "ReadWriteOnce"], false), AccessMode::ReadWrite);
         assert_eq!(mode(&["ReadWriteMany"], false), AccessMode::ReadWrite);

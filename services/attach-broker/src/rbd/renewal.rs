@@ -1,28 +1,26 @@
-//! Keeps fences in force. An entry can be removed by hand, or lapse because another client made it first, for an hour.
+//! Keeps fences in force: an entry can be removed by hand, or have been made for an hour by another client.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
-use berth_ceph::Ceph;
-use berth_crds::{Fence, FenceState, NetworkVolume};
+use anyhow::Result;
+use berth_ceph::{BlocklistEntry, Ceph};
+use berth_crds::{ClientAddress, Fence, FenceState, NetworkVolume};
 use berth_model::VolumeName;
-use berth_runtime::Service;
-use kube::{Api, api::ListParams};
-use tokio::{
-    task::spawn_blocking,
-    time::{sleep, timeout},
-};
+use berth_runtime::{Events, Service};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use tokio::{task::spawn_blocking, time::sleep};
 use tracing::warn;
 
-const PERIOD: Duration = Duration::from_secs(300);
-const RETRY_PAUSE: Duration = Duration::from_secs(30);
-const LIST_TIMEOUT: Duration = Duration::from_secs(30);
+const PERIOD: Duration = Duration::from_secs(10);
+/// While there is no fence, and Ceph is not asked; and while an entry is about to lapse.
+const SHORT_PERIOD: Duration = Duration::from_millis(500);
+const ABOUT_TO_LAPSE: SignedDuration = SignedDuration::from_mins(2);
 
-/// The volumes that had a fence when the attacher last read them, which it does at every change and before it fences.
+/// The volumes that had a fence when the attacher last read them, which it does at every change and before it lifts one.
 #[derive(Clone, Default)]
 pub struct KnownFences(Arc<Mutex<HashMap<VolumeName, NetworkVolume>>>);
 
@@ -34,12 +32,11 @@ impl KnownFences {
         };
     }
 
-    /// Without a list, intended fences count too: the outage may have come between Ceph's answer and its record.
-    fn to_renew(&self, listed: Option<Vec<NetworkVolume>>) -> Vec<(NetworkVolume, Fence)> {
-        let is_current = listed.is_some();
-        let stands = |fence: &&Fence| !fence.clean && (fence.state == FenceState::Blocklisted || !is_current);
-        let volumes = listed.unwrap_or_else(|| self.volumes().values().cloned().collect());
-        let fences = volumes.iter().flat_map(|volume| {
+    /// Those that another node may be relying on. A fence that is due is the attacher's, and keeps every node out.
+    fn standing(&self) -> Vec<(NetworkVolume, Fence)> {
+        let stands = |fence: &&Fence| !fence.clean && fence.state == FenceState::Blocklisted;
+        let volumes = self.volumes();
+        let fences = volumes.values().flat_map(|volume| {
             volume.access().fences.iter().filter(stands).map(|fence| (volume.clone(), fence.clone()))
         });
         fences.collect()
@@ -51,29 +48,66 @@ impl KnownFences {
 }
 
 pub async fn run(service: Service, ceph: Ceph, known: KnownFences) -> Result<()> {
+    let mut renewal = Renewal { ceph, known, events: service.events(), warned: HashSet::new() };
     loop {
-        let listed = list(&service).await.inspect_err(|error| warn!(%error, "renewing the fences last seen"));
-        let renewed = renew(&service, &ceph, known.to_renew(listed.ok())).await;
-        let renewed = renewed.inspect_err(|error| warn!(%error, "cannot renew fences"));
-        sleep(if renewed.is_ok() { PERIOD } else { RETRY_PAUSE }).await;
+        let pause;
+        (renewal, pause) = spawn_blocking(move || {
+            let pause = renewal.check();
+            (renewal, pause)
+        })
+        .await?;
+        sleep(pause).await;
     }
 }
 
-async fn list(service: &Service) -> Result<Vec<NetworkVolume>> {
-    Ok(timeout(LIST_TIMEOUT, Api::all(service.kube()).list(&ListParams::default())).await??.items)
+struct Renewal {
+    ceph: Ceph,
+    known: KnownFences,
+    events: Events,
+    /// What has been said of each client, and still holds.
+    warned: HashSet<(ClientAddress, &'static str)>,
 }
 
-async fn renew(service: &Service, ceph: &Ceph, fences: Vec<(NetworkVolume, Fence)>) -> Result<()> {
-    let mut failures = 0;
-    for (volume, Fence { node, client, .. }) in fences {
-        let ceph = ceph.clone();
-        if let Err(error) = spawn_blocking(move || ceph.blocklist_add(&client)).await? {
-            failures += 1;
-            service.events().warning(&volume, "FenceNotRenewed", format!("Node {node}: {error}"));
+impl Renewal {
+    /// Returns when to check again. It removes nothing, since the volume may have a new writer.
+    fn check(&mut self) -> Duration {
+        let warned = std::mem::take(&mut self.warned);
+        if self.known.standing().is_empty() {
+            return SHORT_PERIOD;
         }
+        let (listed, mut pause) = (self.ceph.blocklist(), PERIOD);
+        // Read again, so that a fence that was lifted meanwhile does not pass for one whose entry is missing.
+        for (volume, Fence { node, client, .. }) in self.known.standing() {
+            let entry = match listed.as_ref().map(|entries| entries.get(&client)) {
+                Ok(Some(entry)) => Ok(*entry),
+                Ok(None) => {
+                    warn!(%node, %client, "a fence's blocklist entry is missing; adding it again");
+                    self.ceph.blocklist_add(&client).map_err(|error| error.to_string())
+                }
+                Err(error) => Err(error.to_string()),
+            };
+            let (reason, note) = match entry {
+                Ok(BlocklistEntry::Lasting) => continue,
+                Ok(BlocklistEntry::Lapsing(until)) => {
+                    if until.duration_since(Timestamp::now()) < ABOUT_TO_LAPSE {
+                        pause = SHORT_PERIOD;
+                    }
+                    let note = format!(
+                        "Ceph's entry for client {client} ends at {until}, and can be made again only a moment later. \
+                         Power off or reboot node {node} before then"
+                    );
+                    ("FenceLapsing", note)
+                }
+                Err(error) => ("FenceNotRenewed", format!("Node {node}: {error}")),
+            };
+            if !warned.contains(&(client, reason)) {
+                warn!(%node, reason, note, "a fence is in doubt");
+                self.events.warning(&volume, reason, note);
+            }
+            self.warned.insert((client, reason));
+        }
+        pause
     }
-    ensure!(failures == 0, "Ceph failed for {failures}; see the volumes' events");
-    Ok(())
 }
 
 #[cfg(test)]
@@ -83,7 +117,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn without_a_list_the_fences_last_seen_are_renewed() {
+    fn only_a_fence_that_is_in_force_and_still_needed_is_renewed() {
         let fence = |node, state, clean| {
             let (attachment, boot) = (json!({"name": "n", "uid": "u"}), json!({"machine": "m", "id": "1"}));
             json!({"node": node, "attachment": attachment, "client": "10.0.0.1:0/1", "boot": boot, "state": state, "clean": clean})
@@ -93,13 +127,11 @@ mod tests {
         let spec = json!({"pool": "pool", "bytes": 1, "intent": "Keep"});
         let volume = json!({"metadata": {"name": "pv"}, "spec": spec, "status": {"access": {"fences": fences}}});
         let (volume, known): (NetworkVolume, _) = (from_value(volume).unwrap(), KnownFences::default());
-        let renewed = |listed| Vec::from_iter(known.to_renew(listed).iter().map(|(_, fence)| fence.node.to_string()));
+        let renewed = || Vec::from_iter(known.standing().iter().map(|(_, fence)| fence.node.to_string()));
 
         known.note(&"pv".into(), Some(&volume));
-        assert_eq!(renewed(None), ["old", "new"]);
-        assert_eq!(renewed(Some(vec![volume])), ["old"]);
-        assert!(renewed(Some(Vec::new())).is_empty());
+        assert_eq!(renewed(), ["old"]);
         known.note(&"pv".into(), None);
-        assert!(renewed(None).is_empty());
+        assert!(renewed().is_empty());
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use berth_ceph::{Ceph, CephArgs, PoolCapacity};
+use berth_ceph::{Ceph, CephPoolsArgs, PoolCapacity};
 use berth_model::{Bytes, Class, ClassName, Driver, Health, LabelSelector, NodeFacts, Pool, PoolKind};
 use berth_runtime::{Change, Service};
 use futures::{
@@ -13,7 +13,7 @@ use futures::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{Finding, Observation, Source, silence::Silence};
+use super::{Finding, Observation, Source, ThinUse, silence::Silence};
 use crate::cluster::Cluster;
 
 const REPORT: &str = "shared/ceph";
@@ -21,15 +21,6 @@ const REPORT: &str = "shared/ceph";
 const FAULTS: &str = "ceph/cluster";
 /// How long the other sources wait for the first reading.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(clap::Args)]
-pub struct CephPoolsArgs {
-    #[command(flatten)]
-    ceph: CephArgs,
-    /// The pause between readings of Ceph's pools
-    #[arg(long, env = "BERTH_CEPH_REFRESH", default_value = "30s", value_parser = humantime::parse_duration)]
-    ceph_refresh: Duration,
-}
 
 pub struct CephPools {
     ceph: Ceph,
@@ -40,7 +31,7 @@ pub struct CephPools {
 impl CephPools {
     /// `None` if the RBD driver is off.
     pub fn new(args: &CephPoolsArgs) -> Option<Self> {
-        Some(Self { ceph: args.ceph.ceph()?, pause: args.ceph_refresh, silence: Silence::default() })
+        Some(Self { ceph: args.connection.ceph()?, pause: args.ceph_refresh, silence: Silence::default() })
     }
 }
 
@@ -72,7 +63,7 @@ async fn poll(ceph: Ceph, pause: Duration, inputs: UnboundedSender<Input>) -> Re
     let send = |input| drop(inputs.unbounded_send(input));
     loop {
         let ceph = ceph.clone();
-        let mut reading = pin!(tokio::task::spawn_blocking(move || ceph.pools()));
+        let mut reading = pin!(tokio::task::spawn_blocking(move || ceph.current_pools()));
         let outcome = match timeout(FIRST_PATIENCE, &mut reading).await {
             Ok(outcome) => outcome,
             Err(_) => {
@@ -135,15 +126,19 @@ impl State {
 
     fn finding(&self, all: &[PoolCapacity]) -> Finding {
         let named = all.iter().filter(|pool| self.named.values().any(|name| *name == pool.name));
-        let pools: Vec<_> = named.map(pool).collect();
+        let (pools, thin_use): (Vec<_>, _) = named.map(|capacity| (pool(capacity), thin_use(capacity))).unzip();
         let missing = self.named.iter().filter(|(_, name)| all.iter().all(|pool| pool.name != **name));
         let faults = missing.map(|(class, name)| format!("Ceph reports no pool {name:?}, which class {class} names"));
         let facts = NodeFacts { shared_by: (!pools.is_empty()).then(LabelSelector::default), ..NodeFacts::default() };
-        Finding { pools, facts, faults: faults.collect(), ..Finding::default() }
+        Finding { pools, thin_use, facts, faults: faults.collect(), ..Finding::default() }
     }
 }
 
-fn pool(PoolCapacity { id, name, stored, available }: &PoolCapacity) -> Pool {
+fn thin_use(PoolCapacity { stored, available, warning, .. }: &PoolCapacity) -> ThinUse {
+    ThinUse { driver: Driver::Rbd, written: *stored, physical: *stored + *available, has_warning: warning.is_some() }
+}
+
+fn pool(PoolCapacity { id, name, stored, available, .. }: &PoolCapacity) -> Pool {
     let size = *stored + *available;
     Pool {
         granularity: Bytes::mib(1),

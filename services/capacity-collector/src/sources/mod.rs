@@ -6,21 +6,23 @@ mod leases;
 mod linstor;
 mod node_storage;
 mod openebs;
+mod presence;
 mod silence;
 mod topolvm;
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use berth_crds::NodeStorageSpec;
-use berth_model::{Driver, NodeFacts, NodeName, Pool, PoolId, Replica, VolumeKey};
+use berth_model::{Bytes, Driver, NodeFacts, NodeName, Pool, PoolId, Replica, VolumeKey};
 use berth_runtime::{Change, Service, watch};
-pub use ceph::{CephPools, CephPoolsArgs};
+pub use ceph::CephPools;
 pub use csi::CsiCapacities;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use kube::{Api, Resource, api::ListParams, runtime::watcher};
 pub use linstor::{Linstor, LinstorArgs};
 pub use node_storage::NodeStorages;
 pub use openebs::{OpenEbs, OpenEbsArgs};
+pub use presence::Presence;
 use serde::de::DeserializeOwned;
 pub use silence::Silence;
 pub use topolvm::TopoLvm;
@@ -43,6 +45,7 @@ pub trait Source {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "none is kept, and most are of a node")]
 pub enum Observation {
     /// All that the source has on one node. A name with a slash is no node's: it stands for shared pools, or only
     /// carries faults.
@@ -67,8 +70,22 @@ pub struct Finding {
     pub volume_groups: BTreeMap<PoolId, String>,
     /// Applies to the pools of every source.
     pub policy: Option<NodeStorageSpec>,
+    /// The drivers that cannot be reporting on this node. Applies to the pools of every source.
+    pub silent: Vec<Driver>,
+    /// Apart from `pools`, since it changes with every write and placement does not read it.
+    pub thin_use: Vec<ThinUse>,
     /// What was set aside, and why.
     pub faults: Vec<String>,
+}
+
+/// What has been written to a thin pool of Berth's, whatever has been promised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ThinUse {
+    pub driver: Driver,
+    pub written: Bytes,
+    pub physical: Bytes,
+    /// Its source says that its writers are about to fail, which can also be for its metadata or for one disk.
+    pub has_warning: bool,
 }
 
 /// Watches a resource whose CRD may be installed later or never. Until then it counts as synced and empty.

@@ -12,7 +12,7 @@ use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, runtime::watcher};
 
-use super::{Finding, Observation, Source, leases::Leases, watch_optional};
+use super::{Finding, Observation, Source, ThinUse, leases::Leases, watch_optional};
 use crate::cluster::Cluster;
 
 const LAPSE_CHECK: Duration = Duration::from_millis(500);
@@ -132,6 +132,14 @@ fn read(storage: NodeStorage) -> Finding {
                 if pool.kind != PoolKind::Directory {
                     let group = status.location.split('/').next().unwrap_or_default();
                     finding.volume_groups.insert(pool.id.clone(), group.into());
+                }
+                if pool.kind == PoolKind::Thin {
+                    finding.thin_use.push(ThinUse {
+                        driver: pool.driver,
+                        written: status.written_bytes.unwrap_or_default(),
+                        physical: status.physical_bytes.unwrap_or_default(),
+                        has_warning: status.warning.is_some(),
+                    });
                 }
                 finding.pools.push(pool);
             }

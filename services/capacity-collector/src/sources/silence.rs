@@ -1,4 +1,4 @@
-//! For how long a source that is polled has failed to answer.
+//! For how long a source has failed to give current figures.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -14,10 +14,14 @@ impl Silence {
     /// It lasts from now until the first answer.
     pub fn start(&self, meter: &Meter, source: &'static str) -> Self {
         self.begin();
+        self.publish(meter, source)
+    }
+
+    pub fn publish(&self, meter: &Meter, source: &'static str) -> Self {
         let (observed, labels) = (self.clone(), [KeyValue::new("source", source)]);
         meter
             .u64_observable_gauge("berth.collector.source_stale_seconds")
-            .with_description("How long a source has failed to answer; 0 while it does")
+            .with_description("How long a source has given no current figures; 0 while it does")
             .with_callback(move |observer| observer.observe(observed.seconds(), &labels))
             .build();
         self.clone()
@@ -28,7 +32,11 @@ impl Silence {
     }
 
     pub fn end(&self) {
-        *self.since() = None;
+        self.set(None);
+    }
+
+    pub fn set(&self, since: Option<Instant>) {
+        *self.since() = since;
     }
 
     pub fn seconds(&self) -> u64 {

@@ -33,9 +33,13 @@ fn class_and_group(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
+impl TopoLvm {
+    pub const NAME: &str = "topolvm";
+}
+
 impl Source for TopoLvm {
     fn name(&self) -> &'static str {
-        "topolvm"
+        Self::NAME
     }
 
     fn observe(&self, _: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {

@@ -24,7 +24,8 @@ pub fn check_sources(sources: &[Source]) -> Check {
             true => (since, "Check its address and credentials; the collector's log has the error."),
             false => (format!("{node} {since}"), "Check the node, and the agent's pod on it."),
         };
-        check.note(Status::Fault, format!("{name} is silent, so its pools take no volumes"), advice).about(object);
+        let effect = if name == "node-agent" { "its pools take no volumes" } else { "its last figures stand" };
+        check.note(Status::Fault, format!("{name} is silent, so {effect}"), advice).about(object);
     }
     check
 }

@@ -110,6 +110,8 @@ impl Node for NodeService {
             let capability = volume.check(request.volume_capability.as_ref())?;
             let staging = mount_point(&request.staging_target_path, "staging path")?;
             let opened = volume.store.open_to_publish(&volume.name, &staging, &capability)?;
+            let capability =
+                Capability { sharing: volume.store.sharing(&volume.name, capability.sharing)?, ..capability };
             publish::publish(&opened.source, &staging, &target, &capability, request.readonly)?;
             Ok(v1::NodePublishVolumeResponse {})
         })

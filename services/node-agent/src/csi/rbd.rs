@@ -14,7 +14,7 @@ use std::{
 use anyhow::Context;
 use berth_ceph::{Ceph, Image};
 use berth_crds::{Access, AccessMode, AccessRefusal, Boot, Grant, NetworkVolume};
-use berth_csi::Capability;
+use berth_csi::{Capability, Sharing};
 use berth_model::{Driver, NodeName, VolumeName};
 use kube::{Api, Client};
 
@@ -74,6 +74,17 @@ impl Store for Rbd {
     fn open_to_publish(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<Opened> {
         self.stage(name, staging, how)?;
         Ok(self.open(name)?)
+    }
+
+    /// The kubelet sends only the first of a PV's access modes. The grant was made from all of them.
+    fn sharing(&self, name: &VolumeName, asked: Sharing) -> Result<Sharing> {
+        if asked != Sharing::Readers {
+            return Ok(asked);
+        }
+        Ok(match self.records.get(name)?.access().may_map(&self.node)?.mode {
+            AccessMode::ReadWrite => Sharing::Writers,
+            AccessMode::ReadOnly => Sharing::Readers,
+        })
     }
 
     /// A fenced node's kubelet asks too, until it learns that its pod has gone. Its device has the size of old.

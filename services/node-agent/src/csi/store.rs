@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use berth_csi::Capability;
+use berth_csi::{Capability, Sharing};
 use berth_model::{Driver, VolumeName};
 use tokio::runtime::Handle;
 
@@ -20,6 +20,11 @@ pub trait Store: Send + Sync {
     fn unstage(&self, name: &VolumeName, staging: &Path) -> Result<()>;
 
     fn open_to_publish(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<Opened>;
+
+    /// Who may use a staged volume, given what the request's access mode says.
+    fn sharing(&self, _: &VolumeName, asked: Sharing) -> Result<Sharing> {
+        Ok(asked)
+    }
 
     /// With its present size. The kubelet takes a size that is too small as final, for every node.
     fn open_to_expand(&self, name: &VolumeName) -> Result<Opened>;

@@ -13,8 +13,10 @@ use tracing::info;
 
 use super::{Actions, intent_patch, merge, subject, unchanged};
 use crate::{
+    claim::Claim,
     published::{self, Published},
     rbd::{FINALIZER, Facts, Step},
+    resize::{Progress, Resize},
 };
 
 /// Also the most programs that a hung Ceph can keep waiting.
@@ -55,11 +57,7 @@ impl RbdActions {
                 self.shared.announce(claim, format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool));
             }
             Some(Step::SetIntent(volume, intent)) => self.patch(volume, intent_patch(volume, intent, None)).await?,
-            Some(Step::GrowImage(volume, claim, bytes)) => self.grow(volume, bytes).await.inspect_err(|error| {
-                if error.is::<CephError>() {
-                    self.shared.events.warning(&subject(claim), "VolumeResizeFailed", error);
-                }
-            })?,
+            Some(Step::GrowImage(volume, claim, bytes)) => self.grow(volume, claim, bytes).await?,
             Some(Step::Resize(step)) => return Ok(self.shared.resize(name, *step).await?),
             Some(Step::Retire(published)) => self.shared.retire(published).await?,
             Some(Step::HoldPublished(published, held)) => self.shared.set_finalizer(published, held).await?,
@@ -116,7 +114,23 @@ impl RbdActions {
         }
     }
 
-    async fn grow(&self, volume: &NetworkVolume, wanted: Bytes) -> Result<()> {
+    /// A refusal is a failure too, so that the request is met when the pool has grown.
+    async fn grow(&self, volume: &NetworkVolume, claim: &Claim, wanted: Bytes) -> Result<()> {
+        let Err(error) = self.resize_image(volume, wanted).await else { return Ok(()) };
+        let refusal = Progress::Refused(error.to_string());
+        match error.downcast_ref() {
+            Some(CephError::TooLarge { .. }) if refusal.is_known_refusal(claim) => {}
+            Some(CephError::TooLarge { .. }) => {
+                self.shared.resize(&volume.volume_name(), Resize::Report(claim.clone(), refusal)).await?;
+            }
+            Some(_) => self.shared.events.warning(&subject(claim), "VolumeResizeFailed", &error),
+            None => {}
+        }
+        Err(error)
+    }
+
+    async fn resize_image(&self, volume: &NetworkVolume, wanted: Bytes) -> Result<()> {
+        self.call(volume, move |ceph, image| ceph.check_size(image, wanted)).await??;
         let metadata = json!({"resourceVersion": volume.resource_version()});
         self.patch(volume, json!({"metadata": metadata, "spec": {"bytes": wanted}})).await?;
         let bytes = self.call(volume, move |ceph, image| ceph.resize(image, wanted)).await??;
@@ -143,9 +157,10 @@ impl RbdActions {
     /// Shows the error in kubectl. Each write brings an attempt at once, so one of the same kind is not written again.
     async fn failed(&self, volume: &NetworkVolume, error: CephError) -> anyhow::Error {
         let reason = match error {
-            CephError::Config { .. } => "BadConnection",
+            CephError::Config { .. } | CephError::KeyType { .. } => "BadConnection",
             CephError::NoSuchPool(_) => "PoolNotFound",
             CephError::Unreachable(_) => "CephUnreachable",
+            CephError::TooLarge { .. } => "TooLarge",
             CephError::InUse(_) => "InUse",
             _ => "CephRefused",
         };

@@ -218,6 +218,7 @@ fn a_claim_that_asks_for_more_than_an_empty_volume_gets_none() {
         ("dataSourceRef", snapshot, "VolumeSnapshot"),
         ("selector", json!({"matchLabels": {"a": "b"}}), "selector"),
         ("accessModes", json!(["ReadWriteOnce", "ReadWriteMany"]), "ReadWriteMany"),
+        ("accessModes", json!(["ReadOnlyMany", "ReadWriteOnce"]), "ReadOnlyMany"),
     ] {
         assert!(explained(decide_with(field, value)).contains(named), "{field}");
     }

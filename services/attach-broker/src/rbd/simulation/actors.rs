@@ -1,10 +1,11 @@
 //! Brokers and nodes. Each tick makes one call, so anything can happen between any two.
 
+use berth_ceph::BlocklistEntry;
 use berth_crds::{AccessMode, Boot, ClientAddress, Grant, Mapping, NetworkVolume};
 use berth_model::NodeName;
 
 use super::world::{Flaw, World};
-use crate::rbd::decide::{Command, Step, View, next_step};
+use crate::rbd::decide::{Answer, Command, Step, View, next_step};
 
 #[derive(Default)]
 pub enum Broker {
@@ -12,7 +13,8 @@ pub enum Broker {
     Idle,
     HasVolume(Box<NetworkVolume>),
     Decided(Box<Step>),
-    Commanded(Command, Result<(), String>),
+    Commanded(Command, Answer),
+    Recording(Box<NetworkVolume>, Command),
 }
 
 impl Broker {
@@ -26,11 +28,32 @@ impl Broker {
                 *self = step.map_or(Self::Idle, |step| Self::Decided(Box::new(step)));
             }
             Self::Decided(step) => self.take(*step, world, ceph_answers),
-            Self::Commanded(command, outcome) => {
-                let mut volume = world.volume.clone();
-                command.record(outcome, &mut volume);
-                *self = Self::Decided(Box::new(Step::Access(volume)));
+            Self::Commanded(command, Ok(Some(BlocklistEntry::Lapsing(_))))
+                if world.flaw == Some(Flaw::AnyBrokerRemoves) =>
+            {
+                *self = Self::Decided(Box::new(Step::Ceph(Command::RemoveLapsing(command.fence().clone()))));
             }
+            Self::Commanded(command, answer) => {
+                let mut volume = world.volume.clone();
+                *self = match command.record(answer, &mut volume) {
+                    Some(next) => Self::Recording(Box::new(volume), next),
+                    None => Self::Decided(Box::new(Step::Access(volume))),
+                };
+            }
+            Self::Recording(volume, next) => {
+                if world.save_volume(*volume) {
+                    *self = Self::Decided(Box::new(Step::Ceph(next)));
+                }
+            }
+        }
+    }
+
+    /// Whether it has seen an entry that lapses, and may yet remove it.
+    pub fn is_replacing_entry(&self) -> bool {
+        match self {
+            Self::Commanded(_, answer) => matches!(answer, Ok(Some(BlocklistEntry::Lapsing(_)))),
+            Self::Decided(step) => matches!(**step, Step::Ceph(Command::RemoveLapsing(_))),
+            other => matches!(other, Self::Recording(..)),
         }
     }
 
@@ -47,15 +70,20 @@ impl Broker {
             Step::Report(attachment, report) => world.report(attachment, report),
             Step::Ceph(command) if !ceph_answers => *self = Self::Commanded(command, Err("no answer".into())),
             Step::Ceph(command) => {
-                match &command {
-                    Command::Blocklist(_) if world.flaw == Some(Flaw::NoBlocklist) => {}
-                    Command::Blocklist(fence) => {
-                        world.blocklist.insert(fence.client);
-                        world.ever_fenced.insert(fence.client);
+                let client = command.fence().client;
+                let entry = match &command {
+                    Command::Blocklist(_) if world.flaw == Some(Flaw::NoBlocklist) => Some(BlocklistEntry::Lasting),
+                    Command::Blocklist(_) => Some(world.add_entry(client)),
+                    Command::RemoveLapsing(_) => {
+                        world.removals += usize::from(world.remove_entry(client));
+                        None
                     }
-                    Command::Lift(fence) => world.lifts += usize::from(world.blocklist.remove(&fence.client)),
-                }
-                *self = Self::Commanded(command, Ok(()));
+                    Command::Lift(_) => {
+                        world.lifts += usize::from(world.remove_entry(client));
+                        None
+                    }
+                };
+                *self = Self::Commanded(command, Ok(entry));
             }
         }
     }

@@ -79,6 +79,9 @@ impl Simulation {
             17 => node.restart_agent(),
             18..20 => self.brokers[broker] = Broker::Idle,
             20..80 => node.tick(world),
+            80..90 => world.break_lock(),
+            // No broker takes an hour over one command.
+            90 if !self.brokers.iter().any(Broker::is_replacing_entry) => world.lapse(),
             _ => self.brokers[broker].tick(world, rng.u8(..4) != 0),
         }
     }
@@ -95,6 +98,9 @@ impl Simulation {
             simulation.world.detach(node.name.as_str());
         }
         simulation.calm()?;
+        // A broker that died between taking a removal on and making it is waited out.
+        simulation.world.lapse();
+        simulation.calm()?;
         simulation.world.set_mode(AccessMode::ReadWrite);
         simulation.world.attach("a");
         simulation.nodes[0].wants_volume = true;
@@ -108,18 +114,21 @@ impl Simulation {
 
 #[test]
 fn no_storm_admits_two_writers_and_every_one_is_recovered_from() {
-    let (mut fences, mut lifts) = (0, 0);
+    let (mut fences, mut lifts, mut removals) = (0, 0, 0);
     for seed in 0..SEEDS {
         let world = Simulation::run(seed, None).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
         (fences, lifts) = (fences + world.ever_fenced.len(), lifts + world.lifts);
+        removals += world.removals;
     }
-    println!("{fences} fences, {lifts} lifted");
+    println!("{fences} fences, {lifts} lifted, {removals} entries replaced");
+    assert!(removals as u64 > SEEDS / 2, "the storms are too mild: {removals} entries replaced");
     assert!(lifts as u64 > SEEDS, "the storms are too mild: {fences} fences, {lifts} lifted");
 }
 
 #[test]
 fn without_any_one_safeguard_there_are_two_writers() {
-    for flaw in [Flaw::NoBlocklist, Flaw::UnconditionalRecord, Flaw::UnconditionalGrant] {
+    use Flaw::{AnyBrokerRemoves, NoBlocklist, TrustsAnyEntry, UnconditionalGrant, UnconditionalRecord};
+    for flaw in [NoBlocklist, UnconditionalRecord, UnconditionalGrant, TrustsAnyEntry, AnyBrokerRemoves] {
         let seed = (0..SEEDS).find(|seed| Simulation::run(*seed, Some(flaw)).err() == Some(TWO_WRITERS));
         println!("{flaw:?} fails at seed {seed:?}");
         assert!(seed.is_some(), "{flaw:?} went unnoticed");

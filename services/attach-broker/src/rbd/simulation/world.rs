@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_ceph::BlocklistEntry;
 use berth_crds::{AccessMode, ClientAddress, NetworkVolume};
 use berth_model::Driver;
 use k8s_openapi::{
@@ -23,6 +24,8 @@ pub enum Flaw {
     NoBlocklist,
     UnconditionalRecord,
     UnconditionalGrant,
+    TrustsAnyEntry,
+    AnyBrokerRemoves,
 }
 
 pub struct World {
@@ -32,6 +35,9 @@ pub struct World {
     /// By name, which is that of the node.
     pub attachments: BTreeMap<String, VolumeAttachment>,
     pub blocklist: BTreeSet<ClientAddress>,
+    /// The entries that another client made first, and when they end.
+    pub lapsing: BTreeMap<ClientAddress, Timestamp>,
+    pub removals: usize,
     pub ever_fenced: BTreeSet<ClientAddress>,
     pub lifts: usize,
     serial: u32,
@@ -51,6 +57,8 @@ impl World {
             persistent: from_value(json!({"metadata": {"name": "pv"}, "spec": {"csi": csi}})).unwrap(),
             attachments: BTreeMap::new(),
             blocklist: BTreeSet::new(),
+            lapsing: BTreeMap::new(),
+            removals: 0,
             ever_fenced: BTreeSet::new(),
             lifts: 0,
             serial: 0,
@@ -60,6 +68,36 @@ impl World {
     pub fn unique(&mut self) -> String {
         self.serial += 1;
         self.serial.to_string()
+    }
+
+    /// A client that breaks the lock of one that is due to be fenced, as a resize does.
+    pub fn break_lock(&mut self) {
+        let Some(client) = self.volume.access().due_fence().map(|fence| fence.client) else { return };
+        if self.blocklist.insert(client) {
+            self.serial += 1;
+            self.lapsing.insert(client, Timestamp::from_second(self.serial.into()).unwrap());
+        }
+    }
+
+    pub fn lapse(&mut self) {
+        self.blocklist.retain(|client| self.lapsing.remove(client).is_none());
+    }
+
+    /// Ceph keeps an entry that it has.
+    pub fn add_entry(&mut self, client: ClientAddress) -> BlocklistEntry {
+        self.blocklist.insert(client);
+        match self.lapsing.get(&client) {
+            Some(_) if self.flaw == Some(Flaw::TrustsAnyEntry) => {}
+            Some(until) => return BlocklistEntry::Lapsing(*until),
+            None if self.flaw == Some(Flaw::AnyBrokerRemoves) => {}
+            None => drop(self.ever_fenced.insert(client)),
+        }
+        BlocklistEntry::Lasting
+    }
+
+    pub fn remove_entry(&mut self, client: ClientAddress) -> bool {
+        self.lapsing.remove(&client);
+        self.blocklist.remove(&client)
     }
 
     pub fn set_mode(&mut self, mode: AccessMode) {

@@ -28,9 +28,13 @@ const NOT_OUR_OWN: &str = "csi.storage.k8s.io/managed-by!=berth";
 
 pub struct CsiCapacities;
 
+impl CsiCapacities {
+    pub const NAME: &str = "csi-storage-capacity";
+}
+
 impl Source for CsiCapacities {
     fn name(&self) -> &'static str {
-        "csi-storage-capacity"
+        Self::NAME
     }
 
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {

@@ -28,9 +28,13 @@ pub struct OpenEbsArgs {
 
 pub struct OpenEbs(pub OpenEbsArgs);
 
+impl OpenEbs {
+    pub const NAME: &str = "openebs";
+}
+
 impl Source for OpenEbs {
     fn name(&self) -> &'static str {
-        "openebs"
+        Self::NAME
     }
 
     fn observe(&self, service: &Service, _: &mut Cluster) -> BoxStream<'static, Observation> {
