@@ -14,7 +14,7 @@
         - {Pod: late, Reason: no-pool, Nodes: 3}
     Offers and holds: {offers: 0, holds: 1}
     Held space: {held: 2Gi}
-    Time without an answer: {rankings: 0, ceph: 1..600, linstor: 0}
+    Time without an answer: {rankings: 0, ceph: 1..600, linstor: 0, openebs: 0, topolvm: 0, csi-storage-capacity: 0}
     Stale pools: {stale: 1}
 
 - choose: {namespace: default, pod: " late "}
