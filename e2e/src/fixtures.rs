@@ -50,6 +50,12 @@ pub fn claim(name: &str, class: &str, size: &str) -> Value {
     })
 }
 
+pub fn raw_claim(name: &str, class: &str, size: &str) -> Value {
+    let mut claim = claim(name, class, size);
+    claim["spec"]["volumeMode"] = json!("Block");
+    claim
+}
+
 /// A claim that has been given a node, as the scheduler would leave it.
 pub fn claim_on(node: &str, name: &str, class: &str, size: &str) -> Value {
     let mut claim = claim(name, class, size);

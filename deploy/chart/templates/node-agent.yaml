@@ -20,6 +20,7 @@
 {{- $kubelet := clean $agent.kubeletDir }}
 kubelet: {path: {{ quote $kubelet }}, type: Directory, mount: {mountPropagation: Bidirectional}}
 dev: {path: /dev, type: Directory}
+udev-rules: {path: /run/udev/rules.d, type: DirectoryOrCreate}
 {{- with $agent.machineIdFile }}
 machine-id: {path: {{ quote . }}, type: File, mount: {mountPath: /etc/machine-id, readOnly: true}}
 {{- end }}
@@ -45,6 +46,7 @@ modules: {path: {{ quote . }}, type: Directory, mount: {mountPath: /lib/modules,
 {{- end }}
 {{- if $hasLvm }}
 lvm-locks: {path: /run/lock/lvm, type: DirectoryOrCreate}
+proc: {path: /proc, type: Directory, mount: {mountPath: /host/proc, readOnly: true}}
 lvm-state: {path: /run/lvm, type: DirectoryOrCreate}
 {{- with $agent.lvmConfigDir }}
 lvm-config: {path: {{ quote . }}, type: DirectoryOrCreate, mount: {mountPath: /etc/lvm}}
@@ -60,7 +62,7 @@ lvm-config: {path: {{ quote . }}, type: DirectoryOrCreate, mount: {mountPath: /e
 
 {{- $program := include "berth.program" (dict "root" . "program" "node-agent" "values" $agent "ceph" "agent"
       "healthPort" (ternary $agent.hostHealthPort 8080 $hostNetwork)
-      "args" (list "--config=/etc/berth/agent.yaml" (print "--kubelet-dir=" (clean $agent.kubeletDir)))
+      "args" (list "--config=/etc/berth/agent.yaml" "--host-proc=/host/proc" (print "--kubelet-dir=" (clean $agent.kubeletDir)))
       "env" (list (dict "name" "BERTH_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))))) | fromYaml }}
 
 {{- $mounts := append $program.container.volumeMounts (dict "name" "config" "mountPath" "/etc/berth" "readOnly" true) }}

@@ -65,7 +65,7 @@ async fn data_is_made_kept_adopted_and_erased_only_on_request() -> Result<()> {
     cluster.create_all([fixtures::node("a"), role()]).await?;
     let (fast, late) = (cluster.sandbox.directory("fast")?, cluster.sandbox.path().join("late"));
     let pools = [("fast", &fast), ("late", &late)]
-        .map(|(name, path)| json!({"name": name, "directory": path, "budget": "100Mi", "keepFree": 0}));
+        .map(|(name, path)| json!({"name": name, "directory": path, "layout": "directory", "budget": "100Mi", "keepFree": 0}));
     let config = cluster.sandbox.write("agent.json", json!({"pools": pools}).to_string())?;
     let kubeconfig = cluster.service_account("agent", &["agent"]).await?;
     let agent = cluster.service(Program::Agent)?.env("KUBECONFIG", kubeconfig).env("BERTH_CONFIG", config);

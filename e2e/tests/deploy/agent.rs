@@ -172,11 +172,15 @@ impl Stage {
         for (volume, source) in [
             ("thick", " - ext4 /dev/mapper/data-"),
             ("thin", " - xfs /dev/mapper/data-"),
-            ("directory", " /var/lib/berth/volumes/"),
+            ("directory", " - ext4 /dev/loop"),
         ] {
             let is_wanted = |line: &str| line.contains(&format!(" /{volume} ")) && line.contains(source);
             ensure!(mounts.lines().any(is_wanted), "/{volume} is not from{source}:\n{mounts}");
         }
+        ensure!(
+            self.node.run("ls /run/udev/rules.d").await? == "59-berth.rules",
+            "the host's udev has no rules of Berth's"
+        );
         let script = "test $(grep --files-with-matches DM_NAME=data-pvc /run/udev/data/b* | wc --lines) = 2";
         eventually("the guest's udev to know both logical volumes", async || self.node.run(script).await.map(drop))
             .await
@@ -198,8 +202,10 @@ impl Stage {
             Ok(())
         })
         .await?;
-        let left =
-            self.node.run("/set-aside/lvm lvs --noheadings --options lv_name; ls /var/lib/berth/volumes").await?;
+        let left = self
+            .node
+            .run("/set-aside/lvm lvs --noheadings --options lv_name; ls /var/lib/berth/images; losetup")
+            .await?;
         assert_eq!(left, "pool");
         Ok(())
     }

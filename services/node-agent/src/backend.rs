@@ -33,16 +33,40 @@ pub trait Backend: Send {
     /// True only if no pod can have put anything in the volume.
     fn is_blank(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<bool>;
 
+    /// Makes a volume safe to give to a pod in this mode. Call it again for as long as it returns work under way.
+    fn prepare(&mut self, _pool: &PoolId, _name: &VolumeName, _mode: VolumeMode) -> anyhow::Result<Option<Zeroed>> {
+        Ok(None)
+    }
+
     /// Readies a made volume for mounting.
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<Source>;
 
-    /// Records that a device is blank no more.
-    fn mark_used(&mut self, _pool: &PoolId, _name: &VolumeName) -> anyhow::Result<()> {
+    /// Records that a prepared device is blank no more.
+    fn mark_used(&mut self, _pool: &PoolId, _name: &VolumeName, _mode: VolumeMode) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Lets go of what [`Self::open`] took, for a volume that is mounted nowhere.
+    fn close(&mut self, _pool: &PoolId, _name: &VolumeName) -> anyhow::Result<()> {
         Ok(())
     }
 
     /// Starts to destroy a volume that is mounted nowhere, or says why not. Scans list the volume until it is gone.
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VolumeMode {
+    Filesystem,
+    /// The pod can read every byte of the device.
+    Block,
+}
+
+/// How far zeroing has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Zeroed {
+    pub bytes: Bytes,
+    pub of: Bytes,
 }
 
 /// Where a volume's data is.

@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_crds::Layout;
 use berth_model::{Bytes, MAX_POOLS_PER_NODE, NodeName, PoolKind, PoolName};
 pub use keep_free::KeepFree;
 pub use lvm::{LvmConfig, ThinLimits};
@@ -45,6 +46,8 @@ enum Choice {
 pub struct PoolConfig {
     pub name: PoolName,
     pub directory: PathBuf,
+    /// Of the volumes that it makes from now on.
+    pub layout: Layout,
     pub budget: Option<Bytes>,
     pub keep_free: Option<KeepFree>,
 }
@@ -60,6 +63,7 @@ struct WrittenConfig {
 struct WrittenPool {
     name: Option<String>,
     directory: Option<String>,
+    layout: Option<String>,
     volume_group: Option<String>,
     volume_group_pattern: Option<String>,
     thin_pool: Option<String>,
@@ -67,6 +71,7 @@ struct WrittenPool {
     overcommit: Option<String>,
     data_threshold: Option<String>,
     metadata_threshold: Option<String>,
+    devices: Option<Vec<String>>,
     budget: Option<String>,
     keep_free: Option<String>,
     nodes: Option<Vec<String>>,
@@ -142,6 +147,7 @@ impl WrittenPool {
         let is_thin = self.thin_pool.is_some() || self.thin_pool_pattern.is_some();
         ensure!(is_thin || thin == [None; 3], "overcommit, dataThreshold and metadataThreshold are for thin pools");
         let choice = if self.directory.is_some() {
+            ensure!(self.devices.is_none(), "devices is for LVM pools");
             Choice::Directory(self.read_directory(place)?)
         } else {
             ensure!(self.name.is_none(), "an LVM pool has the name that LVM gives it; leave out name");
@@ -149,10 +155,12 @@ impl WrittenPool {
                 self.budget.is_none() && self.keep_free.is_none(),
                 "budget and keepFree are for directories; set a reserve in the NodeStorage"
             );
+            ensure!(self.layout.is_none(), "layout is for directories");
             let is_named = self.volume_group.is_some() || self.thin_pool.is_some();
             let read = if is_named { LvmConfig::named } else { LvmConfig::matching };
             let kind = if is_thin { PoolKind::Thin } else { PoolKind::Thick };
-            Choice::Lvm(read(kind, place, ThinLimits::read(thin[0], thin[1], thin[2])?)?)
+            let pools = read(kind, place, ThinLimits::read(thin[0], thin[1], thin[2])?)?;
+            Choice::Lvm(pools.on_devices(self.devices.as_deref().unwrap_or_default())?)
         };
         ensure!(self.nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()), "nodes is empty; leave it out to mean all");
         let nodes = self.nodes.as_ref().map(|nodes| nodes.iter().map(|node| node_name(node)).collect()).transpose()?;
@@ -176,7 +184,13 @@ impl WrittenPool {
             bail!("a budget of {} bytes holds no volume; give a unit, as in 100Gi", budget.get());
         }
         let keep_free = self.keep_free.as_deref().map(str::parse).transpose().context("keepFree")?;
-        Ok(PoolConfig { name: name.into(), directory, budget, keep_free })
+        let layout = match self.layout.as_deref().map(|text| text.trim().to_ascii_lowercase()).as_deref() {
+            None => Layout::default(),
+            Some("image") => Layout::Image,
+            Some("directory") => Layout::Directory,
+            Some(other) => bail!("the layout {other:?} is not one of image, directory"),
+        };
+        Ok(PoolConfig { name: name.into(), directory, layout, budget, keep_free })
     }
 }
 
@@ -214,6 +228,7 @@ fn check_together(pools: Vec<&Entry>) -> Result<()> {
 impl fmt::Display for PoolConfig {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}: directory {}", self.name, self.directory.display())?;
+        out.write_str(if self.layout == Layout::Image { ", of images" } else { ", of subdirectories" })?;
         if let Some(budget) = self.budget {
             write!(out, ", budget {}", budget.to_quantity())?;
         }

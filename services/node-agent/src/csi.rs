@@ -2,6 +2,7 @@
 
 mod error;
 mod filesystem;
+mod mkfs;
 mod mounts;
 mod node;
 mod options;
@@ -12,6 +13,7 @@ mod registration;
 mod stage;
 mod store;
 mod turn;
+pub mod upkeep;
 mod usage;
 
 use std::{

@@ -1,7 +1,9 @@
-//! Pools that are directories, with a subdirectory for each volume.
+//! Pools that are directories, with an image file or a subdirectory for each volume.
 
+mod awaited;
 mod eraser;
 mod filesystem;
+mod image;
 mod quota;
 mod space;
 mod store;
@@ -12,19 +14,21 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
-use berth_crds::{Layout, ListedVolume, PoolStatus, SpaceStatus};
-use berth_model::{Bytes, Health, PoolId, PoolKind, VolumeName};
+use berth_crds::{Layout, ListedVolume, NodeStorageSpec, PoolStatus, SpaceStatus};
+use berth_model::{Bytes, Health, PoolId, PoolKind, PoolName, VolumeName};
 pub use filesystem::{Filesystem, Gauge, Host};
+pub use image::SUFFIX as IMAGE_SUFFIX;
 use tokio::sync::Notify;
 
 use self::{
+    awaited::Awaited,
     eraser::Eraser,
     space::{Damper, Offer},
     store::Store,
     survey::Surveyor,
 };
 use crate::{
-    backend::{Backend, Depth, Record, ScannedPool, Source, Stage},
+    backend::{Backend, Depth, Record, ScannedPool, Source, Stage, VolumeMode},
     config::{KeepFree, PoolConfig},
 };
 
@@ -34,6 +38,7 @@ pub struct Directories {
     slots: Vec<Slot>,
     /// By device number.
     spaces: BTreeMap<u64, Space>,
+    awaited: Awaited,
     gauge: Arc<dyn Gauge>,
     wake: Arc<Notify>,
 }
@@ -46,6 +51,7 @@ struct Slot {
 struct OpenPool {
     store: Store,
     eraser: Eraser,
+    layout: Layout,
 }
 
 /// What is remembered of a filesystem between scans.
@@ -66,7 +72,7 @@ impl Directories {
     /// `wake` is notified when work in the background has changed what a scan would find.
     pub fn new(pools: Vec<PoolConfig>, gauge: Arc<dyn Gauge>, wake: Arc<Notify>) -> Self {
         let slots = pools.into_iter().map(|config| Slot { config, open: None }).collect();
-        Self { slots, spaces: BTreeMap::new(), gauge, wake }
+        Self { slots, spaces: BTreeMap::new(), awaited: Awaited::default(), gauge, wake }
     }
 
     fn pool(&mut self, id: &PoolId) -> Result<&mut OpenPool> {
@@ -76,9 +82,24 @@ impl Directories {
 }
 
 impl Backend for Directories {
+    fn set_policy(&mut self, policy: &NodeStorageSpec) {
+        self.awaited.abandoned.clone_from(&policy.abandoned_pools);
+    }
+
+    fn expect_pools(&mut self, pools: &BTreeMap<PoolId, PoolName>) {
+        self.awaited.expected = Some(pools.clone());
+    }
+
     fn scan(&mut self, depth: Depth) -> Vec<ScannedPool> {
-        let Self { slots, spaces, gauge, wake } = self;
-        let gauged: Vec<_> = slots.iter_mut().map(|slot| slot.refresh(depth, &**gauge, wake)).collect();
+        let Self { slots, spaces, awaited, gauge, wake } = self;
+        // A pool may have been renamed, so all that exist are found before any is begun.
+        let refreshed: Vec<_> = slots.iter_mut().map(|slot| slot.refresh(depth, wake)).collect();
+        let found: Vec<_> = slots.iter().filter_map(|slot| Some(slot.open.as_ref()?.store.id().clone())).collect();
+        let measure = |(slot, refreshed): (&mut Slot, Result<()>)| {
+            let store = refreshed.and_then(|()| slot.usable(awaited, &found, wake))?;
+            gauge.read(store.root()).context("cannot measure the filesystem")
+        };
+        let gauged: Vec<_> = slots.iter_mut().zip(refreshed).map(measure).collect();
         let mut scanned = Vec::new();
         let mut by_device = BTreeMap::<u64, Vec<Member<'_>>>::new();
         for (slot, filesystem) in slots.iter().zip(gauged) {
@@ -103,7 +124,8 @@ impl Backend for Directories {
     }
 
     fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
-        self.pool(pool)?.store.make(name)
+        let OpenPool { store, layout, .. } = self.pool(pool)?;
+        store.make(name, *layout)
     }
 
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
@@ -115,12 +137,24 @@ impl Backend for Directories {
     }
 
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
-        self.pool(pool)?.store.open_volume(name).map(Source::Directory)
+        self.pool(pool)?.store.open_volume(name)
+    }
+
+    fn mark_used(&mut self, pool: &PoolId, name: &VolumeName, _: VolumeMode) -> Result<()> {
+        self.pool(pool)?.store.mark_used(name)
+    }
+
+    fn close(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        let store = &self.pool(pool)?.store;
+        if store.is_image(name) { store.image(name).detach() } else { Ok(()) }
     }
 
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
-        let OpenPool { store, eraser } = self.pool(pool)?;
-        crate::in_use::ensure_directory_unmounted(&store.data_path(name))?;
+        let OpenPool { store, eraser, .. } = self.pool(pool)?;
+        match store.is_image(name) {
+            true => store.image(name).ensure_detached()?,
+            false => crate::in_use::ensure_directory_unmounted(&store.data_path(name))?,
+        }
         store.condemn(name)?;
         eraser.advance(store);
         eraser.failure(name).map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
@@ -128,19 +162,37 @@ impl Backend for Directories {
 }
 
 impl Slot {
-    fn refresh(&mut self, depth: Depth, gauge: &dyn Gauge, wake: &Arc<Notify>) -> Result<Filesystem> {
-        let pool = match self.open.take().filter(|pool| pool.store.is_in_place()) {
+    /// Opens the pool that the directory holds, if it holds one.
+    fn refresh(&mut self, depth: Depth, wake: &Arc<Notify>) -> Result<()> {
+        self.open = match self.open.take().filter(|pool| pool.store.is_in_place()) {
             Some(mut pool) if depth == Depth::Full => {
                 pool.store.reload()?;
+                pool.store.fill_holes();
                 pool.eraser.retry_failures();
-                pool
+                Some(pool)
             }
-            Some(pool) => pool,
-            None => OpenPool { store: Store::open(&self.config.directory)?, eraser: Eraser::new(wake.clone()) },
+            Some(pool) => Some(pool),
+            None => self.open_pool(false, wake)?,
         };
-        let OpenPool { store, eraser } = self.open.insert(pool);
-        eraser.advance(store);
-        gauge.read(store.root()).context("cannot measure the filesystem")
+        self.open.iter_mut().for_each(|pool| pool.eraser.advance(&mut pool.store));
+        Ok(())
+    }
+
+    /// Begins a pool in a directory that has none, unless an earlier pool of this name may return.
+    fn usable(&mut self, awaited: &Awaited, found: &[PoolId], wake: &Arc<Notify>) -> Result<&Store> {
+        let is_in_use = |pool: &OpenPool| !pool.store.volumes().is_empty() || awaited.may_have_volumes(pool.store.id());
+        if !self.open.as_ref().is_some_and(is_in_use) {
+            awaited.ensure_none(&self.config, found)?;
+        }
+        if self.open.is_none() {
+            self.open = self.open_pool(true, wake)?;
+        }
+        Ok(&self.open.as_ref().context("the pool is not open")?.store)
+    }
+
+    fn open_pool(&self, may_begin: bool, wake: &Arc<Notify>) -> Result<Option<OpenPool>> {
+        let store = Store::open(&self.config.directory, may_begin)?;
+        Ok(store.map(|store| OpenPool { store, eraser: Eraser::new(wake.clone()), layout: self.config.layout }))
     }
 
     fn as_member<'a>(&'a self, filesystem: Filesystem, slots: &[Self]) -> Result<Member<'a>> {
@@ -165,15 +217,17 @@ impl Space {
         wake: &Arc<Notify>,
     ) -> Vec<ScannedPool> {
         let Some(first) = members.iter().min_by_key(|member| member.store.id()) else { return Vec::new() };
-        let filesystem = first.filesystem;
+        // Their room is promised, and must not count again as used.
+        let images = members.iter().map(|member| member.store.allocated()).sum();
+        let filesystem = first.filesystem.without(images);
         let keep_free = members.iter().map(Member::keep_free).max().unwrap_or_default();
-        let made = || members.iter().flat_map(|member| member.store.made_volumes());
+        let made = || members.iter().flat_map(|member| member.store.made_directories());
         let written = self.surveyor.written(&filesystem, made());
         let steady = self.damper.settle(space::Extent::of(&filesystem, keep_free, written));
         let demands: Vec<_> = members.iter().map(|member| (member.config.budget, member.store.promised())).collect();
         let division = space::divide(steady, &demands);
         if depth == Depth::Full && division.is_limited_by_filesystem {
-            self.surveyor.start_if_due(&filesystem, first.store.root(), made(), gauge, wake);
+            self.surveyor.start_if_due(&filesystem, first.store.root(), made(), images, gauge, wake);
         }
         let id = first.store.id().as_str();
         let shared = division.shared.map(|free_bytes| SpaceStatus { id: id.into(), free_bytes });
@@ -205,7 +259,7 @@ impl Member<'_> {
             name: self.config.name.clone(),
             id: Some(self.store.id().clone()),
             kind: PoolKind::Directory.as_str().into(),
-            layout: Some(Layout::Directory),
+            layout: Some(self.config.layout),
             location: self.config.directory.display().to_string(),
             health: health.as_str().into(),
             message: message.map(str::to_owned),
@@ -215,7 +269,7 @@ impl Member<'_> {
             warning: None,
             free_bytes: offer.free,
             granularity_bytes: GRANULARITY,
-            size_enforced: self.store.enforces_sizes(),
+            size_enforced: self.store.enforces_sizes(self.config.layout),
             shared,
             volume_limit: None,
             volumes: listed.collect(),

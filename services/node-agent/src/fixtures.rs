@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_crds::{Intent, LocalVolume, LocalVolumeSpec, NodeStorageSpec, Phase, PoolStatus};
+use berth_crds::{Intent, Layout, LocalVolume, LocalVolumeSpec, NodeStorageSpec, Phase, PoolStatus};
 use berth_model::Bytes;
 use tempfile::TempDir;
 
@@ -55,7 +55,13 @@ impl Node {
             // The first disk has the real device number, so that its files can be surveyed.
             let device = directory.metadata().unwrap().dev() + disks.len() as u64;
             disks.entry(mount).or_insert(Filesystem { device, total: size, available: size, ..Default::default() });
-            config.push(PoolConfig { name: name.into(), directory, budget: None, keep_free: None });
+            config.push(PoolConfig {
+                name: name.into(),
+                directory,
+                layout: Layout::Directory,
+                budget: None,
+                keep_free: None,
+            });
         }
         let (disks, allocator) = (Arc::new(Disks(Mutex::new(disks))), Allocator::new(Vec::new()));
         let (policy, volumes, pools) = Default::default();

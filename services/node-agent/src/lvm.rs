@@ -2,14 +2,17 @@
 
 mod command;
 mod device;
-mod loops;
+mod filter;
 mod pools;
+mod raw;
 mod report;
 mod tags;
+mod tenants;
 #[cfg(test)]
 mod tests;
+mod zeroing;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_crds::NodeStorageSpec;
@@ -20,9 +23,10 @@ use self::{
     command::Program,
     pools::{Place, Rules},
     report::{Lv, Report},
+    zeroing::Zeroing,
 };
 use crate::{
-    backend::{Backend, Depth, Record, ScannedPool, Source},
+    backend::{Backend, Depth, Record, ScannedPool, Source, VolumeMode, Zeroed},
     config::LvmConfig,
 };
 
@@ -32,6 +36,8 @@ pub struct Lvm {
     /// The latest that could be read. It outlasts a failure, which is no sign that volumes are lost.
     report: Report,
     state: State,
+    /// By [`Lv::dm_uuid`].
+    zeroings: HashMap<String, Zeroing>,
     wake: Arc<Notify>,
 }
 
@@ -43,9 +49,10 @@ enum State {
 }
 
 impl Lvm {
-    pub fn new(config: Vec<LvmConfig>, max_pools: usize, wake: Arc<Notify>) -> Self {
+    pub fn new(config: Vec<LvmConfig>, max_pools: usize, host_proc: Option<PathBuf>, wake: Arc<Notify>) -> Self {
+        let program = Program::new("lvm", config.iter().flat_map(|pools| pools.devices.clone()).collect(), host_proc);
         let rules = Rules { config, max_pools, policy: NodeStorageSpec::default() };
-        Self { program: Program::new("lvm"), rules, report: Report::default(), state: State::Outdated, wake }
+        Self { program, rules, report: Report::default(), state: State::Outdated, zeroings: HashMap::new(), wake }
     }
 
     fn read(&mut self) -> Result<()> {
@@ -74,10 +81,28 @@ impl Lvm {
         self.program.change(command, arguments).inspect_err(|_| self.state = State::Outdated)
     }
 
-    fn untag(&mut self, lv: &Lv, tag: &str) -> Result<()> {
-        self.adjust("lvchange", &["--deltag", tag, &lv.path()])?;
-        self.report.lvs.iter_mut().filter(|it| it.dm_uuid() == lv.dm_uuid()).for_each(|it| it.remove_tag(tag));
+    /// In one step. Removes the tags that begin as any of `removed`.
+    fn retag(&mut self, lv: &Lv, removed: &[&str], added: Option<&str>) -> Result<()> {
+        let is_removed = |tag: &&str| removed.iter().any(|start| tag.starts_with(start));
+        let removed = Vec::from_iter(lv.tags.split(',').filter(is_removed).map(str::to_owned));
+        let added = Vec::from_iter(added.filter(|tag| !lv.has_tag(tag)).map(str::to_owned));
+        let flags = removed.iter().map(|tag| ["--deltag", tag]).chain(added.iter().map(|tag| ["--addtag", tag]));
+        let arguments = Vec::from_iter(flags.flatten());
+        if !arguments.is_empty() {
+            self.adjust("lvchange", &[&arguments[..], &[&lv.path()]].concat())?;
+            self.report.lvs.iter_mut().filter(|it| it.uuid == lv.uuid).for_each(|it| it.retag(&removed, &added));
+        }
         Ok(())
+    }
+
+    /// Under a stricter policy than `normal`, a group would not give all the room that it reports.
+    fn create_thick(&mut self, name: &str, group: &str, arguments: &[&str]) -> Result<()> {
+        self.create(name, group, &[&["--alloc", "normal", "--ignoreactivationskip"], arguments].concat())
+    }
+
+    /// Only the agent activates a volume. The host would show what a tenant wrote in it to udev as it boots.
+    fn create(&mut self, name: &str, target: &str, arguments: &[&str]) -> Result<()> {
+        self.change("lvcreate", &[arguments, &["--setactivationskip", "y", "--yes", "--name", name, target]].concat())
     }
 
     fn place(&mut self, pool: &PoolId) -> Result<Place<'_>> {
@@ -94,14 +119,26 @@ impl Lvm {
         self.find(pool, name)?.with_context(|| format!("no logical volume is tagged as {name}"))
     }
 
-    /// A thin pool cannot be measured until it is active, and after a reboot nothing else may activate it.
-    fn activate_thin_pools(&mut self) {
-        let dormant = self.rules.places(&self.report).filter(|place| self.rules.may_activate(place));
-        for path in Vec::from_iter(dormant.filter_map(|place| place.thin_pool.map(Lv::path))) {
-            if let Err(error) = self.change("lvchange", &["--activate", "y", &path]) {
-                tracing::warn!(pool = path, error = format!("{error:#}"), "cannot activate a thin pool");
-            }
+    /// Puts right what a reboot, an admin or an earlier release left otherwise than the agent needs it.
+    fn maintain(&mut self) {
+        let (mut dormant, mut unzeroed, mut unguarded) = (Vec::new(), Vec::new(), Vec::new());
+        for place in self.rules.places(&self.report).filter(Place::can_be_changed) {
+            let volumes = place.volumes();
+            let has_raw = volumes.values().any(|lv| lv.has_tag(tags::RAW));
+            // A thin pool cannot be measured until it is active, and after a reboot nothing else may activate it.
+            dormant.extend(place.thin_pool.filter(|_| self.rules.may_activate(&place)).map(Lv::path));
+            unzeroed.extend(place.thin_pool.filter(|pool| has_raw && !pool.zeroes_new_blocks()).map(Lv::path));
+            unguarded.extend(volumes.values().filter(|lv| !lv.skips_activation()).map(|lv| lv.path()));
         }
+        let mut outcomes =
+            Vec::from_iter(dormant.iter().map(|pool| self.change("lvchange", &["--activate", "y", pool])));
+        outcomes.extend(unzeroed.iter().map(|pool| self.turn_on_zeroing(pool)));
+        if !unguarded.is_empty() {
+            let arguments = ["--setactivationskip", "y"].into_iter().chain(unguarded.iter().map(String::as_str));
+            outcomes.push(self.change("lvchange", &Vec::from_iter(arguments)));
+        }
+        outcomes.into_iter().filter_map(Result::err).for_each(|error| tracing::warn!("{error:#}"));
+        self.record_zeroings();
     }
 
     fn activate(&mut self, lv: &Lv) -> Result<PathBuf> {
@@ -130,6 +167,7 @@ impl Lvm {
         ensure!(!lv.is_partial(), "the volume is on a missing disk, which may return with the data");
         ensure!(!lv.has_thick_snapshots(), "{} has snapshots, which would be removed with it", lv.path());
         device::ensure_unmounted(&lv.dm_uuid())?;
+        self.zeroings.remove(&lv.dm_uuid());
         self.change("lvremove", &["--yes", &lv.path()])
     }
 }
@@ -144,10 +182,10 @@ impl Backend for Lvm {
             return Vec::new();
         }
         if depth == Depth::Full {
-            self.program.forget_configuration();
+            self.program.forget_host();
             self.state = State::Outdated;
             if self.read().is_ok() {
-                self.activate_thin_pools();
+                self.maintain();
             }
         }
         let failure = self.read().err().map(|error| error.to_string());
@@ -160,15 +198,18 @@ impl Backend for Lvm {
         if place.volumes().contains_key(name) {
             return Ok(());
         }
-        let (target, size) = (place.name(), format!("{}b", record.bytes.get()));
-        let mut arguments = match place.thin_pool {
-            Some(_) => vec!["--thin", "--virtualsize", &size],
-            None => vec!["--zero", "y", "--wipesignatures", "y", "--size", &size],
-        };
+        let (target, is_thin, size) = (place.name(), place.thin_pool.is_some(), format!("{}b", record.bytes.get()));
         let tags = tags::of_new_volume(name, record)?;
-        arguments.extend(tags.iter().flat_map(|tag| ["--addtag", tag]));
-        arguments.extend(["--yes", "--name", name.as_str(), target.as_str()]);
-        self.change("lvcreate", &arguments)
+        let tags = Vec::from_iter(tags.iter().flat_map(|tag| ["--addtag", tag]));
+        let (name, target) = (name.as_str(), target.as_str());
+        match is_thin {
+            // It stays inactive, so LVM writes nothing to it, and it has no block of an earlier tenant's.
+            true => self.create(name, target, &[&["--thin", "--virtualsize", &size], &tags[..]].concat()),
+            false => {
+                let wiped = ["--zero", "y", "--wipesignatures", "y", "--size", &size];
+                self.create_thick(name, target, &[&wiped, &tags[..]].concat())
+            }
+        }
     }
 
     fn release(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
@@ -181,17 +222,21 @@ impl Backend for Lvm {
         if !lv.has_tag(tags::RESERVED) {
             return Ok(());
         }
-        if !self.place(pool)?.thin_pool.is_some_and(Lv::zeroes_new_blocks) {
+        if !lv.is_thin() {
             let node = self.activate(&lv)?;
             device::wipe(&node).with_context(|| format!("cannot wipe {}", node.display()))?;
         }
-        self.untag(&lv, tags::RESERVED)
+        self.retag(&lv, &[tags::RESERVED], None)
     }
 
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
         let lv = self.volume(pool, name)?;
+        let may_be_raw = !lv.is_thin() && !lv.has_tag(tags::BLANK) && !lv.has_tag(tags::UNZEROED);
+        if (may_be_raw && lv.size < bytes) || self.place(pool)?.growth_of(name).is_some() {
+            return self.grow_zeroed(pool, name, bytes);
+        }
         if lv.size < bytes {
-            self.change("lvextend", &["--size", &format!("{}b", bytes.get()), &lv.path()])?;
+            self.change("lvextend", &["--alloc", "normal", "--size", &format!("{}b", bytes.get()), &lv.path()])?;
         }
         Ok(lv.size.max(bytes))
     }
@@ -200,22 +245,33 @@ impl Backend for Lvm {
         Ok(self.find(pool, name)?.is_none_or(|lv| lv.has_tag(tags::BLANK)))
     }
 
+    fn prepare(&mut self, pool: &PoolId, name: &VolumeName, mode: VolumeMode) -> Result<Option<Zeroed>> {
+        match mode {
+            VolumeMode::Block => self.prepare_raw(pool, name),
+            VolumeMode::Filesystem => self.prepare_filesystem(pool, name).map(|()| None),
+        }
+    }
+
     fn open(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Source> {
         let lv = self.volume(pool, name)?;
         Ok(Source::Device { path: self.activate(&lv)?, is_blank: lv.has_tag(tags::BLANK) })
     }
 
-    fn mark_used(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+    fn mark_used(&mut self, pool: &PoolId, name: &VolumeName, mode: VolumeMode) -> Result<()> {
+        let is_raw = mode == VolumeMode::Block;
+        ensure!(!is_raw || self.prepare_raw(pool, name)?.is_none(), "the volume has grown, and is being zeroed");
         let lv = self.volume(pool, name)?;
-        if !lv.has_tag(tags::BLANK) {
-            return Ok(());
-        }
-        self.untag(&lv, tags::BLANK)
+        let is_unzeroed = !lv.has_tag(tags::RAW) && self.inherits_bytes(pool)?;
+        let tag = if is_raw { Some(tags::RAW) } else { is_unzeroed.then_some(tags::UNZEROED) };
+        self.retag(&lv, &[tags::BLANK, tags::ZEROED], tag)
     }
 
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         // Nothing is destroyed on the word of an old report.
         self.state = State::Outdated;
+        if let Some(growth) = self.place(pool)?.growth_of(name).cloned() {
+            self.remove(&growth)?;
+        }
         if let Some(lv) = self.find(pool, name)? {
             self.remove(&lv)?;
         }

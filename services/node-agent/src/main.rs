@@ -8,8 +8,10 @@ mod directory;
 #[cfg(test)]
 mod fixtures;
 mod in_use;
+mod loop_device;
 mod lvm;
 mod mount_table;
+mod udev;
 mod volumes;
 
 use berth_tool as tool;
@@ -46,8 +48,14 @@ struct Args {
     #[arg(long, env = "BERTH_CHECK_CONFIG")]
     check_config: bool,
     /// How often the pools are read afresh.
-    #[arg(long, env = "BERTH_SCAN_INTERVAL", default_value = "10s", value_parser = scan_interval)]
+    #[arg(long, env = "BERTH_SCAN_INTERVAL", default_value = "10s", value_parser = interval)]
     scan_interval: Duration,
+    /// How often space that was deleted in thin and RBD filesystems is given back to their pools.
+    #[arg(long, env = "BERTH_TRIM_INTERVAL", default_value = "1m", value_parser = interval)]
+    trim_interval: Duration,
+    /// Where the host's /proc is, in a container. LVM then goes by the host's name, as its system id may.
+    #[arg(long, env = "BERTH_HOST_PROC")]
+    host_proc: Option<PathBuf>,
     /// The kubelet's directory, under the path that the kubelet uses. The agent registers its CSI driver there.
     /// Pools on its filesystem, or else on that of /var/lib/kubelet, keep clear of the eviction threshold.
     #[arg(long, env = "BERTH_KUBELET_DIR")]
@@ -57,7 +65,7 @@ struct Args {
     csi_socket: Option<PathBuf>,
 }
 
-fn scan_interval(text: &str) -> anyhow::Result<Duration> {
+fn interval(text: &str) -> anyhow::Result<Duration> {
     let interval = humantime::parse_duration(text)?;
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
     anyhow::ensure!(allowed.contains(&interval), "it must be from 100ms to 1h");
@@ -65,7 +73,18 @@ fn scan_interval(text: &str) -> anyhow::Result<Duration> {
 }
 
 fn main() -> ExitCode {
-    let Args { common, ceph, node_name, config, check_config, scan_interval, kubelet_dir, csi_socket } = Args::parse();
+    let Args {
+        common,
+        ceph,
+        node_name,
+        config,
+        check_config,
+        scan_interval,
+        trim_interval,
+        host_proc,
+        kubelet_dir,
+        csi_socket,
+    } = Args::parse();
     let pools = match Config::load(&config) {
         Ok(loaded) => loaded.of_node(node_name.as_ref()),
         Err(error) => {
@@ -81,9 +100,15 @@ fn main() -> ExitCode {
         let host = Host { kubelet_dir: kubelet_dir.clone().unwrap_or_else(|| "/var/lib/kubelet".into()) };
         let wake = Arc::new(Notify::new());
         let (directories, groups) = pools.into_pools();
-        let lvm = Lvm::new(groups, MAX_POOLS_PER_NODE - directories.len(), wake.clone());
+        let lvm = Lvm::new(groups, MAX_POOLS_PER_NODE - directories.len(), host_proc, wake.clone());
         let directories = Directories::new(directories, Arc::new(host), wake.clone());
         let allocator = SharedAllocator::new(Allocator::new(vec![Box::new(directories), Box::new(lvm)]));
+        if kubelet_dir.is_some() {
+            if let Err(error) = udev::install_rules() {
+                tracing::warn!(%error, "cannot keep the host's udev from reading volumes");
+            }
+            csi::upkeep::start(trim_interval);
+        }
         csi::start_local(&service, &node, allocator.clone(), csi_socket, kubelet_dir.as_deref())?;
         if let Some(ceph) = ceph.ceph() {
             csi::start_rbd(&service, &node, ceph, kubelet_dir.as_deref())?;

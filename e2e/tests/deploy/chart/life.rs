@@ -33,7 +33,7 @@ async fn a_burst_is_placed_and_its_volumes_outlive_uninstall_prune_and_reinstall
     let _turn = berth_e2e::take_turn().await;
     let cluster = empty_cluster().await?;
     cluster.create_all(NODES.map(fixtures::node)).await?;
-    let pools = json!([{"name": "default", "directory": POOL, "budget": "50Mi", "keepFree": 0}]);
+    let pools = json!([{"name": "default", "directory": POOL, "layout": "directory", "budget": "50Mi", "keepFree": 0}]);
     let release =
         release().values(json!({"agent": {"pools": pools}, "broker": {"extraArgs": ["--reassign-after=1s"]}}));
     let mut kubelet = Kubelet::install(&cluster, &release).await?;

@@ -1,6 +1,6 @@
 //! The entries that choose volume groups and thin pools.
 
-use std::fmt;
+use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use berth_model::{PoolKind, Ratio};
@@ -13,6 +13,8 @@ pub struct LvmConfig {
     /// `None` if the text is a name.
     pattern: Option<Regex>,
     pub thin: ThinLimits,
+    /// Devices that are the node's own, though they are of a kind that volumes are.
+    pub devices: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +53,7 @@ impl LvmConfig {
             text.split('/').count() == parts && text.split('/').all(is_name),
             "write {form}, in letters, digits, '+', '_', '.' and '-'"
         );
-        Ok(Self { kind, text: text.into(), pattern: None, thin })
+        Ok(Self { kind, text: text.into(), pattern: None, thin, devices: Vec::new() })
     }
 
     /// The pattern must match a whole name, so that `data` does not take the group `data-os`.
@@ -59,7 +61,17 @@ impl LvmConfig {
         let text = text.trim();
         ensure!(!text.is_empty(), "the pattern is empty");
         Regex::new(text)?;
-        Ok(Self { kind, text: text.into(), pattern: Some(Regex::new(&format!("^(?:{text})$"))?), thin })
+        let pattern = Some(Regex::new(&format!("^(?:{text})$"))?);
+        Ok(Self { kind, text: text.into(), pattern, thin, devices: Vec::new() })
+    }
+
+    pub fn on_devices(self, devices: &[String]) -> Result<Self> {
+        let read = |text: &String| {
+            let path = PathBuf::from(text.trim());
+            ensure!(path.starts_with("/dev"), "the device {text:?} must be a path in /dev");
+            Ok(path)
+        };
+        Ok(Self { devices: devices.iter().map(read).collect::<Result<_>>()?, ..self })
     }
 
     pub fn chooses(&self, kind: PoolKind, name: &str) -> bool {
@@ -90,6 +102,6 @@ impl fmt::Display for LvmConfig {
                 ", overcommit {overcommit}, up to {data_threshold}% of data and {metadata_threshold}% of metadata"
             )?;
         }
-        Ok(())
+        self.devices.iter().try_for_each(|device| write!(out, ", trusting {}", device.display()))
     }
 }

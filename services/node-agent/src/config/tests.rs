@@ -7,9 +7,12 @@ fn parse(text: &str) -> Result<Config, String> {
 #[test]
 fn usual_spellings_mean_the_same() {
     let clean = parse("pools:\n- {name: a, directory: /mnt/a, budget: 1536Mi, keepFree: 5%, nodes: [n1]}").unwrap();
-    assert_eq!(clean.to_string().lines().next().unwrap(), "a: directory /mnt/a, budget 1536Mi, keeping 5% free, on n1");
+    assert_eq!(
+        clean.to_string().lines().next().unwrap(),
+        "a: directory /mnt/a, of images, budget 1536Mi, keeping 5% free, on n1"
+    );
     for text in [
-        "\u{feff}---\r\npools:\r\n\r\n  - name: a\r\n    directory: /mnt//a/\r\n    budget: 1.5 GiB\r\n    keepFree: 5.0 %\r\n    nodes: [N1]\r\n",
+        "\u{feff}---\r\npools:\r\n\r\n  - name: a\r\n    directory: /mnt//a/\r\n    layout: Image\r\n    budget: 1.5 GiB\r\n    keepFree: 5.0 %\r\n    nodes: [N1]\r\n",
         r#"{"pools": [{"name": "a", "directory": "/mnt/a", "budget": 1610612736, "keepFree": "5%", "nodes": ["n1"]}]}"#,
     ] {
         assert_eq!(parse(text).unwrap().to_string(), clean.to_string());
@@ -33,6 +36,10 @@ fn a_mistake_is_named() {
         ("{name: a, directory: /a, nodes: ['x,y']}", "not the name of a node"),
         ("{name: a, directory: /a}, {name: a, directory: /b, nodes: [x]}", "on node x: two pools are named"),
         ("{name: a, directory: /a}, {name: b, directory: /a/b}", "overlap"),
+        ("{name: a, directory: /a, layout: file}", "not one of image, directory"),
+        ("{name: a, directory: /a, devices: [/dev/drbd0]}", "for LVM pools"),
+        ("{volumeGroup: a, layout: image}", "for directories"),
+        ("{volumeGroup: a, devices: [drbd0]}", "a path in /dev"),
         ("{directory: /a}", "needs a name"),
         ("{volumeGroup: a, thinPool: a/b}", "exactly one of"),
         ("{name: a, volumeGroup: a}", "leave out name"),

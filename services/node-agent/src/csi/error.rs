@@ -5,7 +5,7 @@ use berth_csi::{CapabilityError, FsType};
 use berth_model::Bytes;
 use tonic::{Code, Status};
 
-use crate::volumes::Unavailable;
+use crate::{backend::Zeroed, volumes::Unavailable};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -23,6 +23,8 @@ pub enum Error {
     NotADevice,
     #[error("another call for the volume is under way")]
     Busy,
+    #[error("the volume is being zeroed before its first use: {} of {} is done", .0.bytes, .0.of)]
+    Zeroing(Zeroed),
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
     #[error("the volume has no NetworkVolume")]
@@ -73,7 +75,7 @@ impl From<Error> for Status {
             | Error::OtherContent { .. }
             | Error::NoFilesystem => Code::FailedPrecondition,
             Error::Occupied(_) => Code::AlreadyExists,
-            Error::CannotGrowNow(_) => Code::Unavailable,
+            Error::CannotGrowNow(_) | Error::Zeroing(_) => Code::Unavailable,
             Error::OutOfRange(_) => Code::OutOfRange,
             Error::Unavailable(Unavailable::Failed(_)) | Error::Failed(_) => Code::Internal,
         };

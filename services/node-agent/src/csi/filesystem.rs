@@ -5,7 +5,10 @@ use std::{fs::File, os::unix::fs::FileExt, path::Path, process::Command};
 use anyhow::Context;
 use berth_csi::FsType;
 
-use super::error::{Error, Result};
+use super::{
+    error::{Error, Result},
+    mkfs,
+};
 use crate::{
     mount_table::{Mount, MountTable},
     tool,
@@ -36,12 +39,8 @@ enum Plan {
 pub fn prepare(device: &Path, is_blank: bool, wanted: Option<FsType>) -> Result<FsType> {
     match plan(probe(device)?, is_blank, wanted)? {
         Plan::Format(kind) => {
-            let (program, flags): (_, &[_]) = match kind {
-                FsType::Ext4 => ("mkfs.ext4", &["-q", "-F", "-m0"]),
-                FsType::Xfs => ("mkfs.xfs", &["-q", "-f"]),
-            };
             tracing::info!(device = %device.display(), %kind, "formatting");
-            tool::run(Command::new(program).args(flags).arg(device))?;
+            mkfs::format(device, kind)?;
             Ok(kind)
         }
         Plan::Keep(FsType::Ext4) => {

@@ -55,7 +55,7 @@ pub fn is_published(source: &Source, point: &Path) -> anyhow::Result<bool> {
     }
     let Source::Device { path, .. } = source else { return Ok(false) };
     let is_view = |path| mounts::shows(point, &Source::Device { path, is_blank: false }).unwrap_or(false);
-    Ok(raw::views(path)?.into_iter().any(is_view))
+    Ok(raw::views(path)?.into_iter().map(|view| view.path).any(is_view))
 }
 
 fn is_same(one: &Mount, other: &Mount) -> bool {

@@ -33,9 +33,19 @@ pub fn stage(source: &Source, staging: &Path, access: &Access, mark_used: impl F
             mark_used()?;
             mounts::make_point(staging, true)?;
             filesystem::mount(path, staging, kind, &options)?;
+            if !is_blank && let Err(error) = fill_device(path, staging) {
+                tracing::warn!(device = %path.display(), "cannot grow the filesystem: {error}");
+            }
         }
     }
     Ok(())
+}
+
+/// The kubelet asks for no growth if the claim that the volume grew for has gone.
+fn fill_device(device: &Path, staging: &Path) -> Result<()> {
+    let table = MountTable::read()?;
+    let writable = table.at(staging).filter(|mount| !mount.is_read_only);
+    writable.map_or(Ok(()), |mount| filesystem::grow(device, mount, &table))
 }
 
 /// For a device that takes no writes, so its filesystem is neither made nor checked.

@@ -1,13 +1,28 @@
 //! What the two drivers do differently.
 
-use std::path::Path;
+use std::{
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
 
-use berth_csi::{Capability, Sharing};
+use berth_crds::Layout;
+use berth_csi::{Access, Capability, Sharing};
 use berth_model::{Driver, VolumeName};
 use tokio::runtime::Handle;
 
-use super::{error::Result, stage};
-use crate::volumes::{Opened, SharedAllocator, Unavailable};
+use super::{
+    error::{Error, Result},
+    mkfs, stage,
+};
+use crate::{
+    backend::{Source, VolumeMode},
+    volumes::{Opened, SharedAllocator, Unavailable},
+};
+
+/// The kubelet gives a call two minutes, and shows the pod's owner only what a failed one says.
+const WAIT_FOR_ZEROING: Duration = Duration::from_secs(60);
+const ZEROING_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Where a driver's volumes come from. Every call may block.
 pub trait Store: Send + Sync {
@@ -40,12 +55,30 @@ impl Store for SharedAllocator {
     }
 
     fn stage(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<()> {
+        let mode = if how.access == Access::Block { VolumeMode::Block } else { VolumeMode::Filesystem };
+        let (runtime, began) = (Handle::current(), Instant::now());
+        while let Some(zeroed) = runtime.block_on(self.prepare(name, mode))? {
+            if began.elapsed() > WAIT_FOR_ZEROING {
+                return Err(Error::Zeroing(zeroed));
+            }
+            thread::sleep(ZEROING_CHECK_INTERVAL);
+        }
         let opened = Store::open(self, name)?;
-        stage::stage(&opened.source, staging, &how.access, || Ok(Handle::current().block_on(self.mark_used(name))?))
+        stage::stage(&opened.source, staging, &how.access, || Ok(runtime.block_on(self.mark_used(name, mode))?))?;
+        let is_new = matches!(opened.source, Source::Device { is_blank: true, .. });
+        if is_new && mode == VolumeMode::Filesystem && opened.layout == Some(Layout::Image) {
+            mkfs::make_like_new_directory(staging);
+        }
+        Ok(())
     }
 
-    fn unstage(&self, _: &VolumeName, staging: &Path) -> Result<()> {
-        stage::unstage(staging)
+    /// Succeeds even if the volume's pool has gone. What stays open is closed when the volume is erased.
+    fn unstage(&self, name: &VolumeName, staging: &Path) -> Result<()> {
+        stage::unstage(staging)?;
+        if let Err(Unavailable::Failed(error)) = Handle::current().block_on(self.close(name)) {
+            tracing::warn!(volume = %name, error = format!("{error:#}"), "cannot close an unstaged volume");
+        }
+        Ok(())
     }
 
     fn open_to_publish(&self, name: &VolumeName, _: &Path, _: &Capability) -> Result<Opened> {

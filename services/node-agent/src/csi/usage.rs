@@ -29,7 +29,7 @@ pub fn stats(volume: Result<Opened, Unavailable>, path: &Path) -> Result<NodeGet
         _ if !mount.is_read_only && (mount.filesystem_has("ro") || mount.filesystem_has("emergency_ro")) => {
             Some("the filesystem has turned read-only".into())
         }
-        _ => None,
+        (Ok(volume), _) => volume.warning.clone(),
     };
     let abnormal = trouble.is_some();
     Ok(NodeGetVolumeStatsResponse {

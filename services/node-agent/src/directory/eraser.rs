@@ -51,7 +51,8 @@ impl Eraser {
             if rests || self.running.contains_key(name) || self.running.len() == MAX_AT_ONCE {
                 continue;
             }
-            let (path, wake) = (store.data_path(name), self.wake.clone());
+            let path = if store.is_image(name) { store.image(name).0 } else { store.data_path(name) };
+            let wake = self.wake.clone();
             let (sender, receiver) = mpsc::channel();
             self.running.insert(name.clone(), receiver);
             thread::spawn(move || {

@@ -20,6 +20,14 @@ pub struct Filesystem {
     pub is_out_of_inodes: bool,
 }
 
+impl Filesystem {
+    /// As it would be without files of this size.
+    pub fn without(self, files: Bytes) -> Self {
+        let files = files.min(self.used);
+        Self { used: self.used - files, available: self.available + files, ..self }
+    }
+}
+
 /// Reads the filesystem that holds a path.
 pub trait Gauge: Send + Sync {
     fn read(&self, path: &Path) -> io::Result<Filesystem>;

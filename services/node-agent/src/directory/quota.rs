@@ -37,7 +37,8 @@ impl Quota {
 
     /// A limit of zero is none.
     pub fn limit(&self, project: ProjectId, bytes: Bytes) -> Result<()> {
-        self.run(&format!("limit -p bhard={} {project}", bytes.get()), &self.mount_point).map(drop)
+        let command = format!("limit -p bhard={} ihard={} {project}", bytes.get(), inodes(bytes));
+        self.run(&command, &self.mount_point).map(drop)
     }
 
     /// Puts the directory and all that it holds in the project, unless its limit already applies.
@@ -55,9 +56,15 @@ impl Quota {
     }
 }
 
-/// Inside a project, XFS gives the limit as its size.
+/// Inside a project, XFS gives the limits as its size.
 pub fn is_limited_to(directory: &Path, bytes: Bytes) -> bool {
-    rustix::fs::statvfs(directory).is_ok_and(|stats| Bytes::new(stats.f_frsize) * stats.f_blocks == bytes)
+    rustix::fs::statvfs(directory)
+        .is_ok_and(|stats| Bytes::new(stats.f_frsize) * stats.f_blocks == bytes && stats.f_files <= inodes(bytes))
+}
+
+/// Inodes take no blocks of the quota. One for each block never stops a volume whose files hold data.
+fn inodes(bytes: Bytes) -> u64 {
+    bytes.get() / Bytes::kib(4).get()
 }
 
 impl ProjectId {

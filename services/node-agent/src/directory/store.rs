@@ -1,22 +1,27 @@
-//! A pool's layout on disk: `pool-id`, the data in `volumes/NAME/`, and a record in `records/NAME.STAGE`.
+//! A pool's layout on disk: `pool-id`, the data in `images/NAME.berth` or `volumes/NAME/`, and a record in
+//! `records/NAME.STAGE`.
 //!
 //! A volume changes stage by one rename of its record, so a crash leaves it in one stage or the next.
 
+mod files;
+mod images;
 mod limits;
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, File, Permissions, TryLockError},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    fs::{self, File, Permissions, TryLockError},
+    io::{self, ErrorKind},
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_crds::Layout;
 use berth_model::{Bytes, PoolId, VolumeName};
 use uuid::Uuid;
 
-use super::quota::Quota;
+use self::files::{ensure_directory, is_real_directory, remove_durably, sync_parent, write_durably};
+use super::{image, quota::Quota};
 use crate::{
     backend::{Record, Stage, Stored},
     config::is_plain_name,
@@ -25,6 +30,7 @@ use crate::{
 
 const ID: &str = "pool-id";
 const VOLUMES: &str = "volumes";
+const IMAGES: &str = "images";
 const RECORDS: &str = "records";
 /// A file name has 255 bytes, and a record's needs room for its stage.
 const MAX_NAME: usize = 240;
@@ -39,8 +45,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Gives the directory an identity if it has none. The directory itself is never created.
-    pub fn open(directory: &Path) -> Result<Self> {
+    /// A directory that is no pool yet is made one if `may_begin`, and is otherwise `None`. It is never created.
+    pub fn open(directory: &Path, may_begin: bool) -> Result<Option<Self>> {
         let root = match directory.canonicalize() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("{} does not exist; create it or mount its disk", directory.display())
@@ -53,14 +59,14 @@ impl Store {
             Err(TryLockError::WouldBlock) => bail!("{} is in use by another pool or agent", root.display()),
             locked => locked.with_context(|| format!("cannot lock {}", root.display()))?,
         }
-        let id = identify(&root)?;
+        let Some(id) = identify(&root, may_begin)? else { return Ok(None) };
         for part in [VOLUMES, RECORDS] {
             ensure_directory(&root.join(part))?;
         }
         lock.sync_all()?;
         let mut store = Self { root, id, lock, quota: None, volumes: BTreeMap::new() };
         store.reload()?;
-        Ok(store)
+        Ok(Some(store))
     }
 
     /// False once the path leads somewhere else: the disk was unmounted, swapped or wiped.
@@ -84,10 +90,19 @@ impl Store {
                 Err(error) => tracing::warn!(path = %path.display(), %error, "ignoring a damaged record"),
             }
         }
-        for (name, path) in self.list(VOLUMES)? {
-            if is_plain_name(&name, MAX_NAME) && is_real_directory(&path) {
-                let unrecorded = Stored::new(None, Bytes::ZERO);
-                volumes.entry(name.into()).or_insert(unrecorded).has_data = true;
+        let mut found = |name: &str, layout, size| {
+            if is_plain_name(name, MAX_NAME) {
+                let stored = volumes.entry(name.into()).or_insert(Stored::new(None, size));
+                (stored.has_data, stored.layout) = (true, Some(layout));
+            }
+        };
+        for (name, _) in self.list(VOLUMES)?.iter().filter(|(_, path)| is_real_directory(path)) {
+            found(name, Layout::Directory, Bytes::ZERO);
+        }
+        let images = if is_real_directory(&self.root.join(IMAGES)) { self.list(IMAGES)? } else { Vec::new() };
+        for (file, image) in images.into_iter().map(|(file, path)| (file, image::Image(path))) {
+            if let Some(name) = file.strip_suffix(image::SUFFIX).filter(|_| image.exists()) {
+                found(name, Layout::Image, image.size());
             }
         }
         self.volumes = volumes;
@@ -111,9 +126,10 @@ impl Store {
         self.volumes.values().map(|stored| stored.bytes).sum()
     }
 
-    /// The directory and the promise of each volume that a user may be writing to.
-    pub fn made_volumes(&self) -> impl Iterator<Item = (PathBuf, Bytes)> {
-        let made = self.volumes.iter().filter(|(_, stored)| stored.stage == Some(Stage::Made) && stored.has_data);
+    /// The directory and the promise of each directory volume that a user may be writing to.
+    pub fn made_directories(&self) -> impl Iterator<Item = (PathBuf, Bytes)> {
+        let is_made = |stored: &Stored| stored.stage == Some(Stage::Made) && stored.layout == Some(Layout::Directory);
+        let made = self.volumes.iter().filter(move |(_, stored)| is_made(stored));
         made.map(|(name, stored)| (self.data_path(name), stored.bytes))
     }
 
@@ -130,9 +146,10 @@ impl Store {
         if self.stage(name).is_some() {
             return Ok(());
         }
-        write_durably(&self.record_path(name, Stage::Reserved), &serde_json::to_vec(record)?)?;
-        let has_data = is_real_directory(&self.data_path(name));
-        self.volumes.insert(name.clone(), Stored { has_data, ..Stored::new(Some(Stage::Reserved), record.bytes) });
+        let record = Record { bytes: record.bytes.max(self.image(name).size()), ..record.clone() };
+        write_durably(&self.record_path(name, Stage::Reserved), &serde_json::to_vec(&record)?)?;
+        self.volumes.insert(name.clone(), Stored::new(Some(Stage::Reserved), record.bytes));
+        self.look_for_data(name);
         Ok(())
     }
 
@@ -140,36 +157,58 @@ impl Store {
         if self.stage(name) != Some(Stage::Reserved) {
             return Ok(());
         }
-        // A crash can leave an empty directory. Anything more is someone's data, and stays counted.
-        match fs::remove_dir(self.data_path(name)) {
-            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => self.move_to(name, Stage::Made),
-            _ => self.forget(name),
+        // A crash can leave an empty directory or a blank image. Anything more is someone's data, and stays counted.
+        self.look_for_data(name);
+        if !self.is_blank(name)? {
+            return self.move_to(name, Stage::Made);
         }
+        match self.volumes[name].layout {
+            Some(Layout::Image) => remove_durably(&self.image(name).0)?,
+            Some(Layout::Directory) => fs::remove_dir(self.data_path(name))?,
+            None => {}
+        }
+        self.forget(name)
     }
 
-    pub fn make(&mut self, name: &VolumeName) -> Result<()> {
-        match self.stage(name) {
-            Some(Stage::Reserved) => {}
+    /// Data that is there already keeps its own layout.
+    pub fn make(&mut self, name: &VolumeName, layout: Layout) -> Result<()> {
+        let stored = match self.stage(name) {
+            Some(Stage::Reserved) => self.volumes[name],
             Some(Stage::Made) => return Ok(()),
             Some(Stage::Erasing) | None => bail!("the volume is not reserved"),
+        };
+        match stored.layout.unwrap_or(layout) {
+            Layout::Image => self.make_image(name, stored.bytes)?,
+            Layout::Directory => self.make_directory(name, stored.bytes)?,
         }
+        self.look_for_data(name);
+        self.move_to(name, Stage::Made)
+    }
+
+    fn make_directory(&self, name: &VolumeName, bytes: Bytes) -> Result<()> {
         let path = self.data_path(name);
         ensure_directory(&path)?;
         // A pod may run as any user. On the node, the closed parent keeps others out.
         if fs::read_dir(&path)?.next().is_none() {
             fs::set_permissions(&path, Permissions::from_mode(0o777))?;
         }
-        self.enforce(name, self.volumes[name].bytes)?;
-        sync_parent(&path)?;
-        self.volumes.entry(name.clone()).and_modify(|stored| stored.has_data = true);
-        self.move_to(name, Stage::Made)
+        self.enforce(name, bytes)?;
+        Ok(sync_parent(&path)?)
+    }
+
+    fn look_for_data(&mut self, name: &VolumeName) {
+        let directory = is_real_directory(&self.data_path(name)).then_some(Layout::Directory);
+        let layout = self.image(name).exists().then_some(Layout::Image).or(directory);
+        self.volumes.entry(name.clone()).and_modify(|it| (it.has_data, it.layout) = (layout.is_some(), layout));
     }
 
     pub fn is_blank(&self, name: &VolumeName) -> Result<bool> {
-        if !self.volumes.get(name).is_some_and(|stored| stored.has_data) {
-            return Ok(self.stage(name) != Some(Stage::Made));
-        }
-        Ok(fs::read_dir(self.data_path(name))?.next().is_none())
+        Ok(match self.volumes.get(name).and_then(|stored| stored.layout) {
+            Some(Layout::Image) => self.has_blank_mark(name),
+            Some(Layout::Directory) => fs::read_dir(self.data_path(name))?.next().is_none(),
+            // Data that is missing may return.
+            None => self.stage(name) != Some(Stage::Made),
+        })
     }
 
     /// Marks a volume for erasure, after which it is never offered to anyone again.
@@ -185,12 +224,12 @@ impl Store {
     pub fn forget(&mut self, name: &VolumeName) -> Result<()> {
         sync_parent(&self.data_path(name))?;
         self.lift_limit(name)?;
+        if self.is_image(name) {
+            sync_parent(&self.image(name).0)?;
+        }
+        remove_durably(&self.blank_path(name))?;
         for (stage, _) in STAGES {
-            let path = self.record_path(name, stage);
-            match fs::remove_file(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                removed => removed.and_then(|()| sync_parent(&path)).context("cannot remove the record")?,
-            }
+            remove_durably(&self.record_path(name, stage))?;
         }
         self.volumes.remove(name);
         Ok(())
@@ -230,17 +269,20 @@ fn parse_record_name(file: &str) -> Option<(&str, Stage)> {
     parsed.filter(|(name, _)| is_plain_name(name, MAX_NAME))
 }
 
-fn identify(root: &Path) -> Result<PoolId> {
+fn identify(root: &Path, may_begin: bool) -> Result<Option<PoolId>> {
     if let Some(id) = read_id(root)? {
-        return Ok(id);
+        return Ok(Some(id));
     }
     let holds_any = |part: &&str| fs::read_dir(root.join(part)).is_ok_and(|mut entries| entries.next().is_some());
-    if let Some(part) = [VOLUMES, RECORDS].into_iter().find(holds_any) {
+    if let Some(part) = [VOLUMES, IMAGES, RECORDS].into_iter().find(holds_any) {
         bail!("{} is not empty, but there is no {ID} beside it; restore that file", root.join(part).display());
+    }
+    if !may_begin {
+        return Ok(None);
     }
     let id = Uuid::new_v4();
     write_durably(&root.join(ID), format!("{id}\n").as_bytes())?;
-    Ok(id.to_string().into())
+    Ok(Some(id.to_string().into()))
 }
 
 fn read_id(root: &Path) -> Result<Option<PoolId>> {
@@ -251,33 +293,4 @@ fn read_id(root: &Path) -> Result<Option<PoolId>> {
     };
     let id = Uuid::parse_str(text.trim()).with_context(|| format!("{} does not hold a UUID", path.display()))?;
     Ok(Some(id.to_string().into()))
-}
-
-fn is_real_directory(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|found| found.is_dir())
-}
-
-fn ensure_directory(path: &Path) -> Result<()> {
-    match DirBuilder::new().mode(0o700).create(path) {
-        Err(_) if is_real_directory(path) => Ok(()),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!("{} is a file or a link", path.display()),
-        created => created.with_context(|| format!("cannot create {}", path.display())),
-    }
-}
-
-fn write_durably(path: &Path, content: &[u8]) -> Result<()> {
-    // One writer holds the pool, so one name serves every draft and a crash leaves no litter to grow.
-    let draft = path.with_file_name(".draft");
-    let write = || {
-        let mut file = File::create(&draft)?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(&draft, path)?;
-        sync_parent(path)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }

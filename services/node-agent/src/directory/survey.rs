@@ -1,4 +1,4 @@
-//! Learns how much of each promise is already written, by walking the volumes seldom and in the background.
+//! Learns how much of each promise is already written, by walking directory volumes seldom and in the background.
 //!
 //! A survey only ever gives room back. Without one, written bytes count twice, which is safe.
 
@@ -52,11 +52,13 @@ impl Surveyor {
         surviving.min(filesystem.used - used_by_others)
     }
 
+    /// `filesystem` is as if without its `images`.
     pub fn start_if_due(
         &mut self,
         filesystem: &Filesystem,
         root: &Path,
         volumes: impl Iterator<Item = (PathBuf, Bytes)>,
+        images: Bytes,
         gauge: &Arc<dyn Gauge>,
         wake: &Arc<Notify>,
     ) {
@@ -74,7 +76,7 @@ impl Surveyor {
                 (path, written)
             };
             let written = volumes.into_iter().map(measure).collect();
-            let Ok(after) = gauge.read(&root) else { return };
+            let Ok(after) = gauge.read(&root).map(|after| after.without(images)) else { return };
             let survey = Survey { written, used: used.max(after.used), ended: Instant::now(), took: started.elapsed() };
             if sender.send(survey).is_ok() {
                 wake.notify_one();

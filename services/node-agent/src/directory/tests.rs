@@ -1,3 +1,5 @@
+mod images;
+
 use std::{fs, os::unix::fs::symlink};
 
 use berth_crds::{Intent, Phase};
@@ -111,12 +113,24 @@ fn a_missing_pool_is_reported_and_never_created() {
 
 /// kubernetes/kubernetes#51431
 #[test]
-fn a_blank_disk_in_the_same_place_is_another_pool() {
+fn a_blank_disk_in_the_same_place_is_another_pool_once_the_admin_says_so() {
     let mut node = Node::new(Bytes::gib(10), &["disk/a"]);
     node.create("v", "a", Bytes::gib(1));
     let id = node.pool("a").id.clone();
     fs::rename(node.path("disk/a"), node.path("disk/old")).unwrap();
     fs::create_dir(node.path("disk/a")).unwrap();
+    node.stop();
+    node.directories().scan(Depth::Full);
+    node.restart();
+    let advice = problem(&node, "a");
+    assert!(advice.contains("mount its disk") && fs::read_dir(node.path("disk/a")).unwrap().count() == 0);
+    // An empty pool that was begun beneath the mount point is no better.
+    fs::write(node.path("disk/a/pool-id"), uuid::Uuid::new_v4().to_string()).unwrap();
+    node.pass();
+    assert_eq!(problem(&node, "a"), advice);
+
+    let patch: serde_json::Value = serde_json::from_str(advice.split('\'').nth(1).unwrap()).unwrap();
+    node.policy = serde_json::from_value(patch["spec"].clone()).unwrap();
     node.pass();
     assert!(node.pool("a").id.is_some() && node.pool("a").id != id);
     assert_eq!((node.phase("v"), node.path("disk/a/volumes/v").exists()), (Phase::Lost, false));

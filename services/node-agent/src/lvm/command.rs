@@ -1,97 +1,190 @@
-//! Runs `lvm`.
+//! Runs `lvm` on the disks that the host's own would use, less tenants' devices.
 
-use std::{path::Path, process::Command, time::Duration};
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::{
-    device::SYS_BLOCK,
-    loops,
-    report::{GROUP_FIELDS, LV_FIELDS, Report},
+    filter::Filters,
+    report::{DISK_FIELDS, Disk, GROUP_FIELDS, LV_FIELDS, Report},
+    tenants::Devices,
 };
 use crate::tool::Runner;
 
-const REPORT_ATTEMPTS: usize = 5;
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Activating a thin pool checks all of its metadata.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(120);
+const SETTING_NOT_FOUND: i32 = 5;
+const THRESHOLD: &str = "thin_pool_autoextend_threshold";
 
 /// LVM makes its own device nodes, since udev and dmeventd are absent or out of a container's reach.
+/// It never opens the devices file, which an LVM older than the host's would write back without what it cannot read.
 /// The rest undoes settings that would change the shape of a report.
-fn settings(filter: &str) -> String {
+fn settings(filters: &str) -> String {
     format!(
         "activation {{ udev_sync=0 udev_rules=0 monitoring=0 }} \
-        devices {{ obtain_device_list_from_udev=0 external_device_info_source=\"none\" {filter} }} \
+        devices {{ obtain_device_list_from_udev=0 external_device_info_source=\"none\" use_devicesfile=0 \
+        hints=\"none\" {filters} }} \
         log {{ prefix=\"  \" command_names=0 report_command_log=0 }} \
         report {{ compact_output=0 list_item_separator=\",\" }}"
     )
 }
 
 pub struct Program {
-    name: &'static str,
+    /// With whatever must come before it.
+    lvm: Vec<OsString>,
     runner: Runner,
-    /// The node's own `global_filter`, once it has been needed.
-    own_filter: Option<String>,
+    /// The devices that the admin named.
+    named: Vec<PathBuf>,
+    host: Option<Host>,
+}
+
+/// What changes only by an admin's hand.
+#[derive(Default)]
+struct Host {
+    filters: Filters,
+    disks: Vec<Disk>,
+    /// The numbers of disks that the host's devices file leaves out.
+    unlisted: Vec<String>,
+    /// By metadata profile, of which the empty one is none.
+    thresholds: BTreeMap<String, f64>,
 }
 
 impl Program {
-    pub fn new(name: &'static str) -> Self {
-        Self { name, runner: Runner::default(), own_filter: None }
+    pub fn new(name: &str, named: Vec<PathBuf>, host_proc: Option<PathBuf>) -> Self {
+        let enter = |proc: PathBuf| ["nsenter".into(), format!("--uts={}/1/ns/uts", proc.display()).into()];
+        let lvm = host_proc.into_iter().flat_map(enter).chain([name.into()]).collect();
+        Self { lvm, runner: Runner::default(), named, host: None }
     }
 
-    pub fn forget_configuration(&mut self) {
-        self.own_filter = None;
+    #[cfg(test)]
+    pub fn on_plain_host(name: &str) -> Self {
+        Self { host: Some(Host::default()), ..Self::new(name, Vec::new(), None) }
+    }
+
+    pub fn forget_host(&mut self) {
+        self.host = None;
     }
 
     /// Volumes come first, so that free space is net of every volume listed.
     pub fn read(&mut self) -> Result<Report> {
         let lvs = self.report("lvs", LV_FIELDS)?;
-        Report::parse(&self.report("vgs", GROUP_FIELDS)?, &lvs)
+        let mut report = Report::parse(&self.report("vgs", GROUP_FIELDS)?, &lvs)?;
+        report.leave_out_unallocatable(&self.host()?.disks);
+        for lv in report.lvs.iter_mut().filter(|lv| lv.is_thin_pool()) {
+            lv.autoextend_threshold = Some(self.autoextend_threshold(lv.profile().to_owned())?);
+        }
+        Ok(report)
     }
 
-    pub fn report(&mut self, command: &str, fields: &str) -> Result<String> {
-        let format = ["-qq", "--reportformat", "json", "--units", "b", "--nosuffix", "--options", fields];
-        // A loop device that is set up while the command runs is not hidden from it.
-        let mut hidden = tenant_loops()?;
-        for _ in 0..REPORT_ATTEMPTS {
-            let report = self.run_hiding(&hidden, command, &format, REPORT_TIMEOUT)?;
-            let now = tenant_loops()?;
-            if now.iter().all(|name| hidden.contains(name)) {
-                return Ok(report);
-            }
-            hidden = now;
-        }
-        bail!("loop devices kept appearing while {command} ran")
+    /// The extents of a logical volume, as `lvextend` takes them.
+    pub fn extents(&mut self, lv: &str) -> Result<Vec<String>> {
+        let listed =
+            self.run_filtered("lvs", &["--noheadings", "--options", "seg_pe_ranges", lv], "", REPORT_TIMEOUT)?;
+        Ok(listed.split_whitespace().filter(|word| word.starts_with('/')).map(str::to_owned).collect())
     }
 
     pub fn change(&mut self, command: &str, arguments: &[&str]) -> Result<()> {
+        self.change_with(command, arguments, "")
+    }
+
+    /// `devices` has further settings of that section.
+    pub fn change_with(&mut self, command: &str, arguments: &[&str], devices: &str) -> Result<()> {
         tracing::info!(command, arguments = arguments.join(" "), "running lvm");
-        self.run_hiding(&tenant_loops()?, command, arguments, CHANGE_TIMEOUT).map(drop)
+        self.run_filtered(command, arguments, devices, CHANGE_TIMEOUT).map(drop)
     }
 
-    fn run_hiding(
-        &mut self,
-        hidden: &[String],
-        command: &str,
-        arguments: &[&str],
-        timeout: Duration,
-    ) -> Result<String> {
-        if !hidden.is_empty() && self.own_filter.is_none() {
-            let query = ["--typeconfig", "full", "devices/global_filter"];
-            self.own_filter = Some(self.run("lvmconfig", &query, REPORT_TIMEOUT)?);
+    fn report(&mut self, command: &str, fields: &str) -> Result<String> {
+        let format = ["-qq", "--reportformat", "json", "--units", "b", "--nosuffix", "--options", fields];
+        self.run_filtered(command, &format, "", REPORT_TIMEOUT)
+    }
+
+    fn host(&mut self) -> Result<&mut Host> {
+        if self.host.is_none() {
+            self.read_host().inspect_err(|_| self.host = None)?;
         }
-        let own = self.own_filter.as_deref().filter(|_| !hidden.is_empty());
-        let settings = settings(&own.map(|own| loops::filter(hidden, own)).unwrap_or_default());
-        self.run(command, &[&["--config", settings.as_str()], arguments].concat(), timeout)
+        Ok(self.host.get_or_insert_default())
     }
 
-    fn run(&mut self, command: &str, arguments: &[&str], timeout: Duration) -> Result<String> {
-        let mut lvm = Command::new(self.name);
-        lvm.arg(command).args(arguments).envs([("LVM_SUPPRESS_FD_WARNINGS", "1"), ("DM_DISABLE_UDEV", "1")]);
-        self.runner.run(&mut lvm, &[0], timeout).with_context(|| format!("{command} failed"))
+    fn read_host(&mut self) -> Result<()> {
+        let config = self.run("lvmconfig", &["--typeconfig", "full", "devices", "activation"], &[0], REPORT_TIMEOUT)?;
+        let listed = self.devices_file(setting(&config, "devicesfile").unwrap_or_default())?;
+        // With a devices file, LVM goes by that alone.
+        let filters = Filters::of_host(|name| setting(&config, name).filter(|_| listed.is_none()));
+        let thresholds = threshold(&config).map(|percent| (String::new(), percent)).into_iter().collect();
+        self.host = Some(Host { filters, thresholds, ..Host::default() });
+
+        let (disks, devices) = (Disk::parse_all(&self.report("pvs", DISK_FIELDS)?)?, self.devices()?);
+        for name in disks.iter().filter_map(|disk| devices.numbered(&disk.number())) {
+            ensure!(
+                !devices.is_tenants(name),
+                "LVM's filter and global_filter both accept /dev/{name}, a pod's volume"
+            );
+        }
+        let unlisted = disks.iter().filter(|disk| listed.as_ref().is_some_and(|file| !disk.is_listed_in(file)));
+        let host = self.host.get_or_insert_default();
+        (host.unlisted, host.disks) = (unlisted.map(Disk::number).collect(), disks);
+        Ok(())
+    }
+
+    /// The file exists only where it is used, though the LVM here may not have that default.
+    fn devices_file(&mut self, name: &str) -> Result<Option<String>> {
+        let directory = env::var_os("LVM_SYSTEM_DIR").map_or("/etc/lvm".into(), PathBuf::from);
+        let path = directory.join("devices").join(name.trim_matches('"'));
+        let text = match fs::read_to_string(&path) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let written = self.run("lvmconfig", &["devices/use_devicesfile"], &[0, SETTING_NOT_FOUND], REPORT_TIMEOUT)?;
+        Ok((setting(&written, "use_devicesfile") != Some("0")).then_some(text))
+    }
+
+    fn autoextend_threshold(&mut self, profile: String) -> Result<f64> {
+        if let Some(known) = self.host()?.thresholds.get(&profile) {
+            return Ok(*known);
+        }
+        let query = ["--typeconfig", "full", "--mergedconfig", "--metadataprofile", &profile, "activation"];
+        let config = self.run("lvmconfig", &query, &[0, SETTING_NOT_FOUND], REPORT_TIMEOUT)?;
+        let thresholds = &mut self.host()?.thresholds;
+        let percent = threshold(&config).or(thresholds.get("").copied()).unwrap_or(100.0);
+        Ok(*thresholds.entry(profile).or_insert(percent))
+    }
+
+    fn devices(&self) -> Result<Devices> {
+        Devices::read(Path::new("/sys/class/block"), &self.named).context("cannot list the block devices")
+    }
+
+    fn run_filtered(&mut self, command: &str, arguments: &[&str], more: &str, timeout: Duration) -> Result<String> {
+        let (devices, host) = (self.devices()?, self.host()?);
+        let unlisted = Vec::from_iter(host.unlisted.iter().filter_map(|number| devices.numbered(number)));
+        let trusted = devices.trusted().filter(|name| !unlisted.contains(name));
+        let filters = host.filters.hiding(devices.hidden().chain(unlisted.clone()), trusted);
+        let settings = settings(&format!("{filters} {more}"));
+        self.run(command, &[&["--config", settings.as_str()], arguments].concat(), &[0], timeout)
+    }
+
+    fn run(&mut self, command: &str, arguments: &[&str], exit_codes: &[i32], timeout: Duration) -> Result<String> {
+        let mut lvm = Command::new(&self.lvm[0]);
+        lvm.args(&self.lvm[1..]).arg(command).args(arguments);
+        lvm.envs([("LVM_SUPPRESS_FD_WARNINGS", "1"), ("DM_DISABLE_UDEV", "1")]);
+        self.runner.run(&mut lvm, exit_codes, timeout).with_context(|| format!("{command} failed"))
     }
 }
 
-fn tenant_loops() -> Result<Vec<String>> {
-    loops::over_block_devices(Path::new(SYS_BLOCK)).context("cannot list loop devices")
+/// One value of those that `lvmconfig` prints.
+fn setting<'a>(config: &'a str, name: &str) -> Option<&'a str> {
+    config.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+fn threshold(config: &str) -> Option<f64> {
+    setting(config, THRESHOLD)?.parse().ok()
 }

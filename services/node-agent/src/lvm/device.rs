@@ -32,6 +32,13 @@ pub fn wipe(node: &Path) -> io::Result<()> {
     device.sync_all()
 }
 
+/// Whether the device's start is as [`wipe`] leaves it.
+pub fn is_wiped(node: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    File::open(node)?.take(WIPED_AT_EACH_END.get()).read_to_end(&mut start)?;
+    Ok(start == vec![0; start.len()])
+}
+
 /// Device numbers are used again, so a node that was left behind can lead to another tenant's volume.
 pub fn leads_to(node: &Path, dm_uuid: &str) -> bool {
     node.metadata().is_ok_and(|found| {

@@ -14,6 +14,9 @@ use crate::{
     config::LvmConfig,
 };
 
+/// The use of a thin pool, in percent, from which its volumes' owners are warned.
+const NEARLY_FULL: f64 = 85.0;
+
 pub struct Rules {
     pub config: Vec<LvmConfig>,
     pub max_pools: usize,
@@ -44,9 +47,7 @@ impl Rules {
 
     /// A cordon leaves the admin free to repair a pool.
     pub fn may_activate(&self, place: &Place<'_>) -> bool {
-        place.thin_pool.is_some_and(Lv::is_inactive)
-            && place.group_trouble().is_none()
-            && !self.policy.cordons(place.name().as_str())
+        place.thin_pool.is_some_and(Lv::is_inactive) && !self.policy.cordons(place.name().as_str())
     }
 
     /// With a `failure`, the report is an old one.
@@ -62,7 +63,8 @@ impl Rules {
         });
         let is_found = |config: &LvmConfig| places.iter().any(|it| config.chooses(it.config.kind, it.name().as_str()));
         let absent = self.config.iter().filter(|config| !is_found(config)).map(|config| {
-            let message = format!("the node has no {}, and Berth makes none", config.subject());
+            let message =
+                format!("the node has no {} on a device that is its own, and Berth makes none", config.subject());
             unavailable(config.text().into(), config.kind, failure.unwrap_or(&message))
         });
         found.chain(absent).collect()
@@ -88,6 +90,15 @@ impl<'a> Place<'a> {
         self.members().filter_map(|lv| Some((lv.volume_name()?, lv))).collect()
     }
 
+    /// The logical volume that holds what this volume is about to gain.
+    pub fn growth_of(&self, name: &VolumeName) -> Option<&'a Lv> {
+        self.members().find(|lv| lv.tag_value(tags::GROWTH_OF) == Some(name.as_str()))
+    }
+
+    pub fn can_be_changed(&self) -> bool {
+        self.group_trouble().is_none()
+    }
+
     fn members(&self) -> impl Iterator<Item = &'a Lv> {
         let in_group = self.report.lvs.iter().filter(|lv| lv.group == self.group.name);
         in_group.filter(|lv| lv.is_thin().then_some(&lv.thin_pool) == self.thin_pool.map(|pool| &pool.name))
@@ -98,22 +109,25 @@ impl<'a> Place<'a> {
         let name = self.name();
         let (size, free) = self.thin_pool.map_or((self.group.size, self.group.free), |pool| {
             let size = policy.overcommit(name.as_str()).unwrap_or(self.config.thin.overcommit).of(pool.size);
-            (size, (size - self.members().map(|lv| lv.size).sum()).round_down_to(extent))
+            (size, (size - self.promised()).round_down_to(extent))
         });
         let failure = failure.map(|cause| (Health::Unavailable, cause.to_owned()));
         let trouble = failure.or_else(|| self.group_trouble()).or_else(|| self.thin_trouble());
-        let volumes: BTreeMap<_, _> = self.volumes().into_iter().map(|(name, lv)| (name, self.stored(lv))).collect();
+        let volumes: BTreeMap<_, _> =
+            self.volumes().into_iter().map(|(name, lv)| (name.clone(), self.stored(&name, lv))).collect();
         let listed = volumes.iter().map(|(name, stored)| ListedVolume {
             name: name.clone(),
-            bytes: stored.bytes,
+            bytes: stored.bytes + self.growth_of(name).map_or(Bytes::ZERO, |growth| growth.size),
             missing: stored.stage == Some(Stage::Made) && !stored.has_data,
         });
         let status = PoolStatus {
             id: Some(self.id()),
             kind: self.config.kind.as_str().into(),
             layout: None,
-            warning: None,
-            written_bytes: None,
+            warning: self.thin_warning(),
+            written_bytes: self
+                .thin_pool
+                .and_then(|pool| Some(Bytes::new(pool.size.get() / 100) * pool.data_percent? as u64)),
             location: name.to_string(),
             name,
             health: trouble.as_ref().map_or(Health::Healthy, |(health, _)| *health).as_str().into(),
@@ -131,10 +145,15 @@ impl<'a> Place<'a> {
         ScannedPool { status, volumes }
     }
 
-    fn stored(&self, lv: &Lv) -> Stored {
+    fn promised(&self) -> Bytes {
+        self.members().map(|lv| lv.size).sum()
+    }
+
+    fn stored(&self, name: &VolumeName, lv: &Lv) -> Stored {
         let stage = if lv.has_tag(tags::RESERVED) { Stage::Reserved } else { Stage::Made };
         let is_whole = !lv.is_partial() && !self.thin_pool.is_some_and(Lv::is_partial);
-        Stored { has_data: stage == Stage::Made && is_whole, ..Stored::new(Some(stage), lv.size) }
+        let is_growing = self.growth_of(name).is_some();
+        Stored { has_data: stage == Stage::Made && is_whole, is_growing, ..Stored::new(Some(stage), lv.size) }
     }
 
     fn group_trouble(&self) -> Option<(Health, String)> {
@@ -164,8 +183,29 @@ impl<'a> Place<'a> {
             Some((_, metadata)) if metadata >= limits.metadata_threshold => {
                 format!("the thin pool's metadata is at least {}% full", limits.metadata_threshold)
             }
-            Some(_) => return None,
+            Some((_, metadata)) if metadata >= pool.metadata_limit() => {
+                "the thin pool's metadata is too full for LVM to make a volume; extend it".into()
+            }
+            Some((data, metadata)) => {
+                let threshold = pool.autoextend_threshold.filter(|threshold| data.max(metadata) >= *threshold)?;
+                format!("the thin pool has reached LVM's thin_pool_autoextend_threshold of {threshold}%; extend it")
+            }
         };
         Some((Health::Unavailable, message))
+    }
+
+    /// A pool that has promised no more than it has cannot run out of data space.
+    fn thin_warning(&self) -> Option<String> {
+        let pool = self.thin_pool?;
+        let is_at = |used: Option<f64>| used.is_some_and(|used| used >= NEARLY_FULL);
+        let cause = match pool {
+            _ if pool.needs_repair() => {
+                return Some("the thin pool has failed or needs a check, so writes fail".into());
+            }
+            _ if is_at(pool.data_percent) && self.promised() > pool.size => "data",
+            _ if is_at(pool.metadata_percent) => "metadata",
+            _ => return None,
+        };
+        Some(format!("the thin pool's {cause} is at least {NEARLY_FULL}% full, and writes fail when it is full"))
     }
 }

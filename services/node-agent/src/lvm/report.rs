@@ -1,4 +1,4 @@
-//! What `vgs` and `lvs` say.
+//! What `vgs`, `lvs` and `pvs` say.
 
 use std::{path::PathBuf, str::FromStr};
 
@@ -7,8 +7,9 @@ use berth_model::Bytes;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 
 pub const GROUP_FIELDS: &str = "vg_name,vg_uuid,vg_attr,vg_size,vg_free,vg_extent_size,lv_count,max_lv";
-pub const LV_FIELDS: &str =
-    "lv_name,lv_uuid,vg_name,vg_uuid,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,lv_tags";
+pub const LV_FIELDS: &str = "lv_name,lv_uuid,vg_name,vg_uuid,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,\
+    lv_metadata_size,lv_profile,vg_profile,lv_tags";
+pub const DISK_FIELDS: &str = "pv_uuid,vg_uuid,pv_attr,pv_free,pv_major,pv_minor";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Report {
@@ -57,8 +58,29 @@ pub struct Lv {
     pub data_percent: Option<f64>,
     #[serde(deserialize_with = "percent")]
     pub metadata_percent: Option<f64>,
+    #[serde(rename = "lv_metadata_size", default)]
+    pub metadata_size: String,
+    #[serde(default)]
+    pub lv_profile: String,
+    #[serde(default)]
+    pub vg_profile: String,
     #[serde(rename = "lv_tags", default)]
     pub tags: String,
+    /// For a thin pool: the use in percent above which LVM makes no volume in it. It is a setting, and not reported.
+    #[serde(skip)]
+    pub autoextend_threshold: Option<f64>,
+}
+
+/// A physical volume.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Disk {
+    pv_uuid: String,
+    vg_uuid: String,
+    pv_attr: String,
+    #[serde(deserialize_with = "bytes")]
+    pv_free: Bytes,
+    pv_major: String,
+    pv_minor: String,
 }
 
 impl Report {
@@ -66,6 +88,30 @@ impl Report {
         let mut lvs: Vec<Lv> = rows(lvs, "lv").context("cannot understand lvs")?;
         lvs.retain(|lv| !lv.name.starts_with('['));
         Ok(Self { groups: rows(vgs, "vg").context("cannot understand vgs")?, lvs })
+    }
+
+    /// A group's free space includes disks that `pvchange --allocatable n` has closed.
+    pub fn leave_out_unallocatable(&mut self, disks: &[Disk]) {
+        for group in &mut self.groups {
+            let closed = disks.iter().filter(|disk| disk.vg_uuid == group.uuid && !has(&disk.pv_attr, 1, "a"));
+            group.free -= closed.map(|disk| disk.pv_free).sum();
+        }
+    }
+}
+
+impl Disk {
+    pub fn parse_all(pvs: &str) -> Result<Vec<Self>> {
+        rows(pvs, "pv").context("cannot understand pvs")
+    }
+
+    /// As `major:minor`.
+    pub fn number(&self) -> String {
+        format!("{}:{}", self.pv_major, self.pv_minor)
+    }
+
+    pub fn is_listed_in(&self, devices_file: &str) -> bool {
+        let field = format!("PVID={}", self.pv_uuid.replace('-', ""));
+        devices_file.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace).any(|it| it == field)
     }
 }
 
@@ -133,8 +179,21 @@ impl Lv {
         format!("LVM-{}{}", self.group_uuid.replace('-', ""), self.uuid.replace('-', ""))
     }
 
-    pub fn remove_tag(&mut self, unwanted: &str) {
-        self.tags = Vec::from_iter(self.tags.split(',').filter(|tag| *tag != unwanted)).join(",");
+    pub fn retag(&mut self, removed: &[String], added: &[String]) {
+        let kept = self.tags.split(',').filter(|tag| !removed.iter().any(|removed| removed == tag));
+        self.tags = Vec::from_iter(kept.chain(added.iter().map(String::as_str))).join(",");
+    }
+
+    /// The name of its metadata profile, or an empty one.
+    pub fn profile(&self) -> &str {
+        if self.lv_profile.is_empty() { &self.vg_profile } else { &self.lv_profile }
+    }
+
+    /// For a thin pool: the use of its metadata at which LVM makes no volume. It keeps 4Mi free, or a quarter if less.
+    pub fn metadata_limit(&self) -> f64 {
+        self.metadata_size
+            .parse()
+            .map_or(100.0, |size: f64| 100.0 - (100.0 * Bytes::mib(4).get() as f64 / size).min(25.0))
     }
 
     pub fn has_tag(&self, wanted: &str) -> bool {
@@ -164,6 +223,10 @@ impl Lv {
 
     pub fn zeroes_new_blocks(&self) -> bool {
         has(&self.attributes, 8, "z")
+    }
+
+    pub fn skips_activation(&self) -> bool {
+        has(&self.attributes, 10, "k")
     }
 
     pub fn is_partial(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The tags of Berth's logical volumes. Volumes on disk depend on these names.
 
 use anyhow::{Result, ensure};
-use berth_model::VolumeName;
+use berth_model::{Bytes, VolumeName};
 
 use super::report::Lv;
 use crate::{backend::Record, config::is_plain_name};
@@ -12,13 +12,29 @@ pub const VOLUME: &str = "berth.storage/volume=";
 pub const RESERVED: &str = "berth.storage/reserved";
 /// Removed before a pod first gets the volume.
 pub const BLANK: &str = "berth.storage/blank";
+/// Has been given to a pod as a raw device, so every byte that it gains must be zero.
+pub const RAW: &str = "berth.storage/raw";
+/// Was formatted without being zeroed. What its filesystem has not written may be an earlier tenant's.
+pub const UNZEROED: &str = "berth.storage/unzeroed";
+/// Followed by the number of bytes at the start of a blank volume, or of a growth, that are zeroed.
+pub const ZEROED: &str = "berth.storage/zeroed=";
+/// Followed by a volume's name. This logical volume holds the extents that it will gain, while they are zeroed.
+pub const GROWTH_OF: &str = "berth.storage/growth-of=";
 
 const MAX_NAME: usize = 253;
 
 impl Lv {
     /// `None` for a logical volume that is not Berth's.
     pub fn volume_name(&self) -> Option<VolumeName> {
-        self.tags.split(',').find_map(|tag| tag.strip_prefix(VOLUME)).map(VolumeName::from)
+        self.tag_value(VOLUME).map(VolumeName::from)
+    }
+
+    pub fn zeroed(&self) -> Bytes {
+        self.tag_value(ZEROED).and_then(|text| text.parse().ok()).map_or(Bytes::ZERO, Bytes::new)
+    }
+
+    pub fn tag_value(&self, key: &str) -> Option<&str> {
+        self.tags.split(',').find_map(|tag| tag.strip_prefix(key))
     }
 }
 

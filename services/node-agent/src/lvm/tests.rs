@@ -128,6 +128,51 @@ fn a_thin_pool_that_is_full_unmeasured_or_broken_takes_nothing() {
 }
 
 #[test]
+fn a_thin_pool_offers_no_room_that_lvm_would_refuse() {
+    for (data, metadata, metadata_size, cause) in [
+        (75.0, 1.0, "", Some("thin_pool_autoextend_threshold of 70%")),
+        (1.0, 71.0, "", Some("thin_pool_autoextend_threshold of 70%")),
+        (1.0, 76.0, "8388608", Some("metadata is too full")),
+        (69.0, 69.0, "8388608", None),
+    ] {
+        let mut report = report("thick-and-thin");
+        let pool = lv(&mut report, "pool");
+        (pool.data_percent, pool.metadata_percent, pool.autoextend_threshold) =
+            (Some(data), Some(metadata), Some(70.0));
+        pool.metadata_size = metadata_size.into();
+        let [_, thin] = statuses(&rules(), &report);
+        assert_eq!(thin.health() == Health::Healthy, cause.is_none(), "{thin:?}");
+        assert!(cause.is_none_or(|cause| thin.message.unwrap().contains(cause)), "{cause:?}");
+    }
+}
+
+#[test]
+fn a_thin_pool_warns_only_if_it_can_fail_its_writers() {
+    for (size, data, metadata, cause) in
+        [(1, 84.9, 1.0, None), (1, 85.0, 1.0, Some("'s data")), (8, 99.0, 1.0, None), (8, 1.0, 85.0, Some("metadata"))]
+    {
+        let mut report = report("thick-and-thin");
+        let pool = lv(&mut report, "pool");
+        (pool.size, pool.data_percent, pool.metadata_percent) = (Bytes::gib(size), Some(data), Some(metadata));
+        let [_, thin] = statuses(&rules(), &report);
+        assert_eq!(thin.warning.is_some(), cause.is_some(), "{thin:?}");
+        assert!(cause.is_none_or(|cause| thin.warning.unwrap().contains(cause)), "{cause:?}");
+        assert_eq!((thin.written_bytes.unwrap().get() as f64 / (size << 30) as f64 * 100.0).round(), data.floor());
+    }
+}
+
+#[test]
+fn room_that_is_being_zeroed_counts_as_its_volumes() {
+    let mut report = report("thick");
+    tag(&mut report, "ext", tags::RAW);
+    lv(&mut report, "xfs").tags = format!("{}pvc-ext", tags::GROWTH_OF);
+    let (size, growth) = (lv(&mut report, "ext").size, lv(&mut report, "xfs").size);
+    let pool = rules().scan(&report, None).remove(0);
+    assert_eq!((pool.volumes["pvc-ext"].bytes, pool.volumes["pvc-ext"].is_growing), (size, true));
+    assert_eq!(Vec::from_iter(pool.status.volumes.iter().map(|volume| volume.bytes)), [size + growth]);
+}
+
+#[test]
 fn a_missing_disk_closes_its_group_and_loses_only_the_volumes_on_it() {
     let mut report = report("missing-pv");
     ["ext", "xfs"].into_iter().for_each(|name| tag(&mut report, name, ""));
@@ -139,7 +184,10 @@ fn a_missing_disk_closes_its_group_and_loses_only_the_volumes_on_it() {
 #[test]
 fn an_absent_pool_is_named_and_a_pattern_matches_whole_names() {
     let [thick, thin] = statuses(&rules(), &report("no-vg"));
-    assert_eq!(thick.message.unwrap(), "the node has no volume group named thick, and Berth makes none");
+    assert_eq!(
+        thick.message.unwrap(),
+        "the node has no volume group named thick on a device that is its own, and Berth makes none"
+    );
     assert_eq!((thin.health(), thin.id), (Health::Unavailable, None));
     let part = LvmConfig::matching(PoolKind::Thick, "thi|x", rules().config[0].thin).unwrap();
     assert_eq!(Rules { config: vec![part], ..rules() }.places(&report("thick-and-thin")).count(), 0);
@@ -147,12 +195,17 @@ fn an_absent_pool_is_named_and_a_pattern_matches_whole_names() {
 
 #[test]
 fn a_failed_scan_closes_the_pools_and_loses_no_volume() {
-    let mut lvm =
-        Lvm { program: Program::new("false"), report: report("thick"), ..Lvm::new(rules().config, 64, Arc::default()) };
+    let mut lvm = Lvm {
+        program: Program::new("false", Vec::new(), None),
+        report: report("thick"),
+        ..Lvm::new(rules().config, 64, None, Arc::default())
+    };
     tag(&mut lvm.report, "ext", "");
     let pool = lvm.scan(Depth::Full).remove(0);
     assert!(pool.status.health() == Health::Unavailable && pool.volumes["pvc-ext"].has_data);
-    assert!(lvm.erase(&pool.status.id.unwrap(), &"pvc-ext".into()).unwrap_err().to_string().contains("lvs failed"));
+    assert!(
+        lvm.erase(&pool.status.id.unwrap(), &"pvc-ext".into()).unwrap_err().to_string().contains("lvmconfig failed")
+    );
 }
 
 #[test]
@@ -187,10 +240,12 @@ fn a_device_is_known_by_its_uuids_and_a_stale_node_is_removed() {
 
 #[test]
 fn a_change_of_tag_needs_no_new_report() {
-    let (program, report) = (Program::new("true"), report("thick"));
-    let mut lvm = Lvm { program, report, state: State::Current, ..Lvm::new(rules().config, 64, Arc::default()) };
+    let (program, report) = (Program::on_plain_host("true"), report("thick"));
+    let mut lvm = Lvm { program, report, state: State::Current, ..Lvm::new(rules().config, 64, None, Arc::default()) };
     tag(&mut lvm.report, "ext", tags::BLANK);
     let (pool, name) = (lvm.scan(Depth::Quick).remove(0).status.id.unwrap(), "pvc-ext".into());
-    lvm.mark_used(&pool, &name).unwrap();
-    assert!(!lvm.volume(&pool, &name).unwrap().has_tag(tags::BLANK));
+    lvm.mark_used(&pool, &name, VolumeMode::Filesystem).unwrap();
+    assert!(!lvm.is_blank(&pool, &name).unwrap());
+    let refusal = lvm.prepare(&pool, &name, VolumeMode::Block).unwrap_err().to_string();
+    assert!(refusal.contains("formatted without being zeroed"), "{refusal}");
 }

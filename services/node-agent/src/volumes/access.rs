@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use berth_crds::{Intent, NodeStorageSpec, Phase};
+use berth_crds::{Intent, Layout, NodeStorageSpec, Phase};
 use berth_model::{Bytes, PoolId, VolumeName};
 use tokio::{
     sync::{Mutex, watch},
@@ -16,7 +16,7 @@ use super::{
     Allocator, Pass, Volumes,
     step::{Found, pool_not_found},
 };
-use crate::backend::{Depth, Source, Stage};
+use crate::backend::{Backend, Depth, Source, Stage, VolumeMode, Zeroed};
 
 #[derive(Clone)]
 pub struct SharedAllocator {
@@ -29,13 +29,16 @@ pub struct SharedAllocator {
 pub struct Opened {
     pub source: Source,
     pub bytes: Bytes,
+    pub layout: Option<Layout>,
+    /// Why writes to it may soon fail.
+    pub warning: Option<String>,
     _pin: Arc<()>,
 }
 
 impl Opened {
     /// For a volume that is not the allocator's to erase.
     pub fn unpinned(source: Source, bytes: Bytes) -> Self {
-        Self { source, bytes, _pin: Arc::default() }
+        Self { source, bytes, layout: None, warning: None, _pin: Arc::default() }
     }
 }
 
@@ -71,12 +74,29 @@ impl SharedAllocator {
         self.with(move |allocator| allocator.open(&name)).await?
     }
 
+    /// Must return `None` before the volume is staged.
+    pub async fn prepare(&self, name: &VolumeName, mode: VolumeMode) -> Result<Option<Zeroed>, Unavailable> {
+        self.with_volume(name, move |backend, pool, name| backend.prepare(pool, name, mode)).await
+    }
+
     /// Must succeed before a blank device is first mounted or published.
-    pub async fn mark_used(&self, name: &VolumeName) -> Result<(), Unavailable> {
+    pub async fn mark_used(&self, name: &VolumeName, mode: VolumeMode) -> Result<(), Unavailable> {
+        self.with_volume(name, move |backend, pool, name| backend.mark_used(pool, name, mode)).await
+    }
+
+    pub async fn close(&self, name: &VolumeName) -> Result<(), Unavailable> {
+        self.with_volume(name, |backend, pool, name| backend.close(pool, name)).await
+    }
+
+    async fn with_volume<T: Send + 'static>(
+        &self,
+        name: &VolumeName,
+        work: impl FnOnce(&mut dyn Backend, &PoolId, &VolumeName) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, Unavailable> {
         let name = name.clone();
         self.with(move |allocator| {
             let (pool, _) = allocator.locate(&name)?;
-            Ok(allocator.backend(&pool)?.mark_used(&pool, &name)?)
+            Ok(work(allocator.backend(&pool)?, &pool, &name)?)
         })
         .await?
     }
@@ -96,7 +116,10 @@ impl Allocator {
         let source = self.backend(&pool)?.open(&pool, name)?;
         let pin = self.pins.get(name).and_then(Weak::upgrade).unwrap_or_default();
         self.pins.insert(name.clone(), Arc::downgrade(&pin));
-        Ok(Opened { source, bytes, _pin: pin })
+        let scanned = self.pool(&pool).map(|(_, pool)| pool);
+        let (layout, warning) =
+            (scanned.and_then(|it| it.volumes.get(name)?.layout), scanned.and_then(|it| it.status.warning.clone()));
+        Ok(Opened { source, bytes, layout, warning, _pin: pin })
     }
 
     fn locate(&mut self, name: &VolumeName) -> Result<(PoolId, Bytes), Unavailable> {

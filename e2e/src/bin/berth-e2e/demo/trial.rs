@@ -74,7 +74,7 @@ async fn prepare(cluster: &Cluster, contender: Contender) -> Result<(Vec<Directo
     let sizes = [("large", LARGE_NODE), ("small", SMALL_NODE)];
     let nodes = sizes.into_iter().flat_map(|size| (1..=NODES_OF_EACH_SIZE).map(move |number| (size, number)));
     let nodes = try_join_all(nodes.map(async |((kind, size), number)| {
-        cluster.add_directory_node(&format!("{kind}-{number}"), &[("disk", &size.to_quantity())]).await
+        cluster.add_image_node(&format!("{kind}-{number}"), &[("disk", &size.to_quantity())]).await
     }))
     .await?;
     for (name, node) in node_use(cluster, 0).await? {

@@ -3,29 +3,40 @@
 use std::{fs, io::ErrorKind, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use berth_crds::Layout;
 use berth_model::{Bytes, VolumeName};
 
 use super::{RECORDS, Store, is_real_directory, write_durably};
 use crate::{
-    backend::{Record, Stage},
+    backend::{Record, Source, Stage},
     directory::quota::{ProjectId, is_limited_to},
 };
 
 impl Store {
-    pub fn enforces_sizes(&self) -> bool {
-        self.quota.is_some()
+    /// Of every volume that the pool has, and of those that it would make with this layout.
+    pub fn enforces_sizes(&self, layout: Layout) -> bool {
+        self.quota.is_some() || (layout == Layout::Image && self.made_directories().next().is_none())
     }
 
-    /// Also limits a volume that was made before its filesystem had quotas.
-    pub fn open_volume(&self, name: &VolumeName) -> Result<PathBuf> {
-        self.enforce(name, self.made_size(name)?)?;
-        Ok(self.data_path(name))
+    /// Also limits a directory that was made before its filesystem had quotas.
+    pub fn open_volume(&self, name: &VolumeName) -> Result<Source> {
+        let bytes = self.made_size(name)?;
+        if self.is_image(name) {
+            return self.open_image(name);
+        }
+        self.enforce(name, bytes)?;
+        Ok(Source::Directory(self.data_path(name)))
     }
 
     pub fn grow(&mut self, name: &VolumeName, bytes: Bytes) -> Result<()> {
         let bytes = bytes.max(self.made_size(name)?);
         // The record comes last, so growth that is cut short is tried again.
-        self.enforce(name, bytes)?;
+        if self.is_image(name) {
+            self.image(name).extend(bytes)?;
+            self.image(name).resize_device()?;
+        } else {
+            self.enforce(name, bytes)?;
+        }
         let path = self.record_path(name, Stage::Made);
         let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         write_durably(&path, &serde_json::to_vec(&Record { bytes, ..serde_json::from_slice(&text)? })?)?;
@@ -60,7 +71,9 @@ impl Store {
     fn made_size(&self, name: &VolumeName) -> Result<Bytes> {
         let made = self.volumes.get(name).filter(|stored| stored.stage == Some(Stage::Made));
         let bytes = made.context("the volume is not made")?.bytes;
-        ensure!(is_real_directory(&self.data_path(name)), "the volume's directory has gone");
+        let is_there =
+            if self.is_image(name) { self.image(name).exists() } else { is_real_directory(&self.data_path(name)) };
+        ensure!(is_there, "the volume's data has gone");
         Ok(bytes)
     }
 

@@ -1,0 +1,69 @@
+//! A pool's image volumes. `records/NAME.blank` exists from before an image does until a pod is first given it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use berth_crds::Layout;
+use berth_model::{Bytes, VolumeName};
+
+use super::{IMAGES, RECORDS, Store, ensure_directory, remove_durably, sync_parent, write_durably};
+use crate::{
+    backend::{Source, Stage},
+    directory::image::{Image, SUFFIX},
+};
+
+impl Store {
+    /// For a name among [`Self::volumes`], all of which have been checked.
+    pub fn image(&self, name: &VolumeName) -> Image {
+        Image(self.root.join(IMAGES).join(format!("{name}{SUFFIX}")))
+    }
+
+    pub fn is_image(&self, name: &VolumeName) -> bool {
+        self.volumes.get(name).is_some_and(|stored| stored.layout == Some(Layout::Image))
+    }
+
+    /// The part of the pool's promises that the filesystem has set aside already.
+    pub fn allocated(&self) -> Bytes {
+        self.live_images().map(|(image, bytes)| image.allocated().min(bytes)).sum()
+    }
+
+    pub fn fill_holes(&self) {
+        for (image, _) in self.live_images() {
+            if let Err(error) = image.fill_holes() {
+                tracing::debug!(image = %image.0.display(), %error, "cannot set an image's room aside again");
+            }
+        }
+    }
+
+    pub fn mark_used(&self, name: &VolumeName) -> Result<()> {
+        remove_durably(&self.blank_path(name))
+    }
+
+    pub(super) fn has_blank_mark(&self, name: &VolumeName) -> bool {
+        self.blank_path(name).exists()
+    }
+
+    pub(super) fn make_image(&self, name: &VolumeName, bytes: Bytes) -> Result<()> {
+        let (image, directory) = (self.image(name), self.root.join(IMAGES));
+        ensure_directory(&directory)?;
+        sync_parent(&directory)?;
+        if !image.exists() {
+            write_durably(&self.blank_path(name), b"")?;
+        }
+        image.extend(bytes)?;
+        Ok(sync_parent(&image.0)?)
+    }
+
+    pub(super) fn open_image(&self, name: &VolumeName) -> Result<Source> {
+        Ok(Source::Device { path: self.image(name).attach()?, is_blank: self.has_blank_mark(name) })
+    }
+
+    pub(super) fn blank_path(&self, name: &VolumeName) -> PathBuf {
+        self.root.join(RECORDS).join(format!("{name}.blank"))
+    }
+
+    fn live_images(&self) -> impl Iterator<Item = (Image, Bytes)> {
+        let live = self.volumes.iter().filter(|(name, it)| self.is_image(name) && it.stage != Some(Stage::Erasing));
+        live.map(|(name, stored)| (self.image(name), stored.bytes))
+    }
+}
