@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use berth_model::Bytes;
 use serde_json::{Value, json};
 
@@ -94,12 +94,18 @@ impl Guest {
 
     /// Plugs in a sparse disk, and returns its device. A disk that was pulled comes back with its data.
     pub async fn attach_disk(&self, name: &str, size: Bytes) -> Result<String> {
+        self.attach_disk_with(name, size, true).await
+    }
+
+    /// A disk that `can_zero` has a command for that, as NVMe disks do.
+    pub async fn attach_disk_with(&self, name: &str, size: Bytes, can_zero: bool) -> Result<String> {
         let path = self.home.join(format!("{name}.disk"));
         File::options().create(true).append(true).open(&path)?.set_len(size.get())?;
         let drive = format!("drive_add 0 if=none,id={name},format=raw,cache=unsafe,file={}", path.display());
         self.control("human-monitor-command", json!({"command-line": drive})).await?;
-        self.control("device_add", json!({"driver": "virtio-blk-pci", "drive": name, "id": name, "serial": name}))
-            .await?;
+        let device =
+            json!({"driver": "virtio-blk-pci", "drive": name, "id": name, "serial": name, "write-zeroes": can_zero});
+        self.control("device_add", device).await?;
         let serial = eventually(&format!("disk {name} to appear"), async || self.run(&find_disk(name)).await).await?;
         Ok(format!("/dev/{}", serial.split('/').nth(3).context("the disk has no name")?))
     }
@@ -109,6 +115,20 @@ impl Guest {
         self.control("device_del", json!({"id": name})).await?;
         let is_gone = format!("! {}", find_disk(name));
         eventually(&format!("disk {name} to go"), async || self.run(&is_gone).await.map(drop)).await
+    }
+
+    /// Resets the machine with nothing unmounted. Its disks stay, and all that ran on it is gone.
+    pub async fn reboot(&self) -> Result<()> {
+        let boot = "cat /proc/sys/kernel/random/boot_id";
+        let before = self.run(&format!("sync; {boot}")).await?;
+        let booted = self.home.join("booted");
+        fs::remove_file(&booted)?;
+        self.control("set-action", json!({"reboot": "reset"})).await?;
+        self.control("system_reset", json!({})).await?;
+        super::eventually("the guest to boot", async || Ok(booted.metadata()?)).await?;
+        self.control("set-action", json!({"reboot": "shutdown"})).await?;
+        ensure!(self.run(boot).await? != before, "the guest did not reboot");
+        Ok(())
     }
 
     /// Drops all that the guest sends to this port of the host, on open connections too.

@@ -18,7 +18,8 @@ echo "${home##*/}" >/proc/sys/kernel/hostname
 echo 0123456789abcdef0123456789abcdef >/etc/machine-id
 # Under emulation, these waits are more than half of the time that an LVM command takes.
 echo 1 >/sys/kernel/rcu_expedited
-echo 'global { use_aio = 0 } backup { backup = 0 archive = 0 }' >>/etc/lvm/lvmlocal.conf
+grep -q use_aio /etc/lvm/lvmlocal.conf ||
+    echo 'global { use_aio = 0 } backup { backup = 0 archive = 0 }' >>/etc/lvm/lvmlocal.conf
 modprobe -a virtio_net virtio_console dm_mod dm_thin_pool overlay loop
 for share in berth kubernetes; do
     mount --mkdir -t 9p -o trans=virtio,version=9p2000.L,msize=512000,ro "$share" "/$share"
@@ -37,6 +38,7 @@ while read -r port; do
 done <"$home/ports"
 
 channel=(/dev/vport*p1)
+touch "$home/booted"
 set +e
 while read -r id; do
     job=$home/jobs/$id

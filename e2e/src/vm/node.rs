@@ -86,11 +86,16 @@ impl VmNode {
     }
 
     async fn start_agent_with(&self, config: &Value, flags: &str) -> Result<Process> {
-        let config = self.write("agent.json", config)?;
-        let (agent, node, kubeconfig) = (Program::Agent.name(), &self.name, &self.kubeconfig);
+        let agent = self.agent_command(&self.name, config).await?;
+        self.start(Program::Agent.name(), &format!("{agent} --kubelet-dir /var/lib/kubelet {flags}"))
+    }
+
+    /// What runs an agent in the guest, as that of this node. It serves no kubelet.
+    pub async fn agent_command(&self, node: &str, config: &Value) -> Result<String> {
+        let config = self.write(&format!("agent-{node}.json"), config)?;
+        let (agent, kubeconfig) = (Program::Agent.name(), &self.kubeconfig);
         self.run(&format!("cp --update /berth/{agent} /usr/local/bin/")).await?;
-        let flags = format!("--node-name {node} --config {config} --kubelet-dir /var/lib/kubelet {flags}");
-        self.start(agent, &format!("env KUBECONFIG={kubeconfig} {agent} {flags}"))
+        Ok(format!("env KUBECONFIG={kubeconfig} {agent} --node-name {node} --config {config}"))
     }
 
     /// A pod that can run on such a node, and not as root. Each claim is mounted at `/CLAIM`.
@@ -105,6 +110,15 @@ impl VmNode {
         spec["securityContext"] = json!({"runAsUser": NON_ROOT, "runAsGroup": NON_ROOT, "fsGroup": NON_ROOT});
         spec["containers"] =
             json!([{"name": "main", "image": IMAGE, "imagePullPolicy": "Never", "volumeMounts": mounts}]);
+        pod
+    }
+
+    /// As [`Self::pod`], with each claim as the raw device `/dev/CLAIM`.
+    pub fn raw_pod(name: &str, claims: &[&str]) -> Value {
+        let mut pod = Self::pod(name, claims);
+        let device = |(index, claim)| json!({"name": format!("v{index}"), "devicePath": format!("/dev/{claim}")});
+        pod["spec"]["containers"][0]["volumeMounts"] = json!([]);
+        pod["spec"]["containers"][0]["volumeDevices"] = claims.iter().enumerate().map(device).collect();
         pod
     }
 

@@ -8,7 +8,10 @@ use berth_e2e::{
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;
 
-use crate::stage::{FILESYSTEMS, Stage, container};
+use crate::{
+    kinds::{self, FILESYSTEMS},
+    stage::{Stage, container},
+};
 
 pub async fn outlives_its_pod(stage: &Stage) -> Result<()> {
     let Stage { cluster, node } = stage;
@@ -56,12 +59,13 @@ pub async fn outlives_its_pod(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Each volume first stops a writer at its size; for the directory, a project quota does.
+/// Each volume first stops a writer at its size; for the directory, a project quota does, for inodes too.
 pub async fn grows_while_mounted(stage: &Stage) -> Result<()> {
     let Stage { cluster, node } = stage;
     let volumes = [("grow-thick", "thick-ext4", 32), ("grow-thin", "thin-xfs", 320), ("grow-dir", "dir-xfs", 16)];
     cluster.create_all(volumes.map(|(claim, class, mib)| fixtures::claim(claim, class, &format!("{mib}Mi")))).await?;
-    cluster.create(VmNode::pod("grower", &volumes.map(|(claim, ..)| claim))).await?;
+    let pod = VmNode::pod("grower", &[&volumes.map(|(claim, ..)| claim)[..], &["few-files"]].concat());
+    cluster.create_all([fixtures::claim("few-files", "dir-xfs", "2Mi"), pod]).await?;
     let first_container = node.running("grower").await?;
     ensure!(stage.pool("on-xfs").await?.size_enforced && !stage.pool("on-ext4").await?.size_enforced);
     stage.refused("grower", "dd if=/dev/zero of=/grow-dir/fill bs=1M count=17", "No space left").await?;
@@ -70,31 +74,22 @@ pub async fn grows_while_mounted(stage: &Stage) -> Result<()> {
     let overfill = |claim: &str, mib: u32| format!(": >/{claim}/fill; fallocate -l {}M /{claim}/fill", mib + 1);
     for (claim, _, mib) in volumes {
         stage.refused("grower", &overfill(claim, mib), "No space left").await?;
-        let request = json!({"spec": {"resources": {"requests": {"storage": format!("{}Mi", mib * 2)}}}});
-        cluster.patch::<PersistentVolumeClaim>(claim, request).await?;
+        stage.ask_for(claim, &format!("{}Mi", mib * 2)).await?;
     }
     for (claim, _, mib) in volumes {
-        eventually(&format!("{claim} to grow"), async || {
-            let status = json!(cluster.get::<PersistentVolumeClaim>(claim).await?.status);
-            ensure!(status["capacity"]["storage"] == format!("{}Mi", mib * 2), "it is {status}");
-            Ok(())
-        })
-        .await?;
+        stage.grown(claim, &format!("{}Mi", mib * 2)).await?;
         node.exec("grower", &overfill(claim, mib)).await?;
     }
     stage.refused("grower", "dd if=/dev/zero of=/grow-dir/more bs=1M count=17", "No space left").await?;
+    stage.refused("grower", "(cd /few-files; for file in $(seq 513); do : >$file; done)", "No space left").await?;
     ensure!(node.running("grower").await? == first_container, "the pod was restarted");
     Ok(())
 }
 
 pub async fn raw_block(stage: &Stage) -> Result<()> {
     let Stage { cluster, node } = stage;
-    let mut claim = fixtures::claim("raw", "thick-ext4", "16Mi");
-    claim["spec"]["volumeMode"] = json!("Block");
-    let mut pod = VmNode::pod("raw", &["raw"]);
-    container(&mut pod)["volumeMounts"] = json!([]);
-    container(&mut pod)["volumeDevices"] = json!([{"name": "v0", "devicePath": "/dev/raw"}]);
-    cluster.create_all([claim, pod.clone()]).await?;
+    let mut pod = VmNode::raw_pod("raw", &["raw"]);
+    cluster.create_all([fixtures::raw_claim("raw", "thick-ext4", "16Mi"), pod.clone()]).await?;
     let size = node.exec("raw", "test -b /dev/raw; blockdev --getsize64 /dev/raw").await?;
     ensure!(size.parse::<u64>()? == 16 << 20, "the device has {size} bytes");
     let written = node.exec("raw", "head -c 65536 /dev/urandom | tee /dev/raw | md5sum; sync /dev/raw").await?;
@@ -123,7 +118,7 @@ pub async fn outlives_the_agent(stage: &Stage) -> Result<()> {
     node.exec("steady", "echo before >/steady/log").await?;
     node.stop("node-agent").await?;
     node.exec("steady", "echo during >>/steady/log; sync /steady/log").await?;
-    stage.start_agent().await?;
+    kinds::start_agent(stage).await?;
 
     // The new agent publishes what the old one staged, and later takes it all down.
     cluster.create(VmNode::pod("second", &["steady"])).await?;

@@ -1,12 +1,8 @@
 //! Volume groups that change, or that Berth does not have to itself.
 
 use anyhow::{Result, ensure};
-use berth_e2e::{
-    fixtures,
-    vm::{VmNode, eventually},
-};
+use berth_e2e::{fixtures, vm::VmNode};
 use berth_model::{Bytes, Health};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use serde_json::json;
 
 use crate::stage::{Stage, container};
@@ -21,12 +17,7 @@ pub async fn pulled(stage: &Stage) -> Result<()> {
     let message = stage.event("victim", "VolumeLost").await?;
     ensure!(message.contains("disk"), "the event says {message:?}");
     // The agent writes a volume's status and its pool's in either order.
-    eventually("the pool to lack its disk", async || {
-        let pool = stage.pool("fragile").await?;
-        ensure!(pool.health() == Health::MissingDisk, "the pool is {pool:?}");
-        Ok(())
-    })
-    .await?;
+    stage.pool_where("fragile", |pool| pool.health() == Health::MissingDisk).await?;
 
     // The disk that is left has room for it.
     stage.start_pod("latecomer", "fragile", "32Mi").await?;
@@ -51,20 +42,13 @@ pub async fn shared_with_others(stage: &Stage) -> Result<()> {
     let volume = cluster.bound("newcomer").await?;
     ensure!(stage.logical_volume(&volume, "seg_pe_ranges").await? == extents, "the extents were not used again");
     ensure!(files == "lost+found", "a new volume has {files:?}");
-    node.delete_pod("newcomer").await?;
-    cluster.delete::<PersistentVolumeClaim>("newcomer").await?;
-    node.gone::<PersistentVolume>(&volume).await?;
+    stage.erase("newcomer").await?;
     let left = node.run("lvs --noheadings --options lv_name,lv_tags used | xargs; head -c 6 /dev/used/foreign").await?;
     ensure!(left == "foreign\ntheirs", "the group has {left:?}");
 
     let before = stage.pool("used").await?.size_bytes;
     node.run(&format!("vgextend used {}", node.attach_disk("added", Bytes::gib(1)).await?)).await?;
-    eventually("the added disk to count", async || {
-        let pool = stage.pool("used").await?;
-        ensure!(pool.size_bytes == before + Bytes::mib(1020), "the pool is {pool:?}");
-        Ok(())
-    })
-    .await
+    stage.pool_where("used", |pool| pool.size_bytes == before + Bytes::mib(1020)).await.map(drop)
 }
 
 /// The groups have 10Gi and 6Gi.

@@ -1,3 +1,5 @@
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 use berth_crds::{NodeStorage, PoolStatus};
 use berth_e2e::{
@@ -5,11 +7,9 @@ use berth_e2e::{
     vm::{VmNode, eventually},
 };
 use berth_model::{Bytes, Driver};
-use k8s_openapi::api::core::v1::Event;
+use futures::future::{LocalBoxFuture, join_all};
+use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
-
-/// Each has a class of its name.
-pub const FILESYSTEMS: [&str; 6] = ["thick-ext4", "thick-xfs", "thin-ext4", "thin-xfs", "dir-ext4", "dir-xfs"];
 
 /// What LVM keeps of a disk for itself, rounded up to an extent.
 const LVM_HEADER: Bytes = Bytes::mib(4);
@@ -20,70 +20,71 @@ pub struct Stage {
     pub node: VmNode,
 }
 
+/// What tells one stage from another.
+pub struct Setup {
+    /// Each a name, the room that it gives a volume group, and a script that prepares `$disk`.
+    pub disks: Vec<(&'static str, Bytes, String)>,
+    pub pools: Value,
+    /// Each a name and its parameters.
+    pub classes: Vec<(&'static str, Value)>,
+}
+
+pub type Scenario<'a> = (&'static str, LocalBoxFuture<'a, Result<()>>);
+
 impl Stage {
-    pub async fn start() -> Result<Self> {
+    pub async fn boot() -> Result<Self> {
         let cluster = Cluster::start().await?;
         cluster.start_controller_manager()?;
         let node = cluster.boot_vm_node("vm", &[]).await?;
-        let stage = Self { cluster, node };
-        tokio::try_join!(stage.node.start_kubelet(), stage.prepare_disks(), stage.start_services())?;
-        stage.start_agent().await?;
-        eventually("the agent to report its pools", async || stage.pool("main").await).await?;
-        Ok(stage)
+        Ok(Self { cluster, node })
     }
 
-    async fn prepare_disks(&self) -> Result<()> {
+    /// Starts all but the agent.
+    pub async fn prepare(&self, setup: &Setup) -> Result<()> {
+        tokio::try_join!(self.node.start_kubelet(), self.prepare_disks(setup), self.start_services(setup)).map(drop)
+    }
+
+    async fn prepare_disks(&self, setup: &Setup) -> Result<()> {
         let mut script = String::new();
-        for (disk, gib, prepare) in [
-            ("main", 8, "vgcreate main $disk"),
-            ("sparse", 4, "vgcreate sparse $disk; lvcreate --type thin-pool --size 2g --name pool sparse"),
-            ("ten", 10, "vgcreate tight10 $disk"),
-            ("six", 6, "vgcreate tight6 $disk"),
-            ("doomed", 1, "vgcreate fragile $disk"),
-            ("survivor", 1, "vgextend fragile $disk"),
-            ("used", 1, "vgcreate used $disk"),
-            ("xfs", 2, "mkfs.xfs $disk; mount --mkdir -o prjquota $disk /mnt/xfs"),
-            ("ext4", 2, "mkfs.ext4 $disk; mount --mkdir $disk /mnt/ext4"),
-        ] {
-            let device = self.node.attach_disk(disk, Bytes::gib(gib) + LVM_HEADER).await?;
+        for (disk, size, prepare) in &setup.disks {
+            let device = self.node.attach_disk(disk, *size + LVM_HEADER).await?;
             script += &format!("disk={device}; {prepare}\n");
         }
         self.node.run(&script).await.map(drop)
     }
 
-    async fn start_services(&self) -> Result<()> {
+    async fn start_services(&self, setup: &Setup) -> Result<()> {
         let programs = [Program::Collector, Program::Ranker, Program::Provisioner, Program::Gateway];
         let [.., gateway] = self.cluster.start_services(programs).await?;
         self.cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
-        let fs_type = "csi.storage.k8s.io/fstype";
-        let classes = [
-            ("thick-ext4", json!({"pools": "main"})),
-            ("thick-xfs", json!({"pools": "main", fs_type: "xfs"})),
-            ("thin-ext4", json!({"poolKind": "thin", fs_type: "ext4"})),
-            ("thin-xfs", json!({"poolKind": "thin", fs_type: "xfs"})),
-            ("dir-ext4", json!({"pools": "on-ext4"})),
-            ("dir-xfs", json!({"pools": "on-xfs"})),
-            ("tight", json!({"poolPattern": "tight.*"})),
-            ("fragile", json!({"pools": "fragile"})),
-            ("used", json!({"pools": "used"})),
-        ];
-        let class = |(name, parameters)| {
-            let mut class = fixtures::class(name, Driver::Local, parameters);
+        let class = |(name, parameters): &(&str, Value)| {
+            let mut class = fixtures::class(name, Driver::Local, parameters.clone());
             class["allowVolumeExpansion"] = json!(true);
             class
         };
-        self.cluster.create_all(classes.map(class)).await
+        self.cluster.create_all(setup.classes.iter().map(class)).await
     }
 
-    pub async fn start_agent(&self) -> Result<()> {
-        let pools = json!([
-            {"volumeGroup": "main"},
-            {"volumeGroupPattern": "tight[0-9]+|fragile|used"},
-            {"thinPool": "sparse/pool", "overcommit": 2},
-            {"name": "on-xfs", "directory": "/mnt/xfs"},
-            {"name": "on-ext4", "directory": "/mnt/ext4"},
-        ]);
-        self.node.start_agent(&json!({"pools": pools})).await.map(drop)
+    /// Plays the scenarios of each round side by side, and fails at the end if any of them did.
+    pub async fn play(&self, rounds: Vec<Vec<Scenario<'_>>>) -> Result<()> {
+        eventually("the agent to report its pools", async || self.pools().await?.pop().context("it has none")).await?;
+        let (began, mut failures) = (Instant::now(), Vec::new());
+        let report = async |(name, scenario): Scenario<'_>| {
+            let outcome = scenario.await;
+            match &outcome {
+                Ok(()) => println!("ok after {:.0?}: {name}", began.elapsed()),
+                Err(error) => println!("FAILED: {name}: {error:#}"),
+            }
+            outcome.err().map(|error| format!("{name}: {error:#}"))
+        };
+        for round in rounds {
+            failures.extend(join_all(round.into_iter().map(report)).await.into_iter().flatten());
+        }
+        if !failures.is_empty() {
+            print_warnings(&self.cluster).await?;
+        }
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        Ok(())
     }
 
     /// Creates a claim, and a pod of the same name that mounts it.
@@ -91,9 +92,45 @@ impl Stage {
         self.cluster.create_all([fixtures::claim(name, class, size), VmNode::pod(name, &[name])]).await
     }
 
+    /// Deletes the pod and the claim of this name, and waits until the volume is erased.
+    pub async fn erase(&self, name: &str) -> Result<()> {
+        let volume = self.cluster.bound(name).await?;
+        self.node.delete_pod(name).await?;
+        self.cluster.delete::<PersistentVolumeClaim>(name).await?;
+        self.node.gone::<PersistentVolume>(&volume).await
+    }
+
+    pub async fn ask_for(&self, claim: &str, size: &str) -> Result<()> {
+        let request = json!({"spec": {"resources": {"requests": {"storage": size}}}});
+        self.cluster.patch::<PersistentVolumeClaim>(claim, request).await.map(drop)
+    }
+
+    pub async fn grown(&self, claim: &str, size: &str) -> Result<()> {
+        eventually(&format!("{claim} to grow"), async || {
+            let status = json!(self.cluster.get::<PersistentVolumeClaim>(claim).await?.status);
+            ensure!(status["capacity"]["storage"] == size, "it is {status}");
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn pools(&self) -> Result<Vec<PoolStatus>> {
+        Ok(self.cluster.get::<NodeStorage>(&self.node.name).await?.status.unwrap_or_default().pools)
+    }
+
     pub async fn pool(&self, name: &str) -> Result<PoolStatus> {
-        let pools = self.cluster.get::<NodeStorage>(&self.node.name).await?.status.unwrap_or_default().pools;
-        pools.into_iter().find(|pool| pool.name.as_str() == name).with_context(|| format!("there is no pool {name}"))
+        let mut pools = self.pools().await?.into_iter();
+        pools.find(|pool| pool.name.as_str() == name).with_context(|| format!("there is no pool {name}"))
+    }
+
+    /// Waits until the pool is as wanted.
+    pub async fn pool_where(&self, name: &str, is_wanted: impl Fn(&PoolStatus) -> bool) -> Result<PoolStatus> {
+        eventually(&format!("pool {name} to change"), async || {
+            let pool = self.pool(name).await?;
+            ensure!(is_wanted(&pool), "it is {pool:?}");
+            Ok(pool)
+        })
+        .await
     }
 
     /// Some columns of LVM's report on one logical volume.
