@@ -51,7 +51,7 @@ test-deploy: build ## Test the chart, the images, docker-compose.yml and both in
 	cargo test --workspace --locked --test deploy -- --nocapture
 
 bench: ## Measure speed and memory against baselines; ONLY="answers history" runs some groups
-	cargo build --workspace --locked --release $(addprefix --bin ,berth-bench admission-webhook $(SERVICES))
+	cargo build --workspace --locked --release $(addprefix --bin ,berth-bench admission-webhook node-agent $(SERVICES))
 	@exec "$(TARGET)/release/berth-bench" $(ONLY)
 
 stack: ## Run the services, NATS and Postgres against the cluster of KUBECONFIG=FILE

@@ -7,6 +7,7 @@ mod history;
 mod scale;
 mod scheduling;
 mod table;
+mod volumes;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -27,6 +28,7 @@ enum Group {
     Scale,
     History,
     Scheduling,
+    Volumes,
 }
 
 impl Group {
@@ -37,6 +39,7 @@ impl Group {
             Self::History => history::run().await,
             Self::Scale => scale::run().await,
             Self::Scheduling => scheduling::run().await,
+            Self::Volumes => volumes::run().await,
         }
     }
 }
