@@ -108,7 +108,8 @@ fn add_missing<'a>(
     let data = secret.data.get_or_insert_default();
     let mut added = Vec::new();
     for key in keys {
-        if !data.contains_key(key) {
+        // An empty password would guard nothing.
+        if data.get(key).is_none_or(|value| value.0.is_empty()) {
             data.insert(key.clone(), ByteString(generate()?.into_bytes()));
             added.push(key.as_str());
         }
@@ -136,14 +137,14 @@ mod tests {
     }
 
     #[test]
-    fn only_missing_keys_are_added_and_each_once() {
+    fn only_missing_and_empty_keys_are_added_and_each_once() {
         let value = |text: &str| ByteString(text.into());
-        let data = [("kept".into(), value("old")), ("other".into(), value("theirs"))];
+        let data = [("empty".into(), value("")), ("kept".into(), value("old")), ("other".into(), value("theirs"))];
         let mut secret = Secret { data: Some(data.into()), ..Secret::default() };
-        let keys = ["kept", "new", "new"].map(String::from);
-        assert_eq!(add_missing(&mut secret, &keys, || Ok("fresh".into())).unwrap(), ["new"]);
+        let keys = ["kept", "new", "new", "empty"].map(String::from);
+        assert_eq!(add_missing(&mut secret, &keys, || Ok("fresh".into())).unwrap(), ["new", "empty"]);
         let values: Vec<_> = secret.data.unwrap().into_values().collect();
-        assert_eq!(values, ["old", "fresh", "theirs"].map(value));
+        assert_eq!(values, ["fresh", "old", "fresh", "theirs"].map(value));
     }
 
     #[test]

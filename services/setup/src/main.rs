@@ -14,7 +14,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
-    /// Make a Secret of random passwords, or add the keys that it lacks. No value is ever changed
+    /// Make a Secret of random passwords, or add the keys that it lacks. No password is ever changed
     Credentials(credentials::Args),
     /// Print Berth's CustomResourceDefinitions as YAML
     Crds,
