@@ -41,3 +41,40 @@ subjects:
 {{- define "berth.eventRules" }}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
 {{- end }}
+
+{{/* Enforces the component's ValidatingAdmissionPolicy. Takes component. */}}
+{{- define "berth.policyBinding" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "berth.metadata" (set . "clusterScoped" true) }}
+spec:
+  policyName: berth-{{ .component }}
+  validationActions: [Deny]
+{{- end }}
+
+{{/*
+A role cannot limit a create to one name, and a Secret can ask for the token of any account in its namespace.
+This holds a component to plain Secrets of its own. Takes component and secrets.
+*/}}
+{{- define "berth.secretsPolicy" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "berth.metadata" (set . "clusterScoped" true) }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .root.Release.Namespace }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE], resources: [secrets]}
+  matchConditions:
+    - name: by-the-component
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .root.Release.Namespace }}:berth-{{ .component }}'
+  validations:
+    - message: berth-{{ .component }} may create only the Opaque Secrets {{ join ", " .secrets }}
+      reason: Forbidden
+      expression: object.type == 'Opaque' && object.metadata.name in {{ toJson .secrets }}
+{{- include "berth.policyBinding" . }}
+{{- end }}

@@ -29,6 +29,9 @@
 {{- end }}
 {{- include "berth.service" (dict "root" . "component" "admission-webhook" "values" $webhook "args" $args "secrets" $secrets
       "ports" (list (dict "name" "webhook" "containerPort" 8443))) }}
+{{- if not $webhook.existingSecret }}
+{{- include "berth.secretsPolicy" (dict "root" . "component" "admission-webhook" "secrets" (list "berth-webhook-tls")) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -48,6 +48,8 @@ template:
 {{- $component := dict "root" . "component" "credentials" }}
 {{- $job := include "berth.credentials.job" $component }}
 {{- include "berth.rbac" $component }}
+{{- $secrets := include "berth.credentials.keys" . | fromYaml | keys | sortAlpha }}
+{{- include "berth.secretsPolicy" (dict "root" . "component" "credentials" "secrets" $secrets) }}
 {{- /* Not a hook, which each installer treats differently. A Job cannot be changed, so a new spec gets a new name. */}}
 ---
 apiVersion: batch/v1

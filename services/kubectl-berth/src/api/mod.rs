@@ -118,11 +118,11 @@ impl Services {
             Problem::new(cause, leases::look_at_pods(namespace))
         };
         let reached = match connect::to_pod(&self.kube, namespace, &leader, service, self.patience).await {
+            Err(error) if is_no_pod_of_the_chart(&error) && leader.is_here => {
+                connect::directly(format!("http://127.0.0.1:{}", leader.port).parse()?, service, self.patience).await
+            }
             Err(error) if is_refusal(&error, 403) => {
                 return Err(error).with_context(|| format!("you may not port-forward to {name}"));
-            }
-            Err(error) if is_refusal(&error, 404) && leader.is_here => {
-                connect::directly(format!("http://127.0.0.1:{}", leader.port).parse()?, service, self.patience).await
             }
             Err(error) if is_refusal(&error, 404) => bail!(silent(&"that is neither a pod nor on this machine")),
             reached => reached,
@@ -130,6 +130,11 @@ impl Services {
         let reached = reached.map_err(|error| silent(&format!("the connection failed: {}", Problem::of(&error))))?;
         Ok(reached.ok_or_else(|| silent(&"another program has its port"))?)
     }
+}
+
+/// The chart's policy for viewers turns away a name that it does not know, before the API server looks for the pod.
+fn is_no_pod_of_the_chart(error: &anyhow::Error) -> bool {
+    is_refusal(error, 404) || Problem::of(error).cause.contains("ValidatingAdmissionPolicy 'berth-viewer'")
 }
 
 /// Whether the API server answered with this status.
