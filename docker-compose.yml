@@ -247,13 +247,16 @@ services:
   postgres:
     <<: *container
     image: postgres:18
+    user: postgres
+    entrypoint: [bash, /etc/berth/start.sh]
     environment:
-      POSTGRES_USER: berth
+      POSTGRES_USER: berth_admin
       POSTGRES_PASSWORD: playground
       POSTGRES_DB: berth
       READER_PASSWORD: playground
     volumes:
-      - ./deploy/chart/files/init-reader.sh:/docker-entrypoint-initdb.d/init-reader.sh:ro
+      - ./deploy/chart/files/postgres:/etc/berth:ro
+      - ./deploy/chart/files/postgres/roles.sh:/docker-entrypoint-initdb.d/roles.sh:ro
       - postgres:/var/lib/postgresql
     ports: ["127.0.0.1:${BERTH_POSTGRES_PORT:-15432}:5432"]
     # Over TCP, since the server that runs the first scripts listens only on its socket.

@@ -192,8 +192,12 @@ postgres:
     repository: postgres
     tag: "18"
   persistence:
-    enabled: false
-    size: 20Gi
+    # auto: a claim of Berth's own class, or else of the cluster's default class, or else none.
+    # true: a claim of the cluster's default class. false: no claim, so history ends with the pod.
+    enabled: auto
+    # Empty for the size that the claim has. A new one gets 4Gi, or with true, 20Gi.
+    size: ""
+    # In place of the classes above.
     storageClass: ""
     existingClaim: ""
   resources:

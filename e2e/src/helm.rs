@@ -18,6 +18,11 @@ pub fn chart_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/chart")
 }
 
+/// A file that the programs or the chart of the first release wrote.
+pub fn first_release(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1").join(file)
+}
+
 /// The objects of a YAML stream.
 pub fn objects(yaml: &str) -> Result<Vec<Value>> {
     let documents = yaml.split("\n---\n").map(|text| serde_saphyr::from_str(&format!("{text}\n")));
@@ -34,6 +39,7 @@ enum Values {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Release {
+    chart: PathBuf,
     name: String,
     namespace: String,
     values: Vec<Values>,
@@ -42,7 +48,14 @@ pub struct Release {
 
 impl Release {
     pub fn new(name: &str, namespace: &str) -> Self {
-        Self { name: name.into(), namespace: namespace.into(), values: Vec::new(), kube_version: KUBE_VERSION.into() }
+        let (name, namespace) = (name.into(), namespace.into());
+        Self { chart: chart_dir(), name, namespace, values: Vec::new(), kube_version: KUBE_VERSION.into() }
+    }
+
+    /// Another chart in place of Berth's.
+    pub fn chart(mut self, directory: &Path) -> Self {
+        self.chart = directory.into();
+        self
     }
 
     pub fn values(mut self, values: Value) -> Self {
@@ -86,7 +99,11 @@ impl Release {
     }
 
     pub async fn upgrade(&self, cluster: &Cluster) -> Result<String> {
-        self.with_chart(&["upgrade", &self.name], Some(cluster)).await
+        self.upgrade_with(cluster, &[]).await
+    }
+
+    pub async fn upgrade_with(&self, cluster: &Cluster, flags: &[&str]) -> Result<String> {
+        self.with_chart(&[&["upgrade", &self.name], flags].concat(), Some(cluster)).await
     }
 
     pub async fn uninstall(&self, cluster: &Cluster) -> Result<String> {
@@ -95,7 +112,7 @@ impl Release {
 
     async fn with_chart(&self, arguments: &[&str], cluster: Option<&Cluster>) -> Result<String> {
         let mut command = self.helm(arguments, cluster)?;
-        command.arg(chart_dir());
+        command.arg(&self.chart);
         let directory = tempfile::tempdir()?;
         for (index, values) in self.values.iter().enumerate() {
             let path = match values {

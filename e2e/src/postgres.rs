@@ -1,3 +1,5 @@
+mod container;
+
 use std::{
     path::PathBuf,
     process::Command,
@@ -8,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
+pub use self::container::PostgresContainer;
 use crate::{Port, Process, Sandbox, Tls, Tools, eventually};
 
 const SETTINGS: [&str; 5] = [
@@ -102,7 +105,7 @@ impl Postgres {
 
     async fn initialize(&self) -> Result<PathBuf> {
         let data = self.sandbox.path().join(format!("postgres-{}", Uuid::new_v4()));
-        let mut command = self.command("initdb")?;
+        let mut command = unprivileged(Tools::Postgres.program("initdb")?);
         command.args(["--username=berth", "--auth=password", "--encoding=UTF8", "--no-locale", "--no-sync"]);
         command.args(["--no-instructions", "--set=dynamic_shared_memory_type=mmap"]);
         command.arg("--pwfile").arg(self.sandbox.write("database-password", &self.password)?).arg(&data);
@@ -113,7 +116,7 @@ impl Postgres {
     }
 
     fn spawn(&self, data: PathBuf) -> Result<Process> {
-        let mut command = self.command("postgres")?;
+        let mut command = unprivileged(Tools::Postgres.program("postgres")?);
         command.arg("-D").arg(data).arg(format!("--port={}", self.port.number())).args(SETTINGS);
         if let Some(Tls { ca, cert, key }) = &self.tls {
             let rules =
@@ -124,17 +127,16 @@ impl Postgres {
         Ok(self.current().insert(self.sandbox.spawn("postgres", command)?).clone())
     }
 
-    fn command(&self, program: &str) -> Result<Command> {
-        let program = Tools::Postgres.program(program)?;
-        if !rustix::process::geteuid().is_root() {
-            return Ok(Command::new(program));
-        }
-        let mut command = Command::new("setpriv");
-        command.args(AS_NOBODY).arg(program);
-        Ok(command)
-    }
-
     fn current(&self) -> MutexGuard<'_, Option<Process>> {
         self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn unprivileged(program: PathBuf) -> Command {
+    if !rustix::process::geteuid().is_root() {
+        return Command::new(program);
+    }
+    let mut command = Command::new("setpriv");
+    command.args(AS_NOBODY).arg(program);
+    command
 }

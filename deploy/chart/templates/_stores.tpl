@@ -53,14 +53,44 @@ secrets: {postgres-tls: {{ quote . }}}
 {{- end }}
 
 {{/*
-A server that comes with the chart. Takes component, port, user and files. The template "berth.COMPONENT.pod" gives
-its container and further volumes; "data" and "config" are provided.
-The claim is not a volumeClaimTemplate, which could be neither added nor enlarged later.
+The pod of a server that comes with the chart. Takes component, user and storage. The template "berth.COMPONENT.pod"
+gives its container and further volumes; "data" and "config" are provided.
+*/}}
+{{- define "berth.store.pod" }}
+{{- $values := get .root.Values .component }}
+{{- $pod := include (printf "berth.%s.pod" .component) .root | fromYaml }}
+{{- include "berth.podMetadata" . }}
+spec:
+  automountServiceAccountToken: false
+  {{- include "berth.restrictedPod" . | nindent 2 }}
+  containers:
+    - name: {{ .component }}
+      image: {{ printf "%s:%s" $values.image.repository $values.image.tag | quote }}
+      {{- include "berth.restrictedContainer" .root | nindent 6 }}
+      resources: {{- toYaml $values.resources | nindent 8 }}
+      {{- toYaml $pod.container | nindent 6 }}
+  volumes:
+    - name: data
+      {{- with .storage.claim }}
+      persistentVolumeClaim:
+        claimName: {{ quote . }}
+      {{- else }}
+      emptyDir: {}
+      {{- end }}
+    - name: config
+      configMap: {name: berth-{{ .component }}}
+    {{- with $pod.volumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+
+{{/*
+A server that comes with the chart. Takes port, files and what its pod does, and optionally serviceName and
+setAnnotations.
+Its storage has the name of its claim, if any, and for a claim that the chart makes, size and optionally class.
+The claim is not a volumeClaimTemplate, which could not be enlarged later.
 */}}
 {{- define "berth.store" }}
-{{- $values := get .root.Values .component }}
-{{- $persistence := $values.persistence }}
-{{- $pod := include (printf "berth.%s.pod" .component) .root | fromYaml }}
 {{- include "berth.configMap" . }}
 ---
 apiVersion: v1
@@ -73,49 +103,27 @@ spec:
 ---
 apiVersion: apps/v1
 kind: StatefulSet
-{{ include "berth.metadata" . }}
+{{ include "berth.metadata" (merge (dict "annotations" .setAnnotations) (pick . "root" "component")) }}
 spec:
-  serviceName: berth-{{ .component }}
+  serviceName: {{ .serviceName | default (print "berth-" .component) }}
   replicas: 1
   # An ordered set does not replace a pod that never became ready, even once its mistake is corrected.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "berth.selector" . | nindent 6 }}
   template:
-    {{- include "berth.podMetadata" . | nindent 4 }}
-    spec:
-      automountServiceAccountToken: false
-      {{- include "berth.restrictedPod" . | nindent 6 }}
-      containers:
-        - name: {{ .component }}
-          image: {{ printf "%s:%s" $values.image.repository $values.image.tag | quote }}
-          {{- include "berth.restrictedContainer" .root | nindent 10 }}
-          resources: {{- toYaml $values.resources | nindent 12 }}
-          {{- toYaml $pod.container | nindent 10 }}
-      volumes:
-        - name: data
-          {{- if or $persistence.enabled $persistence.existingClaim }}
-          persistentVolumeClaim:
-            claimName: {{ $persistence.existingClaim | default (print "berth-" .component) | quote }}
-          {{- else }}
-          emptyDir: {}
-          {{- end }}
-        - name: config
-          configMap: {name: berth-{{ .component }}}
-        {{- with $pod.volumes }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
-{{- if and $persistence.enabled (not $persistence.existingClaim) }}
+    {{- include "berth.store.pod" . | nindent 4 }}
+{{- if .storage.size }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim
 {{ include "berth.metadata" (set . "annotations" (include "berth.keep" . | fromYaml)) }}
 spec:
   accessModes: [ReadWriteOnce]
-  {{- with $persistence.storageClass }}
+  {{- with .storage.class }}
   storageClassName: {{ quote . }}
   {{- end }}
   resources:
-    requests: {storage: {{ quote $persistence.size }}}
+    requests: {storage: {{ quote .storage.size }}}
 {{- end }}
 {{- end }}

@@ -29,5 +29,10 @@ container:
 
 {{- if not .Values.nats.url }}
 {{- $files := dict "nats.conf" (include "berth.nats.config" .) "authorization.conf" (.Files.Get "files/authorization.conf") }}
-{{- include "berth.store" (dict "root" . "component" "nats" "port" 4222 "files" $files "config" (toJson $files)) }}
+{{- $persistence := .Values.nats.persistence }}
+{{- $storage := dict "claim" $persistence.existingClaim }}
+{{- if and $persistence.enabled (not $storage.claim) }}
+  {{- $storage = dict "claim" "berth-nats" "size" $persistence.size "class" $persistence.storageClass }}
+{{- end }}
+{{- include "berth.store" (dict "root" . "component" "nats" "port" 4222 "files" $files "config" (toJson $files) "storage" $storage) }}
 {{- end }}

@@ -96,6 +96,8 @@ spec:
       containers:
         - image: {{ printf "%s:%s" $agent.image.repository (coalesce $agent.image.tag .Values.image.tag .Chart.AppVersion) | quote }}
           securityContext: {privileged: true, runAsUser: 0}
+          # An uninstall stops Postgres at the same moment, and its pod cannot end until its volume is unmounted.
+          lifecycle: {preStop: {exec: {command: [sleep, "15"]}}}
           {{- omit $program.container "image" "securityContext" "volumeMounts" | toYaml | nindent 10 }}
           volumeMounts: {{- toYaml $mounts | nindent 12 }}
       volumes: {{- toYaml $volumes | nindent 8 }}

@@ -3,11 +3,14 @@
 {{- /* Over TCP, because the server that initialises a new database listens only on its socket. */}}
 {{- $probe := list "pg_isready" "--host=127.0.0.1" "--username=berth" | toJson }}
 container:
-  args: [-c, hba_file=/docker-entrypoint-initdb.d/pg_hba.conf]
+  command: [bash, /etc/berth/start.sh]
+  # By default the log of writes may take 1 GiB of the claim.
+  args: [-c, hba_file=/etc/berth/pg_hba.conf, -c, max_wal_size=256MB]
   env:
-    - {name: POSTGRES_USER, value: berth}
+    - {name: POSTGRES_USER, value: berth_admin}
     - {name: POSTGRES_DB, value: berth}
     - {name: PGDATA, value: /var/lib/postgresql/berth}
+    # roles.sh takes it from the superuser, and gives it to the services' role.
     - name: POSTGRES_PASSWORD
       valueFrom:
         secretKeyRef: {name: {{ quote $secret }}, key: password}
@@ -21,17 +24,24 @@ container:
   readinessProbe: {exec: {command: {{ $probe }}}, timeoutSeconds: 5}
   volumeMounts:
     - {name: data, mountPath: /var/lib/postgresql}
-    - {name: config, mountPath: /docker-entrypoint-initdb.d, readOnly: true}
+    - {name: config, mountPath: /etc/berth, readOnly: true}
+    - {name: first-start, mountPath: /docker-entrypoint-initdb.d, readOnly: true}
     - {name: sockets, mountPath: /var/run/postgresql}
     - {name: shared-memory, mountPath: /dev/shm}
     - {name: tmp, mountPath: /tmp}
 volumes:
+  - {name: first-start, configMap: {name: berth-postgres, items: [{key: roles.sh, path: roles.sh}]}}
   - {name: sockets, emptyDir: {}}
   - {name: shared-memory, emptyDir: {medium: Memory}}
   - {name: tmp, emptyDir: {}}
 {{- end }}
 
+{{- $store := dict "root" . "component" "postgres" "port" 5432 "user" 999 }}
+{{- $_ := set $store "storage" (include "berth.history.storage" . | fromYaml) }}
+{{- $_ = set $store "serviceName" (include "berth.history.serviceName" $store) }}
+{{- $_ = set $store "setAnnotations" (dict "kubernetes.io/description" (print "An update that would lose history changes "
+      "serviceName, and so is refused. Dump history, delete this StatefulSet, apply again and restore: see docs/upgrade.md.")) }}
+{{- include "berth.history.guard" $store }}
 {{- if not .Values.postgres.url }}
-{{- $files := dict "init-reader.sh" (.Files.Get "files/init-reader.sh") "pg_hba.conf" (.Files.Get "files/pg_hba.conf") }}
-{{- include "berth.store" (dict "root" . "component" "postgres" "port" 5432 "user" 999 "files" $files) }}
+{{- include "berth.store" (set $store "files" ((.Files.Glob "files/postgres/*").AsConfig | fromYaml)) }}
 {{- end }}

@@ -52,6 +52,7 @@ async fn the_playground_places_pods_and_keeps_its_history() -> Result<()> {
     the_workload_comes_and_goes(&cluster).await?;
     prometheus_watches(&project, &[CENTRAL.as_slice(), &PLAYGROUND_ONLY].concat()).await?;
     grafana_only_reads(&project).await?;
+    the_services_role_is_no_superuser(&project).await?;
     let history = history_of(&project, "before-0").await?;
     the_apis_are_on_the_host(&project, "before-0").await?;
 
@@ -211,6 +212,13 @@ async fn grafana_only_reads(project: &Project) -> Result<()> {
         let code = refusal.as_database_error().and_then(|error| error.code());
         assert_eq!(code.as_deref(), Some(INSUFFICIENT_PRIVILEGE), "{write}: {refusal}");
     }
+    Ok(())
+}
+
+async fn the_services_role_is_no_superuser(project: &Project) -> Result<()> {
+    let query = sqlx::query_scalar("SELECT rolsuper FROM pg_roles WHERE rolname = 'berth'");
+    let found: Vec<bool> = query.fetch_all(&mut connect_as_grafana(project).await?).await?;
+    assert_eq!(found, [false]);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{
     NAMESPACE, credentials, empty_cluster,
     manifests::{component, items, name, of_kind, pod_spec, workloads},
-    permissions, variants,
+    permissions, policies, variants,
 };
 
 #[tokio::test]
@@ -30,6 +30,7 @@ async fn the_api_server_accepts_every_variant_and_every_pod_but_the_agents_as_re
         }
     }
     permissions::the_gateways_are_within_kube_schedulers(&cluster).await?;
+    policies::hold_viewers_and_makers_of_secrets(&cluster).await?;
     credentials::runs_at_once_agree_and_change_no_value(&cluster).await
 }
 

@@ -52,7 +52,7 @@ impl Container<'_> {
         Ok(command)
     }
 
-    pub async fn environment(&self, rewrite: &Rewrite) -> Result<HashMap<String, String>> {
+    async fn environment(&self, rewrite: &Rewrite) -> Result<HashMap<String, String>> {
         let mut environment = HashMap::new();
         for variable in items(&self.spec["env"]) {
             let (secret, field) = (&variable["valueFrom"]["secretKeyRef"], &variable["valueFrom"]["fieldRef"]);

@@ -1,7 +1,7 @@
 //! Runs an installed release as processes of this host, each with a token bound to a pod of its rendered account.
 //!
 //! Arguments, environment, configuration files and readiness probes are the rendered ones, with addresses and mount
-//! paths moved. Postgres is the harness's, given the rendered database and password, since its image is not at hand.
+//! paths moved. Postgres has a stand-in for its image's entrypoint.
 
 use std::{
     collections::HashMap,
@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::{Cluster, Port, Process, eventually, helm::Release};
+use berth_e2e::{Cluster, Port, PostgresContainer, Process, eventually, helm::Release};
 use futures::future::try_join_all;
 use k8s_openapi::api::{
     admissionregistration::v1::MutatingWebhookConfiguration, coordination::v1::Lease, core::v1::ServiceAccount,
@@ -19,14 +19,14 @@ use kube::{
     Api, Resource,
     api::{ListParams, Patch},
 };
-use reqwest::Url;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
 use super::{
     NAMESPACE, SCHEDULER,
     container::Container,
+    credentials,
     manifests::{component, containers, items, name, of_kind, pod_spec, text, workload, workloads},
     permissions,
     rewrite::Rewrite,
@@ -36,12 +36,28 @@ use super::{
 const CENTRAL_NODE: &str = "central";
 const GATEWAY_PORT: u64 = 8099;
 
-/// Where a rendered Postgres has been set up. It keeps its first password, as a server with a claim would.
-pub struct Database(Url);
+/// The rendered Postgres. It outlives a release, as its claim would.
+pub struct Database {
+    container: PostgresContainer,
+    url: String,
+}
 
 impl Database {
+    /// Gives it an address, and does not start it.
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        Ok(Self { container: PostgresContainer::new(cluster.sandbox.clone())?, url: String::new() })
+    }
+
+    pub async fn start(&mut self, kubelet: &Kubelet<'_>) -> Result<()> {
+        let secret = credentials::read(kubelet.cluster, "berth-postgres").await?;
+        let secret = secret.iter().map(|(key, value)| Ok((key.as_str(), str::from_utf8(&value.0)?)));
+        let secret = secret.collect::<Result<HashMap<_, _>>>()?;
+        self.url = self.container.url("berth", secret["password"]);
+        self.container.start(&kubelet.objects, &secret).await
+    }
+
     pub async fn count(&self, query: &'static str) -> Result<i64> {
-        Ok(sqlx::query_scalar(query).fetch_one(&mut PgConnection::connect(self.0.as_str()).await?).await?)
+        Ok(sqlx::query_scalar(query).fetch_one(&mut PgConnection::connect(&self.url).await?).await?)
     }
 
     pub async fn records(&self, query: &'static str) -> Result<()> {
@@ -93,28 +109,16 @@ impl<'a> Kubelet<'a> {
         Ok(kubelet)
     }
 
-    /// Does what the image does with an empty data directory.
     pub async fn initialize_database(&self) -> Result<Database> {
-        let postgres = workload(&self.objects, "postgres")?;
-        let spec = containers(postgres).next().context("no container")?;
-        let container = Container { cluster: self.cluster, objects: &self.objects, pod: &Value::Null, spec };
-        let settings = container.environment(&Rewrite::default()).await?;
-        let [user, database, password] = ["USER", "DB", "PASSWORD"].map(|key| &settings[&format!("POSTGRES_{key}")]);
-        self.cluster.postgres.start().await?;
-        let mut admin = self.cluster.postgres.connect().await?;
-        for (statement, name) in [("CREATE DATABASE %I", database), ("ALTER ROLE %I PASSWORD %L", user)] {
-            let quoted = sqlx::query_scalar("SELECT format($1, $2, $3)").bind(statement).bind(name).bind(password);
-            let quoted: String = quoted.fetch_one(&mut admin).await?;
-            sqlx::raw_sql(AssertSqlSafe(quoted)).execute(&mut admin).await?;
-        }
-        let port = Url::parse(&self.cluster.postgres.url())?.port().context("no port")?;
-        Ok(Database(Url::parse(&format!("postgres://{user}:{password}@127.0.0.1:{port}/{database}"))?))
+        let mut database = Database::new(self.cluster)?;
+        database.start(self).await?;
+        Ok(database)
     }
 
     /// Starts NATS, every Deployment, and every DaemonSet on each of `nodes`, and waits until all are ready.
     pub async fn run(&mut self, database: &Database, nodes: &[&str]) -> Result<()> {
         let (service, _) = self.service_of("postgres")?;
-        self.services.add(service, format!("127.0.0.1:{}", database.0.port().context("no port")?));
+        self.services.add(service, database.container.port().address());
         let nats = self.start(workload(&self.objects, "nats")?, CENTRAL_NODE).await?;
         let (service, port) = self.service_of("nats")?;
         self.services.add(service, nats.ports[&port].address());

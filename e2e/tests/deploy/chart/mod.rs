@@ -4,13 +4,16 @@ mod admission;
 mod burst;
 mod container;
 mod credentials;
+mod history;
 mod kubelet;
 mod life;
 mod manifests;
 mod modes;
 mod permissions;
+mod policies;
 mod rendering;
 mod rewrite;
+mod upgrades;
 
 use std::sync::Arc;
 

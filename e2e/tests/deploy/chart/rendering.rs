@@ -59,15 +59,16 @@ async fn the_scheduler_has_the_clusters_version_without_the_vendors_suffix() -> 
 }
 
 #[tokio::test]
-async fn by_default_no_part_waits_for_berth_or_for_a_storage_class() -> Result<()> {
+async fn by_default_no_part_but_postgres_waits_for_berth_or_for_a_storage_class() -> Result<()> {
     let objects = release().render().await?;
     assert_eq!(workloads(&objects).count(), 10);
-    assert_eq!(of_kind(&objects, "PersistentVolumeClaim").count(), 0);
+    assert_eq!(of_kind(&objects, "PersistentVolumeClaim").map(component).collect::<Vec<_>>(), ["postgres"]);
+    assert!(objects.iter().all(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null()));
     for workload in workloads(&objects) {
         let (name, spec) = (name(workload), pod_spec(workload));
         assert!(["", "default-scheduler"].contains(&text(&spec["schedulerName"])), "{name}");
         assert!(items(&workload["spec"]["volumeClaimTemplates"]).is_empty(), "{name}");
-        for volume in items(&spec["volumes"]) {
+        for volume in items(&spec["volumes"]).iter().filter(|_| component(workload) != "postgres") {
             assert!(["persistentVolumeClaim", "ephemeral", "csi"].iter().all(|kind| volume[kind].is_null()), "{name}");
         }
     }

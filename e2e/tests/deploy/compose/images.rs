@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use berth_e2e::{
-    Tools,
+    PostgresContainer, Tools,
     image::{StandIn, Target},
 };
 
@@ -48,7 +48,7 @@ fn postgres() -> StandIn {
         .instruction("RUN echo 'create_main_cluster = false' >/etc/postgresql-common/createcluster.d/none.conf")
         .packages(&["postgresql"])
         .instruction("RUN ln -s /usr/lib/postgresql/*/bin/* /usr/local/bin/")
-        .script("/usr/local/bin/docker-entrypoint.sh", include_str!("postgres.sh"))
+        .script("/usr/local/bin/docker-entrypoint.sh", PostgresContainer::ENTRYPOINT)
         .instruction("ENV PGDATA=/var/lib/postgresql/18/docker")
         .instruction("STOPSIGNAL SIGINT")
         .instruction(r#"ENTRYPOINT ["docker-entrypoint.sh"]"#)

@@ -5,6 +5,7 @@ mod classes;
 mod orphans;
 mod pods;
 mod pools;
+mod postgres;
 mod scheduler;
 mod services;
 mod wiring;
@@ -58,6 +59,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
     let volumes = read(context.list::<PersistentVolume>()).await;
     let wiring = read(wiring::find(context, file, pods.as_deref().unwrap_or_default())).await;
     let lacks_ranker = context.placement().await.is_err_and(|error| error.is::<Absent>());
+
+    let history = postgres::check(history, pods.as_deref().unwrap_or_default(), claims.as_deref().unwrap_or_default());
 
     let mut checks = vec![check("services", || Ok(services)), check("history", || Ok(history))];
     match &wiring {

@@ -12,6 +12,7 @@ use kube::ResourceExt;
 use super::{
     checkup::{Check, Status},
     scheduler::PASS_CONFIG,
+    wiring,
 };
 use crate::output::count;
 
@@ -80,7 +81,8 @@ fn with_managed_claims<'a>(
     let uses_one = |pod: &Pod| {
         crate::snapshot::ledger_pod(pod).is_ok_and(|pod| pod.claims.iter().any(|claim| claims.contains(&claim.at)))
     };
-    pods.iter().filter(|pod| !has_ended(pod) && uses_one(pod)).collect()
+    // The default scheduler places Berth's own pods, so that they start without Berth.
+    pods.iter().filter(|pod| !has_ended(pod) && wiring::component(*pod).is_none() && uses_one(pod)).collect()
 }
 
 fn scheduler(pod: &Pod) -> &str {

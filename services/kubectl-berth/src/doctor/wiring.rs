@@ -71,6 +71,12 @@ pub struct Extender {
     pub managed_resources: Option<Vec<serde::de::IgnoredAny>>,
 }
 
+/// Which part of Berth an object of the chart belongs to.
+pub fn component(object: &impl ResourceExt) -> Option<&str> {
+    let label = |key| object.labels().get(key).map(String::as_str);
+    label("app.kubernetes.io/component").filter(|_| label("app.kubernetes.io/name") == Some("berth"))
+}
+
 pub fn from_file(file: &Path) -> Result<Config> {
     let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     Config::parse(&text, file.display().to_string())
@@ -133,7 +139,12 @@ impl Gateway {
     fn of(pod: &Pod) -> Option<Self> {
         let words =
             |container: &Container| Vec::from_iter(container.command.iter().chain(&container.args).flatten().cloned());
-        let is_gateway = |container: &&Container| words(container).first().is_some_and(|word| word.ends_with(GATEWAY));
+        // A shell may start it, and then has it as its first argument.
+        let is_gateway = |container: &&Container| {
+            [&container.command, &container.args]
+                .iter()
+                .any(|words| words.iter().flatten().take(1).any(|word| word.ends_with(GATEWAY)))
+        };
         let spec = pod.spec.as_ref()?;
         let container = spec.containers.iter().chain(spec.init_containers.iter().flatten()).find(is_gateway)?;
         let line = words(container).join("=");
@@ -146,5 +157,25 @@ impl Gateway {
             is_ready: statuses.flatten().any(|status| status.name == container.name && status.ready),
             lease: lease.map(|(namespace, name)| ObjectRef::new(namespace, name)),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_gateway_is_found_whether_or_not_a_shell_starts_it() {
+        let lease = |command: &[&str], args: &[&str]| {
+            let spec = json!({"containers": [{"name": "main", "command": command, "args": args}]});
+            let pod = json!({"metadata": {"name": "a", "namespace": "b"}, "spec": spec});
+            Gateway::of(&serde_json::from_value(pod).unwrap()).and_then(|gateway| gateway.lease)
+        };
+        let (flag, expected) = ("--scheduler-lease=c/d", Some(ObjectRef::new("c", "d")));
+        assert_eq!(lease(&[GATEWAY], &[flag]), expected);
+        assert_eq!(lease(&["sh", "-c", "exec $0 $@"], &[GATEWAY, flag]), expected);
+        assert_eq!(lease(&["logs"], &[flag, GATEWAY]), None);
     }
 }
