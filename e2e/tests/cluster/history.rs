@@ -1,6 +1,8 @@
 //! The history library against a real Postgres.
 
+pub mod bundled;
 mod decisions;
+mod restore;
 mod roll_ups;
 
 use std::sync::Arc;

@@ -25,4 +25,5 @@ mod scheduling;
 mod stack;
 mod traces;
 mod trust;
+mod upgrade;
 mod webhook;

@@ -58,7 +58,8 @@ async fn berth_places_pods_and_makes_historys_volume_before_postgres_runs() -> R
     let mut node = fixtures::node("a");
     node["metadata"]["labels"]["kubernetes.io/os"] = json!("linux");
     cluster.create(node).await?;
-    let pools = json!([{"name": "default", "directory": "/var/lib/berth", "budget": "5Gi", "keepFree": 0}]);
+    let pools =
+        json!([{"name": "default", "directory": "/pool", "layout": "directory", "budget": "5Gi", "keepFree": 0}]);
     let mut kubelet = Kubelet::install(&cluster, &release().values(json!({"agent": {"pools": pools}}))).await?;
     cluster.start_controller_manager()?;
     let mut database = Database::new(&cluster)?;
