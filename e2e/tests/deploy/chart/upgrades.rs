@@ -35,11 +35,11 @@ fn persistence(values: Value) -> Value {
 async fn a_change_that_would_lose_history_is_stopped_with_the_steps_to_take() -> Result<()> {
     let _turn = berth_e2e::take_turn().await;
     let site = Site(empty_cluster().await?);
-    site.from_the_first_release_without_a_claim().await?;
+    site.upgrade_the_first_release_without_a_claim().await?;
     site.changes_on_a_claim().await?;
     site.a_pool_that_holds_history_stays().await?;
     site.clear().await?;
-    site.from_the_first_release_with_a_claim().await?;
+    site.upgrade_the_first_release_with_a_claim().await?;
     site.clear().await?;
     site.with_no_class_and_then_a_default_one().await
 }
@@ -47,7 +47,7 @@ async fn a_change_that_would_lose_history_is_stopped_with_the_steps_to_take() ->
 struct Site(Cluster);
 
 impl Site {
-    async fn from_the_first_release_without_a_claim(&self) -> Result<()> {
+    async fn upgrade_the_first_release_without_a_claim(&self) -> Result<()> {
         self.install_first_release("postgres.yaml", json!({"logLevel": "debug"})).await?;
         for flags in WAYS_TO_CARRY_VALUES {
             let said = self.is_stopped(&release(), flags, "Postgres has no claim").await?;
@@ -116,7 +116,7 @@ impl Site {
         Ok(())
     }
 
-    async fn from_the_first_release_with_a_claim(&self) -> Result<()> {
+    async fn upgrade_the_first_release_with_a_claim(&self) -> Result<()> {
         self.install_first_release("postgres-with-claim.yaml", persistence(json!({"enabled": true}))).await?;
         for flags in WAYS_TO_CARRY_VALUES {
             release().upgrade_with(&self.0, flags).await?;
