@@ -5,21 +5,21 @@ use std::time::Duration;
 use futures::{StreamExt, stream, stream::BoxStream};
 use tokio::time::{sleep, timeout};
 
-use crate::Service;
+use crate::{Service, watches_stale_since};
 
 const PERIOD: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 impl Service {
-    /// Yields every 2 s while the API server answers. The first answer after a failure is passed over, which gives
-    /// watches time to resume. The stream never ends, and dropping a pending `next()` loses nothing.
+    /// Yields every 2 s while the API server answers and no watch is broken. The first answer after a failure is passed
+    /// over, which gives watches time to notice. The stream never ends, and dropping a pending `next()` loses nothing.
     pub fn api_contacts(&self) -> BoxStream<'static, ()> {
         let contacts = stream::unfold(self.kube(), |client| async move {
             let mut answered_before = true;
             loop {
                 sleep(PERIOD).await;
                 let answered = matches!(timeout(PATIENCE, client.apiserver_version()).await, Ok(Ok(_)));
-                if answered && answered_before {
+                if answered && answered_before && watches_stale_since().is_none() {
                     return Some(((), client));
                 }
                 answered_before = answered;

@@ -21,4 +21,4 @@ pub use health::Gate;
 pub use run::run;
 pub use service::Service;
 pub use tokio_util::sync::CancellationToken;
-pub use watch::{Change, watch};
+pub use watch::{Change, watch, watches_stale_since};

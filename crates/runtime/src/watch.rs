@@ -1,30 +1,21 @@
 //! Watches that a level-triggered controller can rely on.
 
+mod follower;
 mod known;
+mod outage;
 mod raw;
 
-use std::time::Duration;
-
-use backon::{BackoffBuilder, ExponentialBuilder};
 use berth_model::ObjectRef;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use kube::{
     Api, Client, Resource,
-    runtime::watcher::{self, Event, watcher},
+    runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
-use tracing::{info, warn};
+use tracing::warn;
 
-use self::{
-    known::Known,
-    raw::{Raw, RawResource},
-};
-
-const RETRY: ExponentialBuilder = ExponentialBuilder::new()
-    .with_min_delay(Duration::from_millis(50))
-    .with_max_delay(Duration::from_secs(1))
-    .with_jitter()
-    .without_max_times();
+pub use self::outage::watches_stale_since;
+use self::{follower::Follower, known::Known, raw::Raw};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change<K> {
@@ -38,6 +29,7 @@ pub enum Change<K> {
 
 /// Lists, then watches, for ever. The stream never ends, and dropping a pending `next()` loses nothing.
 ///
+/// It lists again whenever etcd may have been restored, so an object can come back in an older state.
 /// An object that does not decode as `K` is passed over with a warning, so its last good version stands.
 /// Entries of `managedFields` come without their field sets.
 pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Change<K>> + Send + Unpin + 'static
@@ -46,9 +38,9 @@ where
 {
     let path = api.resource_url().to_owned();
     let events = if K::metadata_api() {
-        retrying::<true>(api.into_client(), path.clone(), config)
+        follow::<true>(api.into_client(), &path, config)
     } else {
-        retrying::<false>(api.into_client(), path.clone(), config)
+        follow::<false>(api.into_client(), &path, config)
     };
     let mut known = Known::default();
     events.flat_map(move |event| {
@@ -69,41 +61,12 @@ fn decode<K: DeserializeOwned>(path: &str, change: Change<Raw>) -> Option<Change
     }
 }
 
-fn retrying<const METADATA_ONLY: bool>(
+fn follow<const METADATA_ONLY: bool>(
     client: Client,
-    path: String,
+    path: &String,
     config: watcher::Config,
 ) -> BoxStream<'static, Event<Raw>> {
-    let events = watcher(Api::<RawResource<METADATA_ONLY>>::all_with(client, &path), config).boxed();
-    let state = (events, path, RETRY.build(), None);
-    let next = stream::unfold(state, |(mut events, path, mut delays, mut last_failure)| async move {
-        let event = loop {
-            match events.next().await? {
-                Ok(event) => break event,
-                Err(error) => {
-                    if last_failure.replace(error.to_string()) != last_failure {
-                        report(&path, &error);
-                    }
-                    tokio::time::sleep(delays.next()?).await;
-                }
-            }
-        };
-        // Every attempt to list begins with `Init`, so that is no sign of recovery.
-        if !matches!(event, Event::Init) && last_failure.take().is_some() {
-            delays = RETRY.build();
-            info!(path, "watching again");
-        }
-        Some((raw::unwrap_event(event), (events, path, delays, last_failure)))
-    });
-    next.boxed()
-}
-
-fn report(path: &str, error: &watcher::Error) {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404 => {
-            info!(path, "waiting for this resource to be installed");
-        }
-        watcher::Error::WatchError(status) if status.code == 410 => info!(path, "the watch expired; listing again"),
-        _ => warn!(path, %error, "cannot watch; retrying"),
-    }
+    let follower = Follower::<METADATA_ONLY>::new(Api::all_with(client, path), config);
+    let steps = stream::unfold(follower, async |mut follower| Some((stream::iter(follower.step().await), follower)));
+    steps.flatten().boxed()
 }

@@ -31,8 +31,9 @@ impl Metrics {
         });
         gauge("berth.gateway.ranked_nodes", "Nodes with a ranking", |inner| inner.ledger.totals().ranked_nodes as u64);
         gauge("berth.gateway.in_charge", "1 while its scheduler leads", |inner| inner.is_in_charge().into());
-        gauge("berth.gateway.stale_seconds", "How long rankings have gone without updates; 0 when current", |inner| {
-            inner.ledger.stale_since().map_or(0, |since| since.elapsed().as_secs().max(1))
+        gauge("berth.gateway.stale_seconds", "How long rankings or watches have been stale; 0 when current", |inner| {
+            let oldest = inner.ledger.stale_since().into_iter().chain(berth_runtime::watches_stale_since()).min();
+            oldest.map_or(0, |since| since.elapsed().as_secs().max(1))
         });
         let requests = meter.f64_histogram("berth.gateway.request").with_unit("s").with_boundaries(SECONDS.into());
         Self {

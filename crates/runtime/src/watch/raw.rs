@@ -6,7 +6,6 @@ use berth_model::ObjectRef;
 use kube::{
     Resource,
     core::{DynamicResourceScope, ObjectMeta},
-    runtime::watcher::Event,
 };
 use serde::{
     Deserialize, Deserializer,
@@ -79,10 +78,10 @@ fn with_nulls<'a>(json: &'a str, values: impl Iterator<Item = &'a RawValue>) -> 
     kept + &json[from..]
 }
 
-/// [`Raw`] as kube's watcher needs it: a resource known only by its URL path.
+/// [`Raw`] as kube's client needs it: a resource known only by its URL path.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(transparent)]
-pub struct RawResource<const METADATA_ONLY: bool>(Raw);
+pub struct RawResource<const METADATA_ONLY: bool>(pub Raw);
 
 impl<const METADATA_ONLY: bool> Resource for RawResource<METADATA_ONLY> {
     type DynamicType = String;
@@ -118,16 +117,6 @@ impl<const METADATA_ONLY: bool> Resource for RawResource<METADATA_ONLY> {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.0.metadata
-    }
-}
-
-pub fn unwrap_event<const METADATA_ONLY: bool>(event: Event<RawResource<METADATA_ONLY>>) -> Event<Raw> {
-    match event {
-        Event::Apply(object) => Event::Apply(object.0),
-        Event::Delete(object) => Event::Delete(object.0),
-        Event::Init => Event::Init,
-        Event::InitApply(object) => Event::InitApply(object.0),
-        Event::InitDone => Event::InitDone,
     }
 }
 

@@ -63,7 +63,10 @@ pub async fn run(
             match change {
                 Change::Applied(volume) => drop(volumes.insert(volume.volume_name(), Arc::new(volume))),
                 Change::Deleted(object) => drop(volumes.remove(&*object.name)),
-                Change::Synced => is_synced = true,
+                Change::Synced => {
+                    is_synced = true;
+                    writer.forget_writes();
+                }
             }
         }
         let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };

@@ -54,6 +54,8 @@ pub async fn renew(service: Service, node: NodeName, mut pulse: Pulse, ready: Ga
 async fn vouch(api: &Api<Lease>, node: &NodeName, pulse: &Pulse) -> anyhow::Result<()> {
     let age = pulse.allocator.last_progress().elapsed();
     anyhow::ensure!(age < pulse.scan_interval + DURATION, "a disk is not answering");
+    // If etcd was restored, the NodeStorage is an old one until the watch has shown it and it has been written again.
+    anyhow::ensure!(berth_runtime::watches_stale_since().is_none(), "the agent has yet to list its objects again");
     let name = agent_lease_name(node.as_str());
     let labels = Some(agent_lease_labels(node.as_str()));
     let lease = Lease {

@@ -77,6 +77,11 @@ impl VolumeWriter {
         }
     }
 
+    /// After a new list: etcd may have lost a write, and the version that it was made on would then stand for ever.
+    pub fn forget_writes(&mut self) {
+        self.written.clear();
+    }
+
     /// Ends when a write has failed and is due to be tried again.
     pub async fn failed(&mut self) {
         while let Some(ended) = self.writes.join_next().await {
