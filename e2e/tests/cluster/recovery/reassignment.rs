@@ -3,7 +3,7 @@ use std::fs;
 use anyhow::{Result, ensure};
 use berth_e2e::{Cluster, OpenEbs, Program, Scheduler, TopoLvm, VolumeGroup, eventually, fixtures};
 use berth_model::{Bytes, Driver, keys};
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, Pod};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -67,7 +67,13 @@ async fn pods_that_allow_it_leave_a_deleted_node_one_member_at_a_time_and_no_dat
     let mut set = fixtures::stateful_set("db", 2, "local", &["10Mi"]);
     set["spec"]["template"]["metadata"]["annotations"] = json!({keys::REASSIGN: "true"});
     let mixed = ["local", "openebs", "topolvm"];
-    let bare_pods = [pod("mixed", &mixed, true), pod("loyal", &["loyal"], false)];
+    // cloudnative-pg#7566
+    let (mut operated, mut filled) = (pod("pg", &["pg"], true), fixtures::claim("pg", "local", "10Mi"));
+    let owner = json!({"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "name": "pg", "uid": "pg", "controller": true});
+    operated["metadata"]["ownerReferences"] = json!([owner]);
+    filled["metadata"]["annotations"] = json!({"cnpg.io/pvcStatus": "ready"});
+    cluster.create(filled).await?;
+    let bare_pods = [pod("mixed", &mixed, true), pod("loyal", &["loyal"], false), operated];
     cluster.create_all(mixed.map(|class| fixtures::claim(class, class, "10Mi"))).await?;
     cluster.create_all([set, fixtures::claim("loyal", "local", "10Mi")].into_iter().chain(bare_pods.clone())).await?;
     let claims = ["v0-db-0", "v0-db-1", "local", "openebs", "topolvm", "loyal"];
@@ -75,7 +81,7 @@ async fn pods_that_allow_it_leave_a_deleted_node_one_member_at_a_time_and_no_dat
     let before = volumes().await?;
     let data = old.volume_path("disk", &before[0]).join("data");
     fs::write(&data, "precious")?;
-    let pods = ["db-0", "db-1", "mixed", "loyal"];
+    let pods = ["db-0", "db-1", "mixed", "loyal", "pg"];
     let all_run_on_old = async || {
         for pod in pods {
             ensure!(cluster.scheduled(pod).await? == "old");
@@ -119,6 +125,8 @@ async fn pods_that_allow_it_leave_a_deleted_node_one_member_at_a_time_and_no_dat
     let after = volumes().await?;
     ensure!((0..5).all(|claim| after[claim] != before[claim]) && after[5] == before[5], "{before:?} became {after:?}");
     ensure!(!new.volume_path("disk", &after[0]).join("data").exists());
+    cluster.gone::<Pod>("pg").await?;
+    ensure!(cluster.api::<PersistentVolumeClaim>().get_opt("pg").await?.is_none(), "the operator's claim was copied");
     cluster.gone::<PersistentVolume>("dead").await?;
     for spared in ["kept", "alive"] {
         ensure!(cluster.get::<PersistentVolume>(spared).await?.metadata.deletion_timestamp.is_none());

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use berth_model::{ObjectRef, keys};
 use humantime::format_duration;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec};
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::{ResourceExt, core::ObjectMeta};
 
 use super::{
@@ -101,6 +104,13 @@ pub fn progress(view: &View, reassignment: &Reassignment, grace: Duration, now: 
     } else {
         Progress::Unwanted
     }
+}
+
+/// Whether an operator made the claim. It may keep on it what the volume holds, and would believe that of an empty copy.
+pub fn is_operators(claim: &PersistentVolumeClaim) -> bool {
+    let is_custom = |owner: &OwnerReference| !matches!(owner.api_version.as_str(), "v1" | "apps/v1" | "batch/v1");
+    // CloudNativePG and its forks say in this annotation that a volume is filled. A restored claim may have no owner.
+    claim.owner_references().iter().any(is_custom) || claim.annotations().keys().any(|key| key.ends_with("/pvcStatus"))
 }
 
 /// The same request, without what ties it to a volume, a node or a source of data.

@@ -23,7 +23,7 @@ use tracing::{info, warn};
 use super::{
     Recovery,
     ledger::{Ledger, Reassignment, Replacement},
-    reassign::{Progress, Verdict, empty_copy, progress, verdict},
+    reassign::{Progress, Verdict, empty_copy, is_operators, progress, verdict},
     report,
 };
 use crate::view::{Home, LocalPv, PodFacts};
@@ -132,7 +132,10 @@ impl Recovery {
                 are_gone &= self.retire(claim).await?;
             }
             for claim in reassignment.claims.iter().filter(|_| are_gone) {
-                self.create(claim).await?;
+                match is_operators(&claim.new) {
+                    true => self.leave_to_operator(claim).await?,
+                    false => self.create(claim).await?,
+                }
                 self.journal.write(entry(claim, &reassignment.pod));
             }
             anyhow::Ok(are_gone)
@@ -197,6 +200,27 @@ impl Recovery {
             }
             created => Ok(created.map(drop)?),
         }
+    }
+
+    /// An operator makes no new member while the old one's pod exists, so the pods that wait for the claim go too.
+    async fn leave_to_operator(&self, claim: &Replacement) -> Result<()> {
+        let at = claim.at();
+        let is_stranded = |pod: &&PodFacts| pod.is_waiting() && pod.has_controller && pod.allows_reassignment;
+        let stranded: Vec<_> = self.view.lock().await.users_of(&at).filter(is_stranded).cloned().collect();
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &at.namespace);
+        // Read after the pods: one that was made along with a new claim is not stranded.
+        if claims.get_opt(&at.name).await?.is_some() {
+            return Ok(());
+        }
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &at.namespace);
+        for pod in stranded {
+            match pods.delete(&pod.at.name, &only(Some(pod.uid.to_string()), None)).await {
+                Err(Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                deleted => drop(deleted?),
+            }
+        }
+        info!(claim = %at, "left a claim for its operator to make again");
+        Ok(())
     }
 
     async fn is_over(&mut self, reassignment: &Reassignment) -> bool {

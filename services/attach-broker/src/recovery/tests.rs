@@ -8,7 +8,7 @@ use super::{
     Policy,
     failover::{Step, steps},
     ledger::{Reassignment, Replacement},
-    reassign::{Progress, Verdict, empty_copy, progress, verdict},
+    reassign::{Progress, Verdict, empty_copy, is_operators, progress, verdict},
 };
 use crate::view::{Attachment, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, View};
 
@@ -166,6 +166,22 @@ fn a_replacement_keeps_the_request_and_drops_the_binding() {
     let old = json!({"metadata": {"name": "data", "uid": "u", "annotations": annotations}, "spec": spec});
     let new = json!({"metadata": {"name": "data", "annotations": {"team": "x"}}, "spec": {"storageClassName": "fast"}});
     assert_eq!(empty_copy(&from_value(old).unwrap()), from_value(new).unwrap());
+}
+
+#[test]
+fn a_claim_is_an_operators_by_its_owner_or_by_the_state_that_it_carries() {
+    let owned_by = |group| json!({"ownerReferences": [{"apiVersion": group, "kind": "K", "name": "db", "uid": "u"}]});
+    for (metadata, expected) in [
+        (json!({"annotations": {"cnpg.io/pvcStatus": "ready"}}), true),
+        (owned_by("postgresql.cnpg.io/v1"), true),
+        (owned_by("cdi.kubevirt.io/v1beta1"), true),
+        (owned_by("apps/v1"), false),
+        (owned_by("v1"), false),
+        (json!({"annotations": {"team": "x"}}), false),
+    ] {
+        let old = from_value(json!({"metadata": metadata})).unwrap();
+        assert_eq!(is_operators(&empty_copy(&old)), expected, "{metadata}");
+    }
 }
 
 #[test]
