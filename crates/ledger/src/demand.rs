@@ -54,6 +54,7 @@ impl Ledger {
             let claim = self.claims.get(&wanted.at).filter(usable);
             let claim = claim.ok_or_else(|| Unanswerable::NotYet(Unknown::Claim(wanted.at.clone())))?;
             self.tie_to_data(&mut demand.ties, pod, claim);
+            self.tie_to_new_binding(&mut demand.ties, pod, claim);
             let Some(name) = claim.class.as_ref().filter(|_| claim.volume.is_none()) else { continue };
             match self.classes.get(name) {
                 None => return Err(Unanswerable::NotYet(Unknown::Class(name.clone()))),
@@ -65,7 +66,10 @@ impl Ledger {
             match &claim.selected_node {
                 _ if demand.needs().any(|known| known.uid == need.uid) => {}
                 Some(node) => demand.selected.push((need, node.clone())),
-                None => demand.open.push(need),
+                None => match self.nodes.holder_of(&need.uid) {
+                    Some(node) => demand.ties.confine_to(node),
+                    None => demand.open.push(need),
+                },
             }
             if demand.needs().count() > MAX_CLAIMS_PER_POD {
                 return Err(Unanswerable::TooManyClaims);
@@ -103,7 +107,7 @@ impl Ledger {
     pub(crate) fn open_needs(&self, pod: &Pod) -> Vec<Need> {
         let open = |at| self.claims.get(at).filter(|claim| claim.is_open()).and_then(|claim| self.need(at, claim));
         let mut needs: Vec<Need> = pod.claims.iter().filter_map(|claim| open(&claim.at)).collect();
-        needs.retain(|need| self.manages(need));
+        needs.retain(|need| self.manages(need) && self.nodes.holder_of(&need.uid).is_none());
         needs.sort_by(|one, other| one.at.cmp(&other.at));
         needs.dedup_by(|one, other| one.at == other.at);
         needs

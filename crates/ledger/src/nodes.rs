@@ -7,8 +7,8 @@ use std::{
 };
 
 use berth_model::{
-    Bytes, ClaimUid, ClassUid, Domain, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, Satellite,
-    VolumeName,
+    Bytes, ClaimUid, ClassUid, Domain, Health, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId,
+    Satellite, VolumeName,
 };
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
@@ -63,6 +63,8 @@ pub struct Nodes {
     slots: NameIndex,
     nodes: Vec<Node>,
     vacant: Vec<Slot>,
+    /// The node whose current report lists each volume.
+    listed_on: HashMap<VolumeName, Slot>,
     /// Nodes whose view must be worked out again.
     pub dirty: FixedBitSet,
     pub sites: Vec<Slot>,
@@ -147,6 +149,12 @@ impl Nodes {
     pub fn set_ranking(&mut self, name: &NodeName, ranking: Option<NodeRanking>) {
         let slot = self.touch_name(name);
         let before = std::mem::replace(&mut self[slot].ranking, ranking);
+        for name in listed_volumes(before.as_ref()) {
+            if self.listed_on.get(name) == Some(&slot) {
+                self.listed_on.remove(name);
+            }
+        }
+        self.listed_on.extend(listed_volumes(self.nodes[slot.0].ranking.as_ref()).map(|name| (name.clone(), slot)));
         let facts = |ranking: &Option<NodeRanking>| ranking.as_ref().map(|ranking| ranking.facts.clone());
         let (before, after) = (facts(&before), facts(&self[slot].ranking));
         self.ranked = self.ranked + usize::from(after.is_some()) - usize::from(before.is_some());
@@ -161,6 +169,11 @@ impl Nodes {
             self.sites.retain(|site| *site != slot);
             self.sites.extend(after.shared_by.map(|_| slot));
         }
+    }
+
+    /// The node that has a volume made for this claim. An unbound claim has one if etcd has lost its PV.
+    pub fn holder_of(&self, claim: &ClaimUid) -> Option<Slot> {
+        self.listed_on.get(&VolumeName::for_claim(claim)).copied().filter(|slot| self[*slot].labels.is_some())
     }
 
     pub fn sites_of(&self, node: Slot) -> impl Iterator<Item = Slot> {
@@ -241,6 +254,12 @@ impl Nodes {
         self.slots.insert(name.as_str(), slot);
         slot
     }
+}
+
+/// A stale pool is left out: its volume may be one that was given up when its agent fell silent.
+fn listed_volumes(ranking: Option<&NodeRanking>) -> impl Iterator<Item = &VolumeName> {
+    let pools = ranking.into_iter().flat_map(|ranking| &ranking.pools).map(|ranked| &ranked.pool);
+    pools.filter(|pool| pool.health != Health::Stale).flat_map(|pool| &pool.volumes).map(|volume| &volume.name)
 }
 
 impl Index<Slot> for Nodes {

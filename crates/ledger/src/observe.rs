@@ -167,6 +167,10 @@ impl Ledger {
             self.offers.decide(&claim.uid, None, &self.nodes, now);
             self.available.remove(volume);
             self.touch_home_of(claim);
+            let is_news = before.is_some_and(|before| before.volume.is_none());
+            for pod in self.users.get(at).into_iter().flatten().filter(|_| is_news) {
+                self.pods.entry(pod.clone()).and_modify(|pending| pending.saw_binding = true);
+            }
         }
     }
 

@@ -18,6 +18,8 @@ pub struct PendingPod {
     pub handed_back_by: HashSet<NodeName>,
     /// Its next offer is suspect.
     pub abandoned_an_offer: bool,
+    /// One of its claims was bound while it waited.
+    pub saw_binding: bool,
 }
 
 /// Holds a pod's other claims on the node that one of them has.
@@ -76,6 +78,7 @@ impl Ledger {
                 proved_on: None,
                 handed_back_by: HashSet::default(),
                 abandoned_an_offer: false,
+                saw_binding: false,
             }
         })
     }

@@ -4,7 +4,7 @@ use berth_model::{Driver, NodeName, RemoteAccess, VolumeKey, VolumeRanking};
 use berth_placement::Reason;
 
 use crate::{
-    Claim, ClassEntry, Ledger, Need, Pod, Replicated, Source, Volume,
+    Claim, ClassEntry, Home, Ledger, Need, Pod, PoolKey, Replicated, Source, Volume,
     nodes::{Nodes, Slot},
 };
 
@@ -23,6 +23,11 @@ struct Place {
 impl Ties {
     pub fn is_empty(&self) -> bool {
         !self.needs_satellite && self.places.is_empty()
+    }
+
+    /// Only that node will do, because a volume of the pod's is on its disk.
+    pub fn confine_to(&mut self, node: Slot) {
+        self.places.push(Place { nodes: vec![node], access: RemoteAccess::Never, reason: Reason::FarFromData });
     }
 
     #[inline]
@@ -65,6 +70,20 @@ impl Ledger {
         };
         let access = if pod.local_only { RemoteAccess::Never } else { access.clone() };
         ties.places.push(Place { nodes, access, reason: Reason::FarFromData });
+    }
+
+    /// The scheduler checks no node affinity if a claim is bound in the midst of a cycle, as one that finds its volume
+    /// again may be. It would then bind the pod to a node where it can never start.
+    pub(crate) fn tie_to_new_binding(&self, ties: &mut Ties, pod: &Pod, claim: &Claim) {
+        if claim.volume.is_none() || !self.pods.get(&pod.uid).is_some_and(|pending| pending.saw_binding) {
+            return;
+        }
+        let node = match self.home_of(claim) {
+            Some(Home { node, pool: PoolKey::Id(_) }) => self.nodes.find(node.as_str()),
+            Some(_) => None,
+            None => self.nodes.holder_of(&claim.uid),
+        };
+        node.into_iter().for_each(|node| ties.confine_to(node));
     }
 
     /// A pod is bound for good, so it is worth waiting for replicas that are about to be reported.

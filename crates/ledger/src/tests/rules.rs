@@ -244,3 +244,28 @@ fn a_deleted_node_leaves_nothing_behind() {
     bench.pass(Duration::ZERO);
     assert_eq!(bench.ledger.nodes.find("b"), None);
 }
+
+#[test]
+fn a_pending_claim_whose_volume_is_on_a_disk_costs_nothing_and_fixes_the_node() {
+    let mut bench = Bench::new(Local, &[("a", &[32]), ("b", &[32])]);
+    let volumes = vec![CountedVolume { name: volume_name("db-0"), bytes: Bytes::gib(30) }];
+    let full = Pool { volumes, ..pool(Local, "p0", 32, 2) };
+    bench.report("a", vec![full.clone()]);
+    let db = bench.pod("db", &[30, 1]);
+    assert_eq!(bench.filter(&db), "fits far-from-data");
+    bench.select("db-1", "a");
+    assert_eq!(bench.probe(&[1]), "fits fits", "the volume is counted once");
+
+    bench.edit("db-1", |claim| claim.selected_node = None);
+    bench.report("a", vec![Pool { health: Health::Stale, ..full }]);
+    assert_eq!(bench.filter(&db), "stale fits", "it may have been given up");
+}
+
+#[test]
+fn a_pod_whose_claim_is_bound_while_it_waits_is_offered_only_the_volumes_node() {
+    let mut bench = Bench::new(Local, &[("a", &[32]), ("b", &[32])]);
+    let db = bench.pod("db", &[30]);
+    bench.provision("db-0", "a", 30);
+    assert_eq!(bench.filter(&db), "fits far-from-data");
+    assert_eq!(bench.filter(&pod("later", ["db-0".into()])), "indifferent");
+}
