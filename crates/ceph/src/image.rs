@@ -79,6 +79,23 @@ impl Ceph {
         self.measure(image)
     }
 
+    /// Whether anything has been written to the image. False if it, or its pool, is gone.
+    pub fn holds_data(&self, image: &Image) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Usage {
+            images: Vec<Used>,
+        }
+        #[derive(Deserialize)]
+        struct Used {
+            used_size: u64,
+        }
+        match self.exists(image) {
+            Ok(true) => Ok(self.ask::<Usage>(&["disk-usage"], image)?.images.iter().any(|it| it.used_size > 0)),
+            Ok(false) | Err(Error::NoSuchPool(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Never shrinks the image. Returns its size.
     pub fn resize(&self, image: &Image, size: Bytes) -> Result<Bytes> {
         self.require(image)?;

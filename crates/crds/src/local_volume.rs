@@ -106,6 +106,16 @@ impl LocalVolume {
     pub const POOL_NOT_FOUND: &str = "PoolNotFound";
     /// The reason while the agent tries again to make the volume.
     pub const MAKE_FAILED: &str = "MakeFailed";
+    /// The reason for a refusal because the node has something of the volume's name already.
+    pub const NAME_TAKEN: &str = "NameTaken";
+    /// The reason while the volume's pool is there, and its data is not.
+    pub const DATA_MISSING: &str = "DataMissing";
+    /// The reason of an erasure that ended with the data kept, because the volume was not blank.
+    pub const SPARED: &str = "Spared";
+    /// Set with the intent Erase when no PV is known to have existed. etcd may have lost that PV, so the disk decides.
+    pub const ONLY_IF_BLANK: &str = "berth.storage/only-if-blank";
+    /// On a tombstone that carries out a reclaim policy or an explicit request. No other erases data.
+    const RECLAIM: &str = "berth.storage/reclaim";
     /// Marks a tombstone, which asks for the erasure of a volume that was given up, and leaves its name free.
     const TOMBSTONE_OF: &str = "berth.storage/tombstone-of";
 
@@ -115,7 +125,17 @@ impl LocalVolume {
         let spec = LocalVolumeSpec { bytes, intent, claim: None, together: Vec::new(), ..self.spec.clone() };
         let mut tombstone = Self::new(&format!("tombstone-{}", self.uid().unwrap_or_default()), spec);
         tombstone.annotations_mut().insert(Self::TOMBSTONE_OF.into(), self.name_any());
+        if self.may_erase_data() {
+            tombstone.annotations_mut().insert(Self::RECLAIM.into(), "true".into());
+        }
         tombstone
+    }
+
+    /// Whether the volume is to be erased even if a pod has had it.
+    pub fn may_erase_data(&self) -> bool {
+        let has = |key| self.annotations().contains_key(key);
+        let is_asked = if has(Self::TOMBSTONE_OF) { has(Self::RECLAIM) } else { !has(Self::ONLY_IF_BLANK) };
+        self.spec.intent == Intent::Erase && is_asked
     }
 
     pub fn tombstone_of(&self) -> Option<VolumeName> {

@@ -135,7 +135,19 @@ impl Stage {
         cluster.delete::<PersistentVolume>(&name).await?;
         cluster.gone::<PersistentVolume>(&name).await?;
         assert_eq!(self.image_size(&name).await?, Bytes::mib(8));
-        cluster.patch::<NetworkVolume>(&name, json!({"spec": {"intent": "Erase"}})).await?;
+
+        // As a snapshot of etcd from before the PV has it.
+        self.ceph.rbd(&["bench", "--io-type=write", "--io-size=4K", "--io-total=4K", &format!("berth/{name}")]).await?;
+        let annotate = |key: &str, value| json!({"metadata": {"annotations": {key: value}}});
+        cluster.patch::<NetworkVolume>(&name, annotate("berth.storage/publishing", Some("true"))).await?;
+        eventually("the image to be spared", async || {
+            let status = cluster.get::<NetworkVolume>(&name).await?.status.unwrap_or_default();
+            ensure!(status.conditions.iter().any(|it| it.reason == "Spared"), "the status is {status:?}");
+            Ok(())
+        })
+        .await?;
+        assert_eq!(self.image_size(&name).await?, Bytes::mib(8));
+        cluster.patch::<NetworkVolume>(&name, annotate("berth.storage/only-if-blank", None)).await?;
         self.erased(&name).await
     }
 

@@ -16,7 +16,7 @@ use std::{
 
 pub use access::{Opened, SharedAllocator, Unavailable};
 use anyhow::{Context, Result};
-use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
+use berth_crds::{Intent, ListedVolume, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
 use berth_model::{Bytes, PoolId, VolumeName};
 use kube::ResourceExt;
 pub use step::{Outcome, is_guarded};
@@ -116,7 +116,7 @@ impl Allocator {
             outcome.layout = volumes.get(name).and_then(|volume| self.found(volume)?.stored?.layout);
         }
         // An erasure that ended during the pass is reported by the next, which its end has already asked for.
-        Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| pool.status.clone()).collect(), has_more }
+        Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| report(pool)).collect(), has_more }
     }
 
     fn scan(&mut self, depth: Depth) {
@@ -156,11 +156,13 @@ impl Allocator {
         let mut abandoned = Vec::new();
         for (_, pool) in &self.pools {
             let Some(id) = &pool.status.id else { continue };
-            let is_wanted = |volume: &Arc<LocalVolume>| {
-                volume.spec.pool_id == *id && !volume.is_deleting() && volume.phase() != Phase::Refused
+            let is_wanted = |volume: &LocalVolume, has_data: bool| {
+                let can_be_made = has_data || volume.spec.intent != Intent::Keep;
+                volume.spec.pool_id == *id && !volume.is_deleting() && volume.phase() != Phase::Refused && can_be_made
             };
             let reserved = pool.volumes.iter().filter(|(_, stored)| stored.stage == Some(Stage::Reserved));
-            let unwanted = reserved.filter(|(name, _)| !volumes.get(*name).is_some_and(is_wanted));
+            let unwanted =
+                reserved.filter(|(name, stored)| !volumes.get(*name).is_some_and(|it| is_wanted(it, stored.has_data)));
             abandoned.extend(unwanted.map(|(name, _)| (id.clone(), name.clone())));
         }
         if !abandoned.is_empty() {
@@ -189,14 +191,24 @@ impl Allocator {
                 Ok(grown) => Outcome::ready(name, grown),
                 Err((reason, message)) => Outcome::ready(name, bytes).not_resized(reason, message),
             },
-            Step::Erase if self.pins.contains_key(&name) => {
+            Step::Erase | Step::EraseIfBlank if self.pins.contains_key(&name) => {
                 Outcome::unchanged(volume, "EraseFailed", "the volume is being mounted")
             }
-            Step::Erase => match self.backend(pool).and_then(|backend| backend.erase(pool, &name)) {
-                Ok(()) => Outcome::unchanged(volume, "Erasing", "the data is being erased"),
+            step @ (Step::Erase | Step::EraseIfBlank) => match self.erase(pool, &name, step == Step::EraseIfBlank) {
+                Ok(true) => Outcome::unchanged(volume, "Erasing", "the data is being erased"),
+                Ok(false) => step::spared(),
                 Err(error) => Outcome::unchanged(volume, "EraseFailed", format!("{error:#}")),
             },
         })
+    }
+
+    /// Returns false if the volume is spared.
+    fn erase(&mut self, pool: &PoolId, name: &VolumeName, only_if_blank: bool) -> Result<bool> {
+        let backend = self.backend(pool)?;
+        if only_if_blank && !backend.is_blank(pool, name)? {
+            return Ok(false);
+        }
+        backend.erase(pool, name).map(|()| true)
     }
 
     /// Reserves all of a batch before making any of it. So after a crash either every member has its
@@ -303,4 +315,16 @@ impl Allocator {
             Err(error) => Outcome::unchanged(volume, LocalVolume::MAKE_FAILED, format!("{error:#}")),
         }
     }
+}
+
+/// Also lists a claim's data that has lost its record, so that the claim can find it.
+fn report(pool: &ScannedPool) -> PoolStatus {
+    let mut status = pool.status.clone();
+    for (name, stored) in &pool.volumes {
+        let is_unrecorded = stored.stage.is_none() && stored.has_data && name.as_str().starts_with("pvc-");
+        if is_unrecorded && status.volumes.iter().all(|listed| listed.name != *name) {
+            status.volumes.push(ListedVolume { name: name.clone(), bytes: stored.bytes, missing: false });
+        }
+    }
+    status
 }

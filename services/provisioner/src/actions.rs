@@ -46,7 +46,8 @@ impl Actions {
         if !self.all_untouched(batch.iter().map(|(claim, _)| claim)).await? {
             return Ok(false);
         }
-        for (claim, spec) in batch.iter().filter(|(claim, _)| claim.node.is_none()) {
+        for (claim, spec) in batch.iter().filter(|(claim, spec)| claim.node.is_none() && spec.intent == Intent::Create)
+        {
             self.select(claim, &spec.node).await?;
         }
         // A plan is followed as soon as one of its claims shows it.
@@ -68,8 +69,11 @@ impl Actions {
 
     /// Takes the step that the live objects call for, and returns whether there was one.
     pub async fn advance(&self, name: &VolumeName, cached: Facts) -> Result<bool> {
+        let watched = cached.published.clone();
         let facts = self.read_again(name, cached).await?;
+        let may_miss_alias = Published::is_newer_than(facts.published.as_ref(), watched.as_ref());
         match facts.next_step() {
+            Some(Step::Erase(_) | Step::Restore(.., Intent::Erase)) if may_miss_alias => return Ok(false),
             None | Some(Step::Explain(..)) => return Ok(false),
             Some(Step::Publish(volume, claim, terms)) => {
                 let span = span_about("publish volume", volume.traceparent().and_then(Parent::parse), claim, volume);
@@ -83,7 +87,11 @@ impl Actions {
             Some(Step::Retire(published)) => self.retire(published).await?,
             Some(Step::Erase(volume)) => {
                 self.set_intent(volume, Intent::Erase, None).await?;
-                info!(volume = %name, node = %volume.spec.node, had_pv = facts.published.is_some(), "erasing");
+                info!(volume = %name, node = %volume.spec.node, "erasing");
+            }
+            Some(Step::Undo(volume)) => {
+                self.set_intent(volume, Intent::Erase, Some(LocalVolume::ONLY_IF_BLANK)).await?;
+                info!(volume = %name, node = %volume.spec.node, "erasing, if it is blank");
             }
             Some(Step::Abandon(volume, claim)) => {
                 if let Some(claim) = claim {
@@ -189,11 +197,12 @@ impl Actions {
 
     async fn publish(&self, volume: &LocalVolume, claim: &Claim, terms: &Terms) -> Result<()> {
         if volume.spec.intent == Intent::Create {
-            self.set_intent(volume, Intent::Keep, Some("true")).await?;
+            self.set_intent(volume, Intent::Keep, Some(PUBLISHING)).await?;
         }
         let manifest = published::manifest(volume, claim, terms).map_err(Error::SerdeError)?;
         self.published.create(&Default::default(), &manifest).await?;
-        let note = format!("made {} of {} on node {}", volume.name_any(), volume.spec.bytes, volume.spec.node);
+        let how = if volume.spec.intent == Intent::Create { "made" } else { "found" };
+        let note = format!("{how} {} of {} on node {}", volume.name_any(), volume.spec.bytes, volume.spec.node);
         self.announce(claim, note);
         Ok(())
     }
@@ -225,8 +234,8 @@ impl Actions {
         Ok(())
     }
 
-    pub async fn set_intent(&self, volume: &LocalVolume, intent: Intent, publishing: Option<&str>) -> Result<()> {
-        let patch = merge(intent_patch(volume, intent, publishing));
+    pub async fn set_intent(&self, volume: &LocalVolume, intent: Intent, mark: Option<&str>) -> Result<()> {
+        let patch = merge(intent_patch(volume, intent, mark));
         self.volumes.patch(&volume.name_any(), &Default::default(), &patch).await.map(drop)
     }
 
@@ -238,7 +247,7 @@ impl Actions {
         self.published.patch(published.name.as_str(), &Default::default(), &patch).await.map(drop)
     }
 
-    /// Only for a phase that is final, so the UID is condition enough.
+    /// It erases nothing, so the UID is condition enough.
     pub async fn remove(&self, volume: &LocalVolume) -> Result<()> {
         self.volumes.delete(&volume.name_any(), &unchanged(volume.uid(), None)).await.map(drop)
     }
@@ -256,9 +265,11 @@ fn span_about(name: &'static str, trace: Option<Parent>, claim: &Claim, volume: 
         .with(attribute::VOLUME, volume.volume_name())
 }
 
-fn intent_patch(volume: &impl ResourceExt, intent: Intent, publishing: Option<&str>) -> Value {
+/// `mark` is the annotation that qualifies the new intent. That of the old one goes.
+fn intent_patch(volume: &impl ResourceExt, intent: Intent, mark: Option<&str>) -> Value {
+    let annotations = [PUBLISHING, LocalVolume::ONLY_IF_BLANK].map(|key| (key, (mark == Some(key)).then_some("true")));
     json!({
-        "metadata": {"resourceVersion": volume.resource_version(), "annotations": {PUBLISHING: publishing}},
+        "metadata": {"resourceVersion": volume.resource_version(), "annotations": Value::from_iter(annotations)},
         "spec": {"intent": intent},
     })
 }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_crds::{ClaimReference, Intent, LocalVolumeSpec, Phase};
+use berth_crds::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, Phase};
 use berth_model::{Bytes, Driver, NodeName, Plan, PoolId, VolumeName};
 
 use crate::{
@@ -25,6 +25,9 @@ pub struct Patience {
     /// How long a claim with a node waits for its pod's other claims to be given the same node
     #[arg(long, env = "BERTH_SIBLING_WAIT", default_value = "15s", value_parser = humantime::parse_duration)]
     pub sibling_wait: Duration,
+    /// How long the claims that are pending at the start wait for every agent to report, in case etcd was restored
+    #[arg(long, env = "BERTH_REPORT_WAIT", default_value = "40s", value_parser = humantime::parse_duration)]
+    pub report_wait: Duration,
     /// How long an agent may be silent before the claims that wait for it are placed again
     #[arg(long, env = "BERTH_AGENT_WAIT", default_value = "5m", value_parser = humantime::parse_duration)]
     pub agent_wait: Duration,
@@ -42,7 +45,7 @@ pub enum Admission {
     Explain(Claim, String),
     /// As `Explain`, but to be tried again when a node or its room changes.
     NoRoom(Claim, String),
-    /// A claim that has no node yet is given that of its volume.
+    /// A claim that has no node yet is given that of its new volume.
     Create(Vec<(Claim, LocalVolumeSpec)>),
     HandBack(Vec<Claim>, String),
 }
@@ -61,11 +64,20 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
         return Admission::Explain(claim.clone(), obstacle);
     }
     let Some(own) = member(cluster, name) else { return Admission::Idle };
+    if let Some(found) = recovery(cluster, &own) {
+        return found;
+    }
+    if cluster.awaits_reports(name) {
+        return Admission::Idle;
+    }
     let (Some(node), Some(since)) = (&claim.node, cluster.selected_at(name)) else {
         return unscheduled::decide(cluster, own, patience, now);
     };
     if let Some(trouble) = cluster.nodes.presence(node).trouble() {
         return Admission::HandBack(vec![claim.clone()], format!("node {node} {trouble}"));
+    }
+    if own.class.waits_for_pod && has_data_elsewhere(cluster, claim, node) {
+        return Admission::HandBack(vec![claim.clone()], format!("the pod has a volume on another node than {node}"));
     }
 
     let plan = plan_for(cluster, node, claim);
@@ -95,6 +107,25 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
         return Admission::WaitUntil(since + patience.sibling_wait);
     }
     place(cluster, node, &members, plan)
+}
+
+/// A volume that is on a disk already is the claim's, whatever node or pool it has been given since. It needs no room.
+/// With the intent Keep the agent only looks for it, so a report that is out of date makes nothing.
+fn recovery(cluster: &Cluster, own: &Member<'_>) -> Option<Admission> {
+    let copies = cluster.copies_of(&own.claim.volume_name());
+    let copy = copies.into_iter().min_by_key(|copy| Some(&copy.node) != own.claim.node.as_ref())?;
+    let spec = spec_for(own.claim, &copy.node, copy.pool, copy.bytes.max(own.request.bytes));
+    Some(Admission::Create(vec![(own.claim.clone(), LocalVolumeSpec { intent: Intent::Keep, ..spec })]))
+}
+
+/// The scheduler may have chosen the node before another volume of the pod's was found.
+fn has_data_elsewhere(cluster: &Cluster, claim: &Claim, node: &NodeName) -> bool {
+    let is_elsewhere = |volume: &LocalVolume| {
+        volume.spec.intent == Intent::Keep && volume.phase() == Phase::Ready && volume.spec.node != *node
+    };
+    let mut pods = cluster.pods_using(claim).peekable();
+    pods.peek().is_some()
+        && pods.all(|pod| cluster.volumes_of(pod).filter_map(|it| cluster.volume(it)).any(is_elsewhere))
 }
 
 fn obstacle(cluster: &Cluster, claim: &Claim) -> Option<String> {
@@ -145,13 +176,20 @@ fn group(cluster: &Cluster, node: &NodeName, claim: &Claim, plan: Option<&Plan>)
     cluster.claims_beside(claim).into_iter().filter(unplanned).cloned().chain([claim.volume_name()]).collect()
 }
 
-/// Whether `other` is left from an attempt that is being undone, and so is about to need a volume again.
+/// Whether it is still open if `other` needs a new volume: an attempt is being undone, or an old volume looked for.
 fn is_unsettled(cluster: &Cluster, other: &VolumeName, name: &VolumeName) -> bool {
-    let wanted = cluster.claim(other).is_some_and(Claim::needs_volume);
-    cluster.volume(other).filter(|_| wanted).is_some_and(|volume| {
-        let half_written = volume.phase() == Phase::Pending && volume.spec.together.contains(name);
-        half_written || volume.phase() == Phase::Refused || volume.spec.intent == Intent::Erase
-    })
+    if !cluster.claim(other).is_some_and(Claim::needs_volume) {
+        return false;
+    }
+    let Some(volume) = cluster.volume(other) else {
+        let is_local = cluster.claim(other).and_then(|claim| cluster.class_of(claim)).is_some();
+        return is_local && (cluster.awaits_reports(other) || !cluster.copies_of(other).is_empty());
+    };
+    match (volume.spec.intent, volume.phase()) {
+        (Intent::Erase, _) | (_, Phase::Refused) => true,
+        (Intent::Keep, phase) => phase != Phase::Ready,
+        (Intent::Create, phase) => phase == Phase::Pending && volume.spec.together.contains(name),
+    }
 }
 
 /// All members must fit, but only those that have been given the node are made or handed back.
@@ -178,19 +216,16 @@ fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Optio
 
 fn intents(node: &NodeName, placed: Vec<(&Claim, (PoolId, Bytes))>) -> Admission {
     let together: Vec<_> = placed.iter().map(|(claim, _)| claim.volume_name()).filter(|_| placed.len() > 1).collect();
-    let intent = |(claim, (pool_id, bytes)): (&Claim, _)| {
-        let (namespace, name) = (claim.at.namespace.to_string(), claim.at.name.to_string());
-        let spec = LocalVolumeSpec {
-            node: node.clone(),
-            pool_id,
-            bytes,
-            intent: Intent::Create,
-            claim: Some(ClaimReference { namespace, name, uid: claim.uid.clone() }),
-            together: together.clone(),
-        };
-        (claim.clone(), spec)
+    let intent = |(claim, (pool, bytes)): (&Claim, _)| {
+        (claim.clone(), LocalVolumeSpec { together: together.clone(), ..spec_for(claim, node, pool, bytes) })
     };
     Admission::Create(placed.into_iter().map(intent).collect())
+}
+
+fn spec_for(claim: &Claim, node: &NodeName, pool_id: PoolId, bytes: Bytes) -> LocalVolumeSpec {
+    let (namespace, name) = (claim.at.namespace.to_string(), claim.at.name.to_string());
+    let claim = Some(ClaimReference { namespace, name, uid: claim.uid.clone() });
+    LocalVolumeSpec { node: node.clone(), pool_id, bytes, intent: Intent::Create, claim, together: Vec::new() }
 }
 
 fn follow(room: &mut Room, plan: &Plan, members: &[Member<'_>]) -> Result<Vec<(PoolId, Bytes)>, NoRoom> {
@@ -198,5 +233,7 @@ fn follow(room: &mut Room, plan: &Plan, members: &[Member<'_>]) -> Result<Vec<(P
     planned.map(|(member, volume)| room.follow(&volume.pool, member.request)).collect()
 }
 
+#[cfg(test)]
+mod restore_tests;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,9 @@
 //! A claim, its LocalVolume and its PV share one key: the volume's name.
 
 mod changes;
+mod disks;
+pub mod erasures;
+mod roll_call;
 
 use std::{
     cmp::Reverse,
@@ -13,6 +16,7 @@ use std::{
 use berth_crds::{LocalVolume, LocalVolumeSpec};
 use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
 
+use self::{erasures::Erasures, roll_call::RollCall};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
@@ -38,6 +42,10 @@ pub struct Cluster {
     pods_by_claim: Index<ObjectRef, ObjectRef>,
     classes: HashMap<ClassName, OwnClass>,
     pools: HashMap<NodeName, Vec<Pool>>,
+    /// The nodes whose reports list each volume.
+    listed_by: Index<VolumeName, NodeName>,
+    roll_call: RollCall,
+    erasures: Erasures,
     volumes: HashMap<VolumeName, LocalVolume>,
     volumes_by_node: Index<NodeName, VolumeName>,
     /// LocalVolumes being written, which take room before the watch shows them, and when to stop expecting them.
@@ -152,6 +160,9 @@ impl Cluster {
         facts.terms = facts.claim.as_ref().and_then(|claim| self.class_of(claim)).map(|class| class.terms.clone());
         facts.aliased = self.published_by_handle.get(name).any(|other| other != name);
         facts.presence = facts.node().map(|node| self.nodes.presence(node)).unwrap_or_default();
+        facts.copies = self.copies_of(name);
+        facts.awaits_reports = self.awaits_reports(name);
+        facts.is_overdue = self.erasures.is_overdue(name);
         facts
     }
 }

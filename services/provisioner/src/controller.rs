@@ -7,7 +7,7 @@ use std::{
 
 use berth_ceph::Ceph;
 use berth_model::VolumeName;
-use berth_runtime::{Gate, Service};
+use berth_runtime::{Gate, Service, watches_stale_since};
 use futures::{StreamExt, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Counter};
 use tokio::task::JoinSet;
@@ -116,10 +116,14 @@ impl Controller {
     }
 
     fn can_start(&self, unlisted: usize) -> bool {
-        unlisted == 0 && self.running.len() < MAX_RUNNING
+        // Until every watch has listed again, some may show what etcd had before a restore.
+        unlisted == 0 && watches_stale_since().is_none() && self.running.len() < MAX_RUNNING
     }
 
     fn review_nodes(&mut self, namespace: &str) {
+        if watches_stale_since().is_some() {
+            return;
+        }
         self.queue.push(self.cluster.review_nodes(self.patience, Instant::now()));
         for node in self.cluster.departed_nodes() {
             // No volume can have this name. As a lock it keeps to one attempt for each node at a time.
@@ -198,6 +202,9 @@ impl Controller {
         }
         if let Some(step) = resize::decide(&self.cluster, name, &facts) {
             return self.resize(name, step);
+        }
+        if let Some((claim, note)) = facts.duplicate() {
+            return self.warn(name.clone(), claim, "VolumeDuplicated", note, now);
         }
         match admission::decide(&self.cluster, name, self.patience, now) {
             Admission::Idle => self.settle(name),

@@ -18,6 +18,7 @@ use crate::{
 pub const PATIENCE: Patience = Patience {
     plan_wait: Duration::from_secs(2),
     sibling_wait: Duration::from_secs(15),
+    report_wait: Duration::from_secs(40),
     agent_wait: Duration::from_secs(300),
     node_gone_after: Duration::from_secs(3600),
 };

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// On a LocalVolume or a NetworkVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
-/// a volume that nobody ever had, which is erased, from a retained one whose PV was deleted, which is not.
+/// a volume that nobody is known to have had, which is undone, from a retained one whose PV was deleted, which is not.
 pub const PUBLISHING: &str = "berth.storage/publishing";
 
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,12 @@ pub struct Facts {
     pub aliased: bool,
     /// That of [`Facts::node`].
     pub presence: Presence,
+    /// Where the agents' reports list the volume.
+    pub copies: Vec<Origin>,
+    /// A report that lists it may be on its way.
+    pub awaits_reports: bool,
+    /// An erasure has waited long enough for its pool, or a tombstone is one too many.
+    pub is_overdue: bool,
 }
 
 #[derive(Debug)]
@@ -42,9 +48,11 @@ pub enum Step<'a> {
     HandBack(&'a LocalVolume, &'a Claim),
     Retire(&'a Published),
     Erase(&'a LocalVolume),
+    /// Have the volume erased if it is blank. No object can prove that: etcd may have lost the PV that a pod had.
+    Undo(&'a LocalVolume),
     /// Write a LocalVolume in place of a deleted one, to keep the data or to have it erased.
     Restore(&'a Published, &'a Origin, Intent),
-    /// Remove the LocalVolume without its agent, after handing back the claim that waits for it.
+    /// Replace the LocalVolume with a tombstone without its agent, after handing back the claim that waits for it.
     Abandon(&'a LocalVolume, Option<&'a Claim>),
     DropFinalizer(&'a Published),
     /// Keep the PV until its data is erased, now that its policy has become Delete.
@@ -82,14 +90,29 @@ impl Facts {
         Some((claim, format!("the volume on node {node} is lost: {}", volume.message())))
     }
 
+    /// Data of a bound claim that is in another place than its volume, as when its node was away during a restore.
+    pub fn duplicate(&self) -> Option<(&Claim, String)> {
+        let (claim, Origin { node, pool, .. }) = (self.bound_claim()?, self.copy_elsewhere(self.volume.as_ref()?)?);
+        let name = &self.published.as_ref()?.name;
+        let note = format!(
+            "pool {pool} on node {node} holds another volume named {name}, which may have this claim's earlier data. \
+             It is kept, and is not the one that pods get"
+        );
+        Some((claim, note))
+    }
+
+    fn copy_elsewhere(&self, volume: &LocalVolume) -> Option<&Origin> {
+        self.copies.iter().find(|copy| !copy.is_place_of(volume))
+    }
+
     /// Why a released PV does not go, and the way out.
     pub fn stalled_reclaim(&self) -> Option<(&Published, String)> {
         let published = self.published.as_ref().filter(|published| published.released && published.is_held())?;
         let volume = self.volume.as_ref().filter(|volume| volume.erasure_lacks_pool())?;
         let (name, node, pool) = (&published.name, &volume.spec.node, &volume.spec.pool_id);
         let note = format!(
-            "the volume cannot be erased until pool {pool} returns to node {node}. If it never will, remove this \
-             PV's finalizer {FINALIZER}, then run: kubectl delete localvolume {name}"
+            "the volume cannot be erased until pool {pool} returns to node {node}. After --node-gone-after a \
+             tombstone waits in this PV's place. To give the erasure up now, remove this PV's finalizer {FINALIZER}, then run: kubectl delete localvolume {name}"
         );
         Some((published, note))
     }
@@ -108,12 +131,12 @@ impl Facts {
         published.origin.as_ref().filter(|_| is_due).map(|origin| Step::Restore(published, origin, Intent::Keep))
     }
 
-    /// Only for a volume that nobody has had, or that is to be erased anyway.
+    /// Only for a volume that nobody is known to have had, or that is to be erased anyway.
     fn abandonment<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
         let is_unwanted = volume.spec.intent == Intent::Erase || is_unpublished(volume);
         let waiting = self.claim.as_ref().filter(|claim| claim.needs_volume());
         let is_stuck = self.presence.trouble().is_some() || volume.erasure_lacks_pool();
-        let is_due = self.presence == Presence::Gone || (waiting.is_some() && is_stuck);
+        let is_due = self.presence == Presence::Gone || self.is_overdue || (waiting.is_some() && is_stuck);
         let pinned = waiting.filter(|claim| claim.node.as_ref() == Some(&volume.spec.node));
         (is_unwanted && is_due).then_some(Step::Abandon(volume, pinned))
     }
@@ -122,6 +145,10 @@ impl Facts {
         let phase = volume.phase();
         if phase == Phase::Erased {
             return (!volume.is_deleting()).then_some(Step::RemoveVolume(volume));
+        }
+        if volume.tombstone_of().is_some() {
+            let is_dropped = self.is_overdue || (self.presence == Presence::Gone && volume.is_deleting());
+            return is_dropped.then_some(Step::Abandon(volume, None));
         }
         let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name()));
         if bound || self.aliased {
@@ -133,16 +160,23 @@ impl Facts {
         if volume.spec.intent == Intent::Erase || volume.spec.claim.is_none() {
             return None;
         }
-        let undo = is_unpublished(volume).then_some(Step::Erase(volume));
+        if !is_unpublished(volume) {
+            return self.recovery(volume);
+        }
+        let undo = Some(Step::Undo(volume));
         let wanted = self.claim.as_ref().filter(|claim| claim.waiting_on() == Some(&volume.spec.node));
         let batch = volume.batch(|name| self.batch.iter().find(|other| other.name_any() == name.as_str()));
         match (phase, wanted) {
             (Phase::Refused, _) if volume.is_deleting() => None,
             (Phase::Refused, None) => Some(Step::RemoveVolume(volume)),
+            // The claim keeps its node, where a volume of its batch is about to be found.
+            (Phase::Refused, _) if volume.reason() == LocalVolume::NAME_TAKEN => Some(Step::RemoveVolume(volume)),
             // A claim that kept its node would pin the pod there, so wait until the whole batch can go back.
             (Phase::Refused, Some(_)) if batch.iter().flatten().any(|other| other.phase() == Phase::Pending) => None,
             (Phase::Refused, Some(claim)) => Some(Step::HandBack(volume, claim)),
             (_, None) | (Phase::Lost, _) => undo,
+            // The claim's data is in that other place.
+            _ if self.copy_elsewhere(volume).is_some() => undo,
             // The agent waits for the whole batch. The claims that remain form a new one.
             (Phase::Pending, Some(_)) if batch.is_none() => undo,
             (Phase::Pending, Some(claim)) if volume.reason() == LocalVolume::MAKE_FAILED => {
@@ -150,14 +184,39 @@ impl Facts {
                     format!("node {} cannot make the volume, and tries again: {}", volume.spec.node, volume.message());
                 Some(Step::Explain(claim, note))
             }
-            (Phase::Ready, Some(claim)) if !volume.is_deleting() => Some(match &self.terms {
-                Some(terms) => Step::Publish(volume, claim, terms),
-                None => Step::Explain(
-                    claim,
-                    "the volume is made, but cannot be bound until its StorageClass is back".into(),
-                ),
-            }),
+            (Phase::Ready, Some(claim)) if !volume.is_deleting() && !self.awaits_reports => {
+                Some(self.publication(volume, claim))
+            }
             _ => None,
+        }
+    }
+
+    /// For a volume that is kept and has no PV. Its claim gets it, whatever node the scheduler has chosen.
+    fn recovery<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
+        if volume.is_deleting() {
+            return None;
+        }
+        let was_found = volume.status.as_ref().is_some_and(|status| status.bytes.is_some());
+        let is_listed = self.copies.iter().any(|copy| copy.is_place_of(volume));
+        if volume.reason() == LocalVolume::DATA_MISSING && !was_found && !is_listed {
+            return Some(Step::RemoveVolume(volume));
+        }
+        let (claim, node) = (self.claim.as_ref().filter(|claim| claim.needs_volume())?, &volume.spec.node);
+        let why = match volume.phase() {
+            Phase::Ready => return Some(self.publication(volume, claim)),
+            Phase::Lost => format!("where it is lost: {}", volume.message()),
+            _ => format!("which {}", self.presence.trouble()?),
+        };
+        let note = format!("the claim has a volume on node {node}, {why}. To start afresh, delete the claim");
+        Some(Step::Explain(claim, note))
+    }
+
+    fn publication<'a>(&'a self, volume: &'a LocalVolume, claim: &'a Claim) -> Step<'a> {
+        match &self.terms {
+            Some(terms) => Step::Publish(volume, claim, terms),
+            None => {
+                Step::Explain(claim, "the volume is made, but cannot be bound until its StorageClass is back".into())
+            }
         }
     }
 
@@ -167,18 +226,22 @@ impl Facts {
         }
         let drop_finalizer = published.is_held().then_some(Step::DropFinalizer(published));
         let Some(origin) = &published.origin else { return drop_finalizer.filter(|_| published.deleting) };
-        match published.reclaim(self.claim.as_ref(), self.aliased)? {
+        let is_undone = match published.reclaim(self.claim.as_ref(), self.aliased)? {
             Reclaim::Hold(true) => return Some(Step::AddFinalizer(published)),
             Reclaim::Hold(false) => return drop_finalizer,
             Reclaim::Retire => return Some(Step::Retire(published)),
-            Reclaim::Erase => {}
-        }
-        let is_gone = self.presence == Presence::Gone;
+            Reclaim::Erase => false,
+            Reclaim::Undo => true,
+        };
+        // The intent outlasts the PV, and then becomes a tombstone.
+        let is_gone = self.presence == Presence::Gone || self.is_overdue;
         match &self.volume {
             Some(volume) if volume.phase() == Phase::Erased => drop_finalizer,
             Some(volume) if is_gone && volume.spec.intent == Intent::Erase => drop_finalizer,
-            None if is_gone => drop_finalizer,
-            Some(volume) => (volume.spec.intent != Intent::Erase).then_some(Step::Erase(volume)),
+            Some(volume) if volume.spec.intent == Intent::Erase => None,
+            Some(volume) if is_undone => Some(Step::Undo(volume)),
+            Some(volume) => Some(Step::Erase(volume)),
+            None if is_undone => published.is_held().then_some(Step::Restore(published, origin, Intent::Keep)),
             None => published.is_held().then_some(Step::Restore(published, origin, Intent::Erase)),
         }
     }

@@ -86,14 +86,17 @@ impl Nodes {
         changed
     }
 
-    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, now: Instant) {
+    /// Returns the node, if its Lease is new or renewed.
+    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, now: Instant) -> Option<NodeName> {
         let old = self.leases.remove(name);
-        let Some(spec) = lease.and_then(|lease| lease.spec) else { return };
+        let spec = lease?.spec?;
         let renewal = (NodeName::from(spec.holder_identity.unwrap_or_default()), spec.renew_time);
-        if let Some(sightings) = self.sightings.get_mut(&renewal.0).filter(|_| old.as_ref() != Some(&renewal)) {
+        let renewed = (old.as_ref() != Some(&renewal)).then(|| renewal.0.clone());
+        if let Some(sightings) = renewed.as_ref().and_then(|node| self.sightings.get_mut(node)) {
             sightings.agent = now;
         }
         self.leases.insert(name.into(), renewal);
+        renewed
     }
 
     /// Judges the nodes that have a Lease or are `in_use`, and returns those whose presence has changed.
@@ -135,6 +138,11 @@ impl Nodes {
     /// Whether a volume that could go anywhere should go here.
     pub fn takes_volumes(&self, name: &NodeName) -> bool {
         self.presence(name) == Presence::Present && self.get(name).is_some_and(|node| node.schedulable)
+    }
+
+    /// Whether its agent is worth waiting for.
+    pub fn may_answer(&self, name: &NodeName) -> bool {
+        self.presence(name).trouble().is_none() && self.get(name).is_some_and(|node| node.schedulable)
     }
 
     pub fn lease_holders(&self) -> impl Iterator<Item = &NodeName> {

@@ -33,12 +33,18 @@ pub struct Published {
     pub finalizers: Vec<String>,
 }
 
-/// Enough to write the LocalVolume again if it has been deleted.
+/// Where a volume is. That is enough to write its LocalVolume again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub node: NodeName,
     pub pool: PoolId,
     pub bytes: Bytes,
+}
+
+impl Origin {
+    pub fn is_place_of(&self, volume: &LocalVolume) -> bool {
+        self.node == volume.spec.node && self.pool == volume.spec.pool_id
+    }
 }
 
 /// What a PV's reclaim policy calls for next.
@@ -49,6 +55,8 @@ pub enum Reclaim {
     /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
     Retire,
     Erase,
+    /// Its claim was bound to another PV instead, so only a blank volume is erased.
+    Undo,
 }
 
 impl Published {
@@ -105,7 +113,16 @@ impl Published {
         if aliased {
             return let_go.filter(|_| self.deleting);
         }
-        Some(if self.deleting { Reclaim::Erase } else { Reclaim::Retire })
+        Some(match claim {
+            _ if !self.deleting => Reclaim::Retire,
+            Some(_) => Reclaim::Undo,
+            None => Reclaim::Erase,
+        })
+    }
+
+    /// A watch that has shown this version of a PV has shown every older PV that refers to the same data.
+    pub fn is_newer_than(live: Option<&Self>, watched: Option<&Self>) -> bool {
+        live.is_some_and(|live| watched.is_none_or(|watched| watched.resource_version != live.resource_version))
     }
 
     pub fn is_held(&self) -> bool {

@@ -4,7 +4,7 @@
 mod tests;
 mod view;
 
-use berth_crds::{ClaimReference, Intent, NetworkVolume, NetworkVolumeSpec, Phase};
+use berth_crds::{ClaimReference, Intent, LocalVolume, NetworkVolume, NetworkVolumeSpec, Phase};
 use berth_model::{Bytes, Driver};
 use kube::ResourceExt;
 pub use view::View;
@@ -43,6 +43,8 @@ pub enum Step<'a> {
     /// Set the intent to Keep, then create the PV.
     Publish(&'a NetworkVolume, &'a Claim, &'a OwnClass),
     SetIntent(&'a NetworkVolume, Intent),
+    /// Have the image removed if it is blank. No object can prove that: etcd may have lost the PV that a pod had.
+    Undo(&'a NetworkVolume),
     GrowImage(&'a NetworkVolume, &'a Claim, Bytes),
     Resize(Box<Resize>),
     Retire(&'a Published),
@@ -90,7 +92,9 @@ impl Facts {
             return None;
         }
         let forget = is_held(volume).then_some(Step::Forget(volume));
-        if volume.phase() == Phase::Erased {
+        // A spared image's object stays, to say where it is. A claim that waits gets a new one, and finds the image.
+        let is_replaced = volume.is_deleting() || self.claim.as_ref().is_some_and(Claim::needs_volume);
+        if volume.phase() == Phase::Erased || (is_spared(volume) && is_replaced) {
             return if volume.is_deleting() { forget } else { Some(Step::Forget(volume)) };
         }
         if volume.spec.intent == Intent::Erase {
@@ -100,7 +104,7 @@ impl Facts {
             return forget.filter(|_| volume.is_deleting());
         }
         Some(match (self.claim.as_ref().filter(|claim| claim.needs_volume() && !volume.is_deleting()), &self.class) {
-            (None, _) => Step::SetIntent(volume, Intent::Erase),
+            (None, _) => Step::Undo(volume),
             _ if volume.phase() != Phase::Ready => Step::MakeImage(volume),
             (Some(claim), Some(class)) => Step::Publish(volume, claim, class),
             (Some(claim), None) => {
@@ -121,16 +125,17 @@ impl Facts {
             Some(Reclaim::Hold(held)) => Some(Step::HoldPublished(published, held)),
             Some(_) if self.attached => None,
             Some(Reclaim::Retire) => Some(Step::Retire(published)),
-            Some(Reclaim::Erase) if volume.phase() == Phase::Erased => {
+            Some(Reclaim::Erase | Reclaim::Undo) if volume.phase() == Phase::Erased || is_spared(volume) => {
                 published.is_held().then_some(Step::HoldPublished(published, false))
             }
             Some(Reclaim::Erase) if volume.spec.intent != Intent::Erase => Some(Step::SetIntent(volume, Intent::Erase)),
-            Some(Reclaim::Erase) => self.erasure(volume),
+            Some(Reclaim::Undo) if volume.spec.intent != Intent::Erase => Some(Step::Undo(volume)),
+            Some(Reclaim::Erase | Reclaim::Undo) => self.erasure(volume),
         }
     }
 
     fn erasure<'a>(&self, volume: &'a NetworkVolume) -> Option<Step<'a>> {
-        (volume.may_erase() && !self.attached).then_some(Step::RemoveImage(volume))
+        (volume.may_erase() && !self.attached && !is_spared(volume)).then_some(Step::RemoveImage(volume))
     }
 
     fn expansion<'a>(&'a self, volume: &'a NetworkVolume, published: &Published) -> Option<Step<'a>> {
@@ -148,6 +153,15 @@ impl Facts {
         };
         Some(Step::Resize(Box::new(step)))
     }
+}
+
+pub fn erases_only_if_blank(volume: &NetworkVolume) -> bool {
+    volume.annotations().contains_key(LocalVolume::ONLY_IF_BLANK)
+}
+
+fn is_spared(volume: &NetworkVolume) -> bool {
+    let mut conditions = volume.status.iter().flat_map(|status| &status.conditions);
+    erases_only_if_blank(volume) && conditions.any(|condition| condition.reason == LocalVolume::SPARED)
 }
 
 fn is_held(volume: &NetworkVolume) -> bool {

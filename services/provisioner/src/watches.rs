@@ -36,11 +36,10 @@ pub fn all(client: &Client, namespace: &str, has_rbd: bool) -> SelectAll<BoxStre
         follow(client, every(), |cluster, at, node| {
             cluster.set_node(&(*at.name).into(), node.as_ref().map(Registered::read))
         }),
-        follow_in(leases, every().labels(AGENT_LEASE_SELECTOR), |cluster, at, lease| {
-            cluster.nodes.set_lease(&at.name, lease, Instant::now());
-            Vec::new()
+        follow_in(leases, every().labels(AGENT_LEASE_SELECTOR), Cluster::listed, |cluster, at, lease| {
+            cluster.set_lease(&at.name, lease, Instant::now())
         }),
-        follow(client, every(), |cluster, at, claim| {
+        follow_in(Api::all(client.clone()), every(), Cluster::listed, |cluster, at, claim| {
             cluster.set_claim(at, claim.as_ref().map(Claim::read), Instant::now())
         }),
         follow(client, every().fields("status.phase=Pending"), |cluster, at, pod| {
@@ -81,10 +80,15 @@ fn follow<K>(client: &Client, config: Config, record: Setter<K>) -> BoxStream<'s
 where
     K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
 {
-    follow_in(Api::all(client.clone()), config, record)
+    follow_in(Api::all(client.clone()), config, |_, _| {}, record)
 }
 
-fn follow_in<K>(api: Api<K>, config: Config, record: Setter<K>) -> BoxStream<'static, Update>
+fn follow_in<K>(
+    api: Api<K>,
+    config: Config,
+    after_list: fn(&mut Cluster, Instant),
+    record: Setter<K>,
+) -> BoxStream<'static, Update>
 where
     K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
 {
@@ -94,10 +98,16 @@ where
         stream::iter(match change {
             Change::Applied(object) => {
                 let at = ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any());
-                Some(changed(at, Some(object)))
+                vec![changed(at, Some(object))]
             }
-            Change::Deleted(at) => Some(changed(at, None)),
-            Change::Synced => listed.take(),
+            Change::Deleted(at) => vec![changed(at, None)],
+            Change::Synced => {
+                let record: Record = Box::new(move |cluster| {
+                    after_list(cluster, Instant::now());
+                    Vec::new()
+                });
+                [Update::Changed(record)].into_iter().chain(listed.take()).collect()
+            }
         })
     });
     updates.boxed()

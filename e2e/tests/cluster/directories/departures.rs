@@ -86,6 +86,11 @@ async fn a_deleted_node_strands_nothing(cluster: &Cluster, node: &DirectoryNode)
     let mut volumes = cluster.list::<LocalVolume>().await?.into_iter();
     let kept = volumes.find(|volume| volume.spec.node.as_str() == node.name).expect("one pod of each node");
     let (volume, owner) = (kept.name_any(), kept.spec.claim.expect("it has a claim").name);
+    fs::write(node.volume_path("disk", &volume).join("rows"), "deleted")?;
+    let retained = claim_on(cluster, node, "retained", "1Mi").await?;
+    cluster.bound("retained").await?;
+    fs::write(node.volume_path("disk", &retained).join("rows"), "precious")?;
+    cluster.patch::<PersistentVolume>(&retained, json!({"spec": {"persistentVolumeReclaimPolicy": "Retain"}})).await?;
     node.agent.kill();
     let begun = claim_on(cluster, node, "during", "1Mi").await?;
     reaches(cluster, &begun, Phase::Pending).await?;
@@ -98,7 +103,9 @@ async fn a_deleted_node_strands_nothing(cluster: &Cluster, node: &DirectoryNode)
     assert_eq!([cluster.scheduled("during").await?, cluster.scheduled("before").await?], ["a"; 2]);
 
     has_event(cluster, &owner, "VolumeLost", &["node b", "no longer exists"]).await?;
-    cluster.delete::<PersistentVolumeClaim>(&owner).await?;
+    for claim in ["retained", &owner] {
+        cluster.delete::<PersistentVolumeClaim>(claim).await?;
+    }
     tokio::try_join!(cluster.gone::<PersistentVolume>(&volume), cluster.gone::<LocalVolume>(&volume))?;
     cluster.gone::<NodeStorage>(&node.name).await?;
     let leases = Api::<Lease>::namespaced(cluster.client(), NAMESPACE);
@@ -106,7 +113,24 @@ async fn a_deleted_node_strands_nothing(cluster: &Cluster, node: &DirectoryNode)
         ensure!(leases.get_opt(&agent_lease_name(&node.name)).await?.is_none());
         Ok(())
     })
-    .await
+    .await?;
+
+    // It returns after all.
+    cluster.create(fixtures::node(&node.name)).await?;
+    node.agent.restart().await?;
+    eventually("the tombstones to be spent", async || {
+        ensure!(cluster.list::<LocalVolume>().await?.iter().all(|volume| volume.tombstone_of().is_none()));
+        Ok(())
+    })
+    .await?;
+    assert_eq!(on_disk(node, "disk")?, [retained.as_str()]);
+    assert_eq!(fs::read_to_string(node.volume_path("disk", &retained).join("rows"))?, "precious");
+
+    let reserved = json!({"namespace": "default", "name": "rescuer", "uid": null, "resourceVersion": null});
+    cluster.patch::<PersistentVolume>(&retained, json!({"spec": {"claimRef": reserved}})).await?;
+    cluster.create(fixtures::claim("rescuer", "local", "1Mi")).await?;
+    assert_eq!(cluster.bound("rescuer").await?, retained);
+    Ok(())
 }
 
 async fn a_silent_agent_strands_nothing_and_loses_nothing(cluster: &Cluster) -> Result<()> {

@@ -31,7 +31,7 @@ impl Refusal {
             Self::PoolNotFound(_) => "PoolNotFound",
             Self::Unhealthy(..) => "PoolUnhealthy",
             Self::Cordoned(_) => "Cordoned",
-            Self::NameTaken { .. } => "NameTaken",
+            Self::NameTaken { .. } => LocalVolume::NAME_TAKEN,
             Self::PoolFull { .. } | Self::SharedSpaceFull { .. } | Self::TooManyVolumes { .. } => "NoRoom",
         }
     }

@@ -27,7 +27,7 @@ impl Found {
             return Outcome::new(Phase::Lost, "DiskMissing", message);
         }
         let message = format!("the volume's data is not in pool {pool}, and no empty volume will take its place");
-        Outcome::new(Phase::Lost, "DataMissing", message)
+        Outcome::new(Phase::Lost, LocalVolume::DATA_MISSING, message)
     }
 }
 
@@ -41,6 +41,8 @@ pub enum Step {
     /// The volume is in this pool at this size, which is less than is asked.
     Grow(PoolName, Bytes),
     Erase,
+    /// Erase the volume unless a pod may have had it.
+    EraseIfBlank,
 }
 
 /// What the volume's status is to say.
@@ -65,12 +67,14 @@ pub fn next(volume: &LocalVolume, found: Option<Found>) -> Step {
     let stage = stored.and_then(|stored| stored.stage);
     let erased = || Step::Report(Outcome::new(Phase::Erased, "Erased", "nothing of the volume is left on the node"));
     match (volume.spec.intent, volume.phase()) {
+        (_, Phase::Erased) if volume.reason() == LocalVolume::SPARED => Step::Report(Outcome::as_reported(volume)),
         (_, Phase::Erased) => erased(),
         // Unrecorded data under a refused name was never this volume's.
         (Intent::Erase, Phase::Refused) if stage.is_none() => erased(),
         (Intent::Erase, _) if found.is_none() => Step::Report(pool_not_found(volume)),
         (Intent::Erase, _) if stored.is_none() => erased(),
-        (Intent::Erase, _) => Step::Erase,
+        (Intent::Erase, _) if volume.may_erase_data() || stage == Some(Stage::Erasing) => Step::Erase,
+        (Intent::Erase, _) => Step::EraseIfBlank,
         (_, Phase::Refused) => Step::Report(Outcome::as_reported(volume)),
         (Intent::Create, Phase::Pending) if stage != Some(Stage::Made) => {
             let waiting = |reason, message| Step::Report(Outcome::new(Phase::Pending, reason, message));
@@ -94,6 +98,10 @@ fn keep(volume: &LocalVolume, found: Found) -> Step {
         Some((None, _)) => Step::Adopt(Driver::Local.round(volume.spec.bytes)),
         Some((Some(Stage::Erasing), _)) | None => Step::Report(found.loss()),
     }
+}
+
+pub fn spared() -> Outcome {
+    Outcome::new(Phase::Erased, LocalVolume::SPARED, "a pod may have had the volume, so its data stays on the node")
 }
 
 pub fn pool_not_found(volume: &LocalVolume) -> Outcome {

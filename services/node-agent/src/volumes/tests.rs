@@ -309,6 +309,7 @@ fn bury(node: &mut Node) -> String {
 fn a_tombstone_erases_the_old_volume_and_never_its_successor() {
     for successor in [None, Some("a"), Some("b")] {
         let mut node = node_with_data();
+        node.intend("v", Intent::Erase);
         let tombstone = bury(&mut node);
         node.volumes.remove("v");
         successor.into_iter().for_each(|pool| node.ask(&[("v", pool, Bytes::gib(1))]));
@@ -331,4 +332,48 @@ fn a_tombstone_spares_data_that_may_have_a_pv() {
         node.restart();
         assert_eq!((node.phase(&tombstone), data(&node).as_deref()), (Phase::Erased, Some("precious")));
     }
+}
+
+#[test]
+fn undoing_a_volume_erases_it_only_if_it_is_blank() {
+    for by_tombstone in [false, true] {
+        for has_data in [false, true] {
+            let mut node = node_with_data();
+            if !has_data {
+                fs::remove_file(node.path("1/a/volumes/v/data")).unwrap();
+            }
+            node.intend("v", Intent::Erase);
+            node.edit("v", |volume| {
+                drop(volume.annotations_mut().insert(LocalVolume::ONLY_IF_BLANK.into(), "true".into()))
+            });
+            let name = if by_tombstone { bury(&mut node) } else { "v".into() };
+            node.volumes.retain(|other, _| other.as_str() == name);
+            node.pass_until(|node| node.phase(&name) == Phase::Erased);
+            node.restart();
+            let is_spared = node.volumes[name.as_str()].reason() == LocalVolume::SPARED;
+            assert_eq!([is_spared, data(&node).is_some(), node.listed("a") == ["v"]], [has_data; 3]);
+        }
+    }
+}
+
+#[test]
+fn a_claims_data_that_has_lost_its_record_is_listed_and_can_be_kept() {
+    let mut node = node();
+    for name in ["pvc-x", "stray"] {
+        fs::create_dir(node.path("1/a/volumes").join(name)).unwrap();
+    }
+    node.pass();
+    assert_eq!(node.listed("a"), ["pvc-x"]);
+    node.ask(&[("pvc-x", "a", Bytes::gib(1))]);
+    node.intend("pvc-x", Intent::Keep);
+    node.pass();
+    assert_eq!((node.phase("pvc-x"), node.listed("a")), (Phase::Ready, vec!["pvc-x"]));
+}
+
+#[test]
+fn a_bare_reservation_is_not_taken_for_a_volume_to_keep() {
+    let mut node = crashed_after(2);
+    node.intend("x", Intent::Keep);
+    node.restart();
+    assert_eq!((node.volumes["x"].reason(), node.listed("a")), (LocalVolume::DATA_MISSING, vec![]));
 }

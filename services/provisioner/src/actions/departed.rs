@@ -7,7 +7,7 @@ use kube::{Api, Error, ResourceExt, Result};
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::{Actions, merge, unchanged};
+use super::{Actions, intent_patch, merge, unchanged};
 use crate::nodes::Presence;
 
 impl Actions {
@@ -33,10 +33,12 @@ impl Actions {
 
     /// The intent goes first. It cannot be taken back, so no tombstone is left for a volume that may yet get a PV.
     pub(super) async fn abandon(&self, volume: &LocalVolume, presence: Presence) -> Result<()> {
-        let erase =
-            json!({"metadata": {"resourceVersion": volume.resource_version()}, "spec": {"intent": Intent::Erase}});
+        let mark = (!volume.may_erase_data()).then_some(LocalVolume::ONLY_IF_BLANK);
+        let erase = intent_patch(volume, Intent::Erase, mark);
         let volume = &self.volumes.patch(&volume.name_any(), &Default::default(), &merge(erase)).await?;
-        if presence != Presence::Gone {
+        // To delete the object of a node that is gone, or its CRD, is to give up on the erasure.
+        let is_withdrawn = presence == Presence::Gone && volume.is_deleting();
+        if volume.tombstone_of().is_none() && !is_withdrawn {
             match self.volumes.create(&Default::default(), &volume.tombstone()).await {
                 Err(Error::Api(status)) if status.code == 409 => {}
                 created => drop(created?),

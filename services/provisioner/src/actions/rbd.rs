@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use berth_ceph::{Ceph, Error as CephError, Image};
-use berth_crds::{Intent, NetworkVolume, NetworkVolumeStatus, Phase, set_condition};
+use berth_crds::{Intent, LocalVolume, NetworkVolume, NetworkVolumeStatus, Phase, set_condition};
 use berth_model::{Bytes, Driver, VolumeName};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -14,8 +14,9 @@ use tracing::info;
 use super::{Actions, intent_patch, merge, subject, unchanged};
 use crate::{
     claim::Claim,
+    lifecycle::PUBLISHING,
     published::{self, Published},
-    rbd::{FINALIZER, Facts, Step},
+    rbd::{FINALIZER, Facts, Step, erases_only_if_blank},
     resize::{Progress, Resize},
 };
 
@@ -38,8 +39,11 @@ impl RbdActions {
     /// Takes the step that the live objects call for, and returns whether there was one.
     pub async fn advance(&self, name: &VolumeName, cached: Facts) -> Result<bool> {
         let _turn = self.turns.acquire().await?;
+        let watched = cached.published.clone();
         let facts = self.read_again(name, cached).await?;
+        let may_miss_alias = Published::is_newer_than(facts.published.as_ref(), watched.as_ref());
         match facts.next_step() {
+            Some(Step::SetIntent(_, Intent::Erase)) if may_miss_alias => return Ok(false),
             None | Some(Step::Explain(..)) => return Ok(false),
             Some(Step::WriteIntent(spec)) => {
                 let mut volume = NetworkVolume::new(name.as_str(), spec);
@@ -49,7 +53,7 @@ impl RbdActions {
             Some(Step::MakeImage(volume)) => self.make(volume).await?,
             Some(Step::FindImage(volume)) => self.find(volume).await?,
             Some(Step::Publish(volume, claim, class)) => {
-                self.patch(volume, intent_patch(volume, Intent::Keep, Some("true"))).await?;
+                self.patch(volume, intent_patch(volume, Intent::Keep, Some(PUBLISHING))).await?;
                 let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
                 let mut manifest = published::outline(Driver::Rbd, name, bytes, claim, &class.terms);
                 manifest["spec"]["nodeAffinity"] = class.node_affinity();
@@ -57,6 +61,9 @@ impl RbdActions {
                 self.shared.announce(claim, format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool));
             }
             Some(Step::SetIntent(volume, intent)) => self.patch(volume, intent_patch(volume, intent, None)).await?,
+            Some(Step::Undo(volume)) => {
+                self.patch(volume, intent_patch(volume, Intent::Erase, Some(LocalVolume::ONLY_IF_BLANK))).await?
+            }
             Some(Step::GrowImage(volume, claim, bytes)) => self.grow(volume, claim, bytes).await?,
             Some(Step::Resize(step)) => return Ok(self.shared.resize(name, *step).await?),
             Some(Step::Retire(published)) => self.shared.retire(published).await?,
@@ -138,8 +145,14 @@ impl RbdActions {
     }
 
     async fn remove(&self, volume: &NetworkVolume, published: Option<&Published>) -> Result<()> {
-        match self.call(volume, Ceph::remove).await? {
-            Ok(()) => info!(volume = volume.name_any(), pool = volume.spec.pool, "removed the image"),
+        let only_if_blank = erases_only_if_blank(volume);
+        let remove = move |ceph: &Ceph, image: &Image| match only_if_blank && ceph.holds_data(image)? {
+            true => Ok(false),
+            false => ceph.remove(image).map(|()| true),
+        };
+        match self.call(volume, remove).await? {
+            Ok(true) => info!(volume = volume.name_any(), pool = volume.spec.pool, "removed the image"),
+            Ok(false) => return self.spare(volume).await,
             // The name was taken, so Berth never made an image of its own.
             Err(CephError::Foreign(_)) if volume.phase() == Phase::Pending => {}
             Err(error) => {
@@ -150,6 +163,16 @@ impl RbdActions {
         self.record(volume, |status| {
             status.phase = Phase::Erased;
             set_condition(&mut status.conditions, NetworkVolume::READY, false, "Erased", "");
+        })
+        .await
+    }
+
+    async fn spare(&self, volume: &NetworkVolume) -> Result<()> {
+        let mark = LocalVolume::ONLY_IF_BLANK;
+        let note = format!("the image holds data, so it stays; to have it removed, take off the annotation {mark}");
+        info!(volume = volume.name_any(), pool = volume.spec.pool, note, "spared the image");
+        self.record(volume, |status| {
+            set_condition(&mut status.conditions, NetworkVolume::READY, false, LocalVolume::SPARED, &note);
         })
         .await
     }

@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, time::Instant};
 
 use berth_crds::{LocalVolume, LocalVolumeSpec, NodeStorage};
 use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
+use k8s_openapi::api::coordination::v1::Lease;
 
-use super::Cluster;
+use super::{Cluster, roll_call::RollCall};
 use crate::{
     admission::Patience,
     claim::{Claim, PendingPod},
@@ -63,15 +64,34 @@ impl Cluster {
         if self.nodes.set(name, node) { self.node_changed(name) } else { Vec::new() }
     }
 
+    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, now: Instant) -> Vec<VolumeName> {
+        let Some(renewed) = self.nodes.set_lease(name, lease, now) else { return Vec::new() };
+        let released = self.roll_call.hear(&renewed);
+        self.concerned_with_all(released)
+    }
+
+    /// Claims or Leases have been listed, perhaps from an etcd that was restored.
+    pub fn listed(&mut self, now: Instant) {
+        let pending = self.claims.iter().filter(|(_, claim)| claim.needs_volume()).map(|(name, _)| name.clone());
+        self.roll_call = RollCall::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), now);
+        // A write that etcd has lost never shows.
+        self.resizing.clear();
+    }
+
     /// Lets time pass for the nodes.
     pub fn review_nodes(&mut self, patience: Patience, now: Instant) -> Vec<VolumeName> {
         let in_use = self.pools.keys().chain(self.volumes_by_node.keys()).chain(self.published_by_node.keys());
         let changed = self.nodes.review(in_use.cloned().collect(), patience, now);
-        changed.iter().flat_map(|node| self.node_changed(node)).collect()
+        let has_time = self.roll_call.began().is_some_and(|began| now < began + patience.report_wait);
+        let released = self.roll_call.wait_only_for(|node| has_time && self.nodes.may_answer(node));
+        let due = [self.concerned_with_all(released), self.erasures.review(patience.node_gone_after, now)].concat();
+        changed.iter().flat_map(|node| self.node_changed(node)).chain(due).collect()
     }
 
     fn node_changed(&mut self, node: &NodeName) -> Vec<VolumeName> {
         let short = self.room_changed();
+        let given_up = self.volumes_by_node.get(node).filter_map(|name| self.volumes.get(name)?.tombstone_of());
+        let short = short.into_iter().chain(self.concerned_with_all(given_up));
         let there = [&self.waiting_by_node, &self.volumes_by_node, &self.published_by_node];
         there.into_iter().flat_map(|index| index.get(node)).cloned().chain(short).collect()
     }
@@ -94,16 +114,34 @@ impl Cluster {
     }
 
     pub fn set_storage(&mut self, node: &NodeName, storage: Option<&NodeStorage>) -> Vec<VolumeName> {
+        let before = self.listed_on(node);
         match storage.filter(|storage| storage.status.is_some()) {
             Some(storage) => self.pools.insert(node.clone(), pools_under_policy(storage)),
             None => self.pools.remove(node),
         };
-        let short = self.room_changed();
-        self.waiting_by_node.get(node).filter(|name| !self.volumes.contains_key(*name)).cloned().chain(short).collect()
+        let after = self.listed_on(node);
+        before.difference(&after).for_each(|name| self.listed_by.remove(name, node));
+        after.difference(&before).for_each(|name| self.listed_by.insert(name, node));
+        let mut woken = self.concerned_with_all(before.symmetric_difference(&after).cloned());
+        woken.extend(self.room_changed());
+        woken.extend(self.waiting_by_node.get(node).filter(|name| !self.volumes.contains_key(*name)).cloned());
+        woken
+    }
+
+    fn listed_on(&self, node: &NodeName) -> BTreeSet<VolumeName> {
+        self.pools(node).iter().flat_map(|pool| &pool.volumes).map(|volume| volume.name.clone()).collect()
     }
 
     pub fn set_volume(&mut self, name: &VolumeName, volume: Option<LocalVolume>) -> Vec<VolumeName> {
-        let mut woken = self.claims.get(name).map_or_else(|| vec![name.clone()], |claim| self.concerned_with(claim));
+        // A bound claim learns of another copy only once that has been spared: the report of an erased one may lag.
+        let tombstone = volume.as_ref().or(self.volumes.get(name));
+        let of = tombstone.and_then(LocalVolume::tombstone_of).filter(|of| {
+            self.claim(of).is_some_and(Claim::needs_volume)
+                || tombstone.is_some_and(|it| it.reason() == LocalVolume::SPARED)
+        });
+        let mut woken = self.concerned_with_all(of.into_iter().chain([name.clone()]));
+        self.erasures.record(name, self.volumes.get(name), volume.as_ref());
+        woken.extend(self.erasures.surplus().cloned());
         if let Some(old) = self.volumes.remove(name) {
             self.volumes_by_node.remove(&old.spec.node, name);
             if volume.as_ref().is_none_or(|new| new.spec.bytes != old.spec.bytes) {
@@ -155,6 +193,11 @@ impl Cluster {
             Some(bytes) => self.resizing.insert(name.clone(), bytes),
             None => self.resizing.remove(name),
         };
+    }
+
+    fn concerned_with_all(&self, names: impl IntoIterator<Item = VolumeName>) -> Vec<VolumeName> {
+        let concerned = |name| self.claims.get(&name).map_or_else(|| vec![name], |claim| self.concerned_with(claim));
+        names.into_iter().flat_map(concerned).collect()
     }
 
     fn concerned_with(&self, claim: &Claim) -> Vec<VolumeName> {

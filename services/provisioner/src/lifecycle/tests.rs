@@ -43,7 +43,7 @@ fn write_once(facts: &mut Facts) -> bool {
         }
         (Step::ConfirmPublished(_), Some(volume), _) => volume.annotations_mut().clear(),
         (Step::Retire(_), _, Some(published)) => published.deleting = true,
-        (Step::Erase(_) | Step::Restore(.., Intent::Erase), erased, _) => {
+        (Step::Erase(_) | Step::Undo(_) | Step::Restore(.., Intent::Erase), erased, _) => {
             erased.insert(volume("x", Phase::Erased)).spec.intent = Intent::Erase;
         }
         (Step::DropFinalizer(_), _, Some(published)) => published.finalizers.clear(),
@@ -156,7 +156,7 @@ fn reclaim_survives_a_changed_policy_and_a_deleted_local_volume() {
 }
 
 #[test]
-fn a_volume_for_a_claim_that_went_elsewhere_is_erased() {
+fn a_volume_for_a_claim_that_went_elsewhere_is_undone() {
     let moves: [fn(&mut Claim); 3] = [
         |claim| claim.node = Some("b".into()),
         |claim| claim.bound_to = Some("existing".into()),
@@ -165,7 +165,7 @@ fn a_volume_for_a_claim_that_went_elsewhere_is_erased() {
     for change in moves {
         let mut facts = begun(Phase::Ready, "Retain");
         change(facts.claim.as_mut().unwrap());
-        assert!(matches!(facts.next_step(), Some(Step::Erase(_))));
+        assert!(matches!(facts.next_step(), Some(Step::Undo(_))));
     }
 }
 
@@ -179,7 +179,7 @@ fn a_batch_is_handed_back_whole_and_undone_if_incomplete() {
         facts
     };
     assert!(with_other(Phase::Pending, Some(Phase::Pending)).next_step().is_none());
-    assert!(matches!(with_other(Phase::Pending, None).next_step(), Some(Step::Erase(_))));
+    assert!(matches!(with_other(Phase::Pending, None).next_step(), Some(Step::Undo(_))));
     assert!(with_other(Phase::Refused, Some(Phase::Pending)).next_step().is_none());
     assert!(matches!(with_other(Phase::Refused, Some(Phase::Refused)).next_step(), Some(Step::HandBack(..))));
 
@@ -225,4 +225,75 @@ fn a_silent_agent_costs_only_a_volume_with_no_pv() {
     let mut unbound = silent(bound("Delete"));
     unbound.claim.as_mut().unwrap().bound_to = None;
     assert!(unbound.next_step().is_none());
+}
+
+#[test]
+fn only_a_released_pv_whose_claim_is_gone_has_data_erased() {
+    for writes in 0..2 {
+        let mut facts = begun(Phase::Ready, "Delete");
+        (0..writes).for_each(|_| _ = write_once(&mut facts));
+        delete_claim(&mut facts);
+        assert!(matches!(facts.next_step(), Some(Step::Undo(_))), "after {writes}");
+    }
+    let mut facts = bound("Delete");
+    facts.claim.as_mut().unwrap().bound_to = Some("another".into());
+    facts.published.as_mut().unwrap().released = true;
+    write_once(&mut facts);
+    assert!(matches!(facts.next_step(), Some(Step::Undo(_))));
+}
+
+fn copy_on(node: &str) -> Vec<Origin> {
+    vec![Origin { node: node.into(), pool: "p".into(), bytes: berth_model::Bytes::gib(1) }]
+}
+
+#[test]
+fn a_new_volume_gives_way_to_one_that_is_or_may_be_on_another_disk() {
+    let ready = || begun(Phase::Ready, "Retain");
+    assert!(Facts { awaits_reports: true, ..ready() }.next_step().is_none());
+    assert!(matches!(Facts { copies: copy_on("b"), ..ready() }.next_step(), Some(Step::Undo(_))));
+    assert!(matches!(Facts { copies: copy_on("a"), ..ready() }.next_step(), Some(Step::Publish(..))));
+
+    let mut taken = ready();
+    report(&mut taken, Phase::Refused, LocalVolume::NAME_TAKEN);
+    assert!(matches!(taken.next_step(), Some(Step::RemoveVolume(_))), "the claim must keep its node");
+
+    let too_late = Facts { copies: [copy_on("a"), copy_on("b")].concat(), ..bound("Retain") };
+    assert!(too_late.next_step().is_none() && too_late.duplicate().unwrap().1.contains("on node b"));
+}
+
+#[test]
+fn a_volume_that_was_found_is_its_claims_whatever_the_node_and_is_never_given_up() {
+    let mut facts = Facts { copies: copy_on("a"), ..begun(Phase::Pending, "Delete") };
+    facts.volume.as_mut().unwrap().spec.intent = Intent::Keep;
+    facts.claim.as_mut().unwrap().node = Some("b".into());
+    assert!(facts.next_step().is_none());
+    for presence in [Presence::Silent, Presence::Gone] {
+        assert!(matches!(Facts { presence, ..facts.clone() }.next_step(), Some(Step::Explain(..))));
+    }
+    report(&mut facts, Phase::Ready, "Made");
+    assert!(matches!(facts.next_step(), Some(Step::Publish(..))));
+
+    report(&mut facts, Phase::Lost, LocalVolume::DATA_MISSING);
+    assert!(matches!(facts.next_step(), Some(Step::Explain(..))));
+    facts.copies.clear();
+    assert!(matches!(facts.next_step(), Some(Step::RemoveVolume(_))), "the report was out of date");
+}
+
+#[test]
+fn an_erasure_outlasts_its_node_or_pool_as_a_tombstone() {
+    for (presence, is_overdue) in [(Presence::Gone, false), (Presence::Present, true)] {
+        let mut facts = Facts { presence, ..bound("Delete") };
+        delete_claim(&mut facts);
+        write_once(&mut facts);
+        let unrecorded = Facts { volume: None, ..facts.clone() };
+        assert!(matches!(unrecorded.next_step(), Some(Step::Restore(.., Intent::Erase))));
+        (facts.volume.as_mut().unwrap().spec.intent, facts.is_overdue) = (Intent::Erase, is_overdue);
+        assert!(write_once(&mut facts) && facts.published.is_none());
+        let Some(Step::Abandon(volume, None)) = facts.next_step() else { panic!("{facts:?}") };
+
+        let mut tombstone = Facts { volume: Some(volume.tombstone()), presence, ..Facts::default() };
+        assert!(tombstone.next_step().is_none() && volume.tombstone().may_erase_data());
+        tombstone.is_overdue = true;
+        assert!(matches!(tombstone.next_step(), Some(Step::Abandon(..))));
+    }
 }

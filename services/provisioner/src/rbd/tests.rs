@@ -13,10 +13,10 @@ fn volume(intent: Intent) -> NetworkVolume {
 }
 
 #[test]
-fn with_claim_and_pv_gone_only_an_image_that_nobody_had_is_erased() {
+fn with_claim_and_pv_gone_only_an_image_that_nobody_had_is_undone() {
     let is_erased = |volume, aliased| {
         let facts = Facts { volume: Some(volume), aliased, ..Facts::default() };
-        matches!(facts.next_step(), Some(Step::SetIntent(_, Intent::Erase)))
+        matches!(facts.next_step(), Some(Step::Undo(_)))
     };
     let mut publishing = volume(Intent::Keep);
     publishing.annotations_mut().insert(PUBLISHING.into(), "true".into());
@@ -44,4 +44,17 @@ fn a_volume_restored_without_its_status_has_its_image_found_and_never_made() {
     assert!(facts.next_step().is_none());
     facts.volume.as_mut().unwrap().status = None;
     assert!(matches!(facts.next_step(), Some(Step::FindImage(_))));
+}
+
+#[test]
+fn a_spared_image_keeps_its_object_unless_its_claim_waits_for_it() {
+    let mut spared = volume(Intent::Erase);
+    spared.annotations_mut().insert(LocalVolume::ONLY_IF_BLANK.into(), "true".into());
+    spared.edit_status(|status| {
+        berth_crds::set_condition(&mut status.conditions, NetworkVolume::READY, false, LocalVolume::SPARED, "");
+    });
+    let mut facts = Facts { volume: Some(spared), ..Facts::default() };
+    assert!(facts.next_step().is_none());
+    facts.claim = Some(Claim::read(&parse(claim("x", 1))));
+    assert!(matches!(facts.next_step(), Some(Step::Forget(_))));
 }
