@@ -11,12 +11,15 @@ use kube::Api;
 use serde_json::json;
 
 use crate::{
-    Logs, Nats, Objects, Postgres, Process, Program, Sandbox, Scheduler, Service, ServiceBuilder,
-    control_plane::ControlPlane, fixtures,
+    Etcd, Logs, Nats, Objects, Postgres, Process, Program, Sandbox, Scheduler, Service, ServiceBuilder,
+    control_plane::{ControlPlane, OTHER_CONTROLLERS},
+    fixtures,
 };
 
 /// Where Berth's services keep their objects.
 pub const NAMESPACE: &str = "berth-system";
+/// Both wait for controllers that are not run here.
+const IDLE_ADMISSION: [&str; 2] = ["ServiceAccount", "TaintNodesByCondition"];
 
 /// A throwaway cluster. It dereferences to its [`Objects`], as their administrator.
 pub struct Cluster {
@@ -30,25 +33,29 @@ pub struct Cluster {
 impl Cluster {
     /// Starts etcd and kube-apiserver, with Berth's definitions, namespace and CSIDriver installed.
     pub async fn start() -> Result<Self> {
-        let cluster = Self::start_empty(Arc::new(Sandbox::new(Logs::Tails)?)).await?;
+        Self::start_with_api_flags(Arc::new(Sandbox::new(Logs::Tails)?), &[]).await
+    }
+
+    /// As [`Self::start`], with these flags for kube-apiserver too.
+    pub async fn start_with_api_flags(sandbox: Arc<Sandbox>, flags: &[String]) -> Result<Self> {
+        let cluster = Self::start_without_admission(sandbox, &IDLE_ADMISSION, flags).await?;
         cluster.install_berth().await?;
         Ok(cluster)
     }
 
     /// Starts etcd and kube-apiserver, with nothing installed.
     pub async fn start_empty(sandbox: Arc<Sandbox>) -> Result<Self> {
-        // Both wait for controllers that are not run here.
-        Self::start_without_admission(sandbox, &["ServiceAccount", "TaintNodesByCondition"]).await
+        Self::start_without_admission(sandbox, &IDLE_ADMISSION, &[]).await
     }
 
     /// As [`Self::start_empty`], but pods get their account's token.
     /// That takes the controllers `serviceaccount` and `root-ca-cert-publisher`.
     pub async fn start_with_pod_tokens(sandbox: Arc<Sandbox>) -> Result<Self> {
-        Self::start_without_admission(sandbox, &["TaintNodesByCondition"]).await
+        Self::start_without_admission(sandbox, &["TaintNodesByCondition"], &[]).await
     }
 
-    async fn start_without_admission(sandbox: Arc<Sandbox>, plugins: &[&str]) -> Result<Self> {
-        let control_plane = ControlPlane::start(&sandbox, plugins).await?;
+    async fn start_without_admission(sandbox: Arc<Sandbox>, plugins: &[&str], flags: &[String]) -> Result<Self> {
+        let control_plane = ControlPlane::start(&sandbox, plugins, flags).await?;
         Ok(Self {
             nats: Nats::new(sandbox.clone())?,
             postgres: Postgres::new(sandbox.clone())?,
@@ -95,7 +102,11 @@ impl Cluster {
     }
 
     pub fn etcd_url(&self) -> String {
-        self.control_plane.etcd_ports[0].url("http")
+        self.etcd().url()
+    }
+
+    pub fn etcd(&self) -> &Etcd {
+        &self.control_plane.etcd
     }
 
     pub fn api_server(&self) -> &Process {
@@ -115,7 +126,12 @@ impl Cluster {
 
     /// As [`Self::start_controller_manager`], with these controllers too.
     pub fn start_controller_manager_with(&self, controllers: &[&str]) -> Result<Process> {
-        self.control_plane.start_controller_manager(&self.sandbox, controllers)
+        self.control_plane.start_controller_manager(&self.sandbox, &[&[OTHER_CONTROLLERS], controllers].concat())
+    }
+
+    /// Starts only what binds claims and lets them and PVs be deleted, which is quicker.
+    pub fn start_volume_controllers(&self) -> Result<Process> {
+        self.control_plane.start_controller_manager(&self.sandbox, &[])
     }
 
     /// Starts kube-scheduler, and waits until it has read the cluster.
@@ -127,6 +143,8 @@ impl Cluster {
     pub fn service(&self, program: Program) -> Result<ServiceBuilder> {
         let service =
             ServiceBuilder::new(program, self.sandbox.clone(), self.kubeconfig(), &self.nats, &self.postgres)?;
+        // Each restart of the provisioner would wait for the agents' next renewals.
+        let service = service.env("BERTH_REPORT_WAIT", "0s");
         // Nothing here restarts a leader that a crowded machine or a stopped API server has cost its Lease.
         Ok(service.env("BERTH_LEADER_LEASE_DURATION", "5m").env("BERTH_LEADER_RENEW_DEADLINE", "4m"))
     }

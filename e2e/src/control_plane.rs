@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver and kube-controller-manager.
+//! kube-apiserver on its etcd, and kube-controller-manager.
 
 use std::{
     fs,
@@ -12,11 +12,12 @@ use rcgen::KeyPair;
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Objects, Port, Process, Sandbox, Tools};
+use crate::{Etcd, Objects, Port, Process, Sandbox, Tools};
 
+const VOLUME_CONTROLLERS: &str = "persistentvolume-binder,pvc-protection,pv-protection";
 /// The node lifecycle controller is left out: it would evict every pod from nodes that have no kubelet.
-const CONTROLLERS: &str = "persistentvolume-binder,pvc-protection,pv-protection,ephemeral-volume,attachdetach,\
-                           persistentvolume-expander,statefulset,garbagecollector,namespace";
+pub(crate) const OTHER_CONTROLLERS: &str =
+    "ephemeral-volume,attachdetach,persistentvolume-expander,statefulset,garbagecollector,namespace";
 
 pub(crate) struct ControlPlane {
     pub api_server: Process,
@@ -24,13 +25,12 @@ pub(crate) struct ControlPlane {
     pub client: Client,
     certificate: PathBuf,
     pub api_port: Port,
-    /// The client port, then the peer port.
-    pub etcd_ports: [Port; 2],
+    pub etcd: Etcd,
 }
 
 impl ControlPlane {
-    pub async fn start(sandbox: &Sandbox, disabled_admission: &[&str]) -> Result<Self> {
-        let etcd_ports = start_etcd(sandbox).await?;
+    pub async fn start(sandbox: &Sandbox, disabled_admission: &[&str], flags: &[String]) -> Result<Self> {
+        let etcd = Etcd::start(sandbox).await?;
         let api_port = Port::reserve()?;
         let token = Uuid::new_v4().to_string();
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
@@ -48,7 +48,7 @@ impl ControlPlane {
             command.arg(flag).arg(sandbox.write(file, content)?);
         }
         command.args([
-            &format!("--etcd-servers={}", etcd_ports[0].url("http")),
+            &format!("--etcd-servers={}", etcd.url()),
             &format!("--secure-port={}", api_port.number()),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -60,12 +60,13 @@ impl ControlPlane {
             "--enable-priority-and-fairness=false",
             &format!("--disable-admission-plugins={}", disabled_admission.join(",")),
         ]);
+        command.args(flags);
         let api_server = sandbox.spawn("kube-apiserver", command)?;
 
         let kubeconfig = sandbox.path().join("kubeconfig");
         write_kubeconfig(&kubeconfig, &api_port, &certificate, &token)?;
         let client = Objects::connect(&kubeconfig).await?.client();
-        let control_plane = Self { api_server, kubeconfig, client, certificate, api_port, etcd_ports };
+        let control_plane = Self { api_server, kubeconfig, client, certificate, api_port, etcd };
         control_plane.ready().await?;
         Ok(control_plane)
     }
@@ -87,7 +88,7 @@ impl ControlPlane {
         command
             .arg("--kubeconfig")
             .arg(&self.kubeconfig)
-            .args(["--controllers", &[&[CONTROLLERS], extra].concat().join(",")]);
+            .args(["--controllers", &[&[VOLUME_CONTROLLERS], extra].concat().join(",")]);
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
         command.arg("--root-ca-file").arg(&self.certificate);
         // The default is a directory under /usr, which it would create.
@@ -103,21 +104,6 @@ pub(crate) fn kubernetes_command(program: &str) -> Result<Command> {
     // Five times the live heap of a benchmark's API server is more than a machine has.
     command.env("GOMEMLIMIT", "12GiB");
     Ok(command)
-}
-
-/// Returns the client port, then the peer port.
-async fn start_etcd(sandbox: &Sandbox) -> Result<[Port; 2]> {
-    let ports = [Port::reserve()?, Port::reserve()?];
-    let [clients, peers] = ports.each_ref().map(|port| port.url("http"));
-    let mut command = kubernetes_command("etcd")?;
-    command.arg("--data-dir").arg(sandbox.path().join("etcd"));
-    command.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients, "--listen-peer-urls", &peers]);
-    command.args(["--initial-advertise-peer-urls", &peers, "--initial-cluster", &format!("default={peers}")]);
-    // A lone member still waits out an election.
-    command.args(["--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=100"]);
-    command.args(["--logger=zap", "--log-level=error"]);
-    sandbox.spawn("etcd", command)?.ready_when(async || ports[0].accepts().await).await?;
-    Ok(ports)
 }
 
 fn write_kubeconfig(path: &Path, server: &Port, certificate: &Path, token: &str) -> Result<()> {

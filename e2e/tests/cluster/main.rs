@@ -20,6 +20,7 @@ mod ranker;
 mod rbd;
 mod recovery;
 mod replicas;
+mod restores;
 mod runtime;
 mod scheduling;
 mod stack;
