@@ -33,7 +33,7 @@ pub fn start(
 ) {
     let (snapshot_sender, snapshot) = watch::channel(None);
     let (policy_sender, policy) = watch::channel(None);
-    let (published_sender, published) = watch::channel(false);
+    let (published_sender, published) = watch::channel(None);
     let inputs = controller::Inputs { policy, wake, scan_interval };
     let pulse = lease::Pulse { published, allocator: allocator.clone(), scan_interval };
     let ready = service.gate("pools reported");

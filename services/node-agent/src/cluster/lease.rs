@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_crds::{agent_lease_labels, agent_lease_name};
+use berth_crds::{NodeStorage, agent_lease_labels, agent_lease_name};
 use berth_model::NodeName;
 use berth_runtime::{Gate, Service};
 use k8s_openapi::{
@@ -12,33 +12,34 @@ use k8s_openapi::{
 };
 use kube::{
     Api,
-    api::{ObjectMeta, Patch, PatchParams},
+    api::{ListParams, ObjectMeta, Patch, PatchParams},
 };
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 
-use super::RETRY_AFTER;
+use super::{RETRY_AFTER, node_storage::Revision};
 use crate::volumes::SharedAllocator;
 
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 const DURATION: Duration = Duration::from_secs(40);
 
 pub struct Pulse {
-    /// Whether this process has brought the NodeStorage up to date.
-    pub published: watch::Receiver<bool>,
+    /// That of the NodeStorage, when this process last knew it to be up to date.
+    pub published: watch::Receiver<Option<Revision>>,
     pub allocator: SharedAllocator,
     pub scan_interval: Duration,
 }
 
 pub async fn renew(service: Service, node: NodeName, mut pulse: Pulse, ready: Gate) -> anyhow::Result<()> {
     let api = Api::<Lease>::namespaced(service.kube(), service.namespace());
-    if pulse.published.wait_for(|published| *published).await.is_err() {
+    let storages = Api::<NodeStorage>::all(service.kube());
+    if pulse.published.wait_for(Option::is_some).await.is_err() {
         return Ok(());
     }
     loop {
-        match vouch(&api, &node, &pulse).await {
+        match vouch(&api, &storages, &node, &pulse).await {
             Ok(()) => {
                 ready.open();
                 sleep(RENEW_EVERY).await;
@@ -51,11 +52,14 @@ pub async fn renew(service: Service, node: NodeName, mut pulse: Pulse, ready: Ga
     }
 }
 
-async fn vouch(api: &Api<Lease>, node: &NodeName, pulse: &Pulse) -> anyhow::Result<()> {
+async fn vouch(api: &Api<Lease>, storages: &Api<NodeStorage>, node: &NodeName, pulse: &Pulse) -> anyhow::Result<()> {
     let age = pulse.allocator.last_progress().elapsed();
     anyhow::ensure!(age < pulse.scan_interval + DURATION, "a disk is not answering");
-    // If etcd was restored, the NodeStorage is an old one until the watch has shown it and it has been written again.
-    anyhow::ensure!(berth_runtime::watches_stale_since().is_none(), "the agent has yet to list its objects again");
+    let published = *pulse.published.borrow();
+    let own = ListParams::default().fields(&format!("metadata.name={node}"));
+    let stored = timeout(RENEW_EVERY, storages.list_metadata(&own)).await??;
+    // After a restore of etcd, a renewal would vouch for an old report. The watch may not have noticed yet.
+    anyhow::ensure!(stored.items.first().map(Revision::of) >= published, "the NodeStorage has yet to be written again");
     let name = agent_lease_name(node.as_str());
     let labels = Some(agent_lease_labels(node.as_str()));
     let lease = Lease {

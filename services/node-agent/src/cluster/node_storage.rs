@@ -6,10 +6,20 @@ use berth_crds::{NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, Su
 use berth_model::{Bytes, Health, NodeName};
 use berth_runtime::Change;
 use futures::StreamExt;
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::{sync::watch, time::sleep};
 
 use super::{RETRY_AFTER, Snapshot, is_overtaken, selecting};
+
+/// An object's resource version. It falls only when etcd is restored.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Revision(Option<u128>);
+
+impl Revision {
+    pub fn of(object: &impl ResourceExt) -> Self {
+        Self(object.resource_version().and_then(|version| version.parse().ok()))
+    }
+}
 
 #[derive(PartialEq)]
 enum State {
@@ -25,7 +35,7 @@ pub async fn publish(
     node: NodeName,
     mut snapshot: watch::Receiver<Option<Snapshot>>,
     policy: watch::Sender<Option<NodeStorageSpec>>,
-    published: watch::Sender<bool>,
+    published: watch::Sender<Option<Revision>>,
 ) -> anyhow::Result<()> {
     let api = Api::<NodeStorage>::all(client);
     let mut changes = berth_runtime::watch(api.clone(), selecting("metadata.name", &node));
@@ -54,7 +64,7 @@ pub async fn publish(
                 let Some(Snapshot { pools, .. }) = snapshot.borrow_and_update().clone() else { continue };
                 let status = Some(status_of(object, pools));
                 if status == object.status {
-                    published.send_if_modified(|published| !std::mem::replace(published, true));
+                    published.send_replace(Some(Revision::of(object)));
                     continue;
                 }
                 api.replace_status(node.as_str(), &PostParams::default(), &NodeStorage { status, ..object.clone() })
@@ -64,10 +74,15 @@ pub async fn publish(
         state = match written {
             Ok(written) if Some(&written.metadata) == current.as_ref().map(|object| &object.metadata) => {
                 // The server stored nothing new, as when its schema is older than this agent; no event will follow.
-                published.send_replace(true);
+                published.send_replace(Some(Revision::of(&written)));
                 State::Idle
             }
-            Ok(_) => State::AwaitingWatch,
+            Ok(written) => {
+                if written.status.is_some() {
+                    published.send_replace(Some(Revision::of(&written)));
+                }
+                State::AwaitingWatch
+            }
             Err(error) if current.is_some() && is_overtaken(&error) => State::AwaitingWatch,
             Err(error) => {
                 tracing::warn!(%error, "cannot write the NodeStorage");
