@@ -3,6 +3,9 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 PROGRAMS := $(shell cat deploy/programs.txt)
 SERVICES := capacity-collector placement-ranker attach-broker provisioner extender-gateway
 
+# Tests format files with e2fsprogs, which is there even for a user whose PATH leaves it out.
+export PATH := $(PATH):/usr/sbin
+
 PROFILE := release
 DIST := $(TARGET)/dist
 ARCHIVE := berth-$(VERSION)-linux-$(shell uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')

@@ -178,7 +178,7 @@ impl Stage {
             ensure!(mounts.lines().any(is_wanted), "/{volume} is not from{source}:\n{mounts}");
         }
         ensure!(
-            self.node.run("ls /run/udev/rules.d").await? == "59-berth.rules",
+            self.node.run("ls /run/udev/rules.d").await?.contains("berth.rules"),
             "the host's udev has no rules of Berth's"
         );
         let script = "test $(grep --files-with-matches DM_NAME=data-pvc /run/udev/data/b* | wc --lines) = 2";

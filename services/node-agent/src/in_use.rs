@@ -16,9 +16,18 @@ pub fn ensure_directory_unmounted(path: &Path) -> Result<()> {
 
 /// A raw block volume is a bind mount of its device node, which does not hold the device open.
 pub fn ensure_device_unmounted(major: u32, minor: u32) -> Result<()> {
-    let (number, device) = (format!("{major}:{minor}"), rustix::fs::makedev(major, minor));
-    let is_node = |point| fs::metadata(point).is_ok_and(|it| it.file_type().is_block_device() && it.rdev() == device);
-    ensure_none(|mount| mount.device == number || mount.kind.ends_with("tmpfs") && is_node(mount.point.clone()))
+    let number = format!("{major}:{minor}");
+    ensure_none(|mount| mount.device == number || is_node_of(mount, major, minor))
+}
+
+pub fn is_raw_in_use(major: u32, minor: u32) -> bool {
+    ensure_none(|mount| is_node_of(mount, major, minor)).is_err()
+}
+
+fn is_node_of(mount: &Mount, major: u32, minor: u32) -> bool {
+    let is_device =
+        |it: fs::Metadata| it.file_type().is_block_device() && it.rdev() == rustix::fs::makedev(major, minor);
+    mount.kind.ends_with("tmpfs") && fs::metadata(&mount.point).is_ok_and(is_device)
 }
 
 fn ensure_none(is_use: impl Fn(&Mount) -> bool) -> Result<()> {

@@ -1,13 +1,18 @@
 //! Loop devices, through `losetup`.
+//!
+//! Whoever can open one can detach it, and point a read-only one at another file. So a pod's is never taken on trust.
 
 use std::{
+    fs,
+    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
     process::Command,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rustix::fs::{CWD, FileType, Mode, major, makedev, minor, mknodat};
 
-use crate::tool;
+use crate::{in_use, tool};
 
 pub struct LoopDevice {
     pub path: PathBuf,
@@ -30,14 +35,27 @@ impl LoopDevice {
         Ok(listed.lines().filter_map(parse).collect())
     }
 
-    /// With direct I/O if there is a `sector_size`, which must be one that the backing file can be read in.
-    pub fn attach(backing: &Path, sector_size: Option<u32>, is_read_only: bool) -> Result<Self> {
+    /// The attached loop device that a device node leads to, wherever the node is.
+    pub fn at(node: &Path) -> Option<Self> {
+        let number = node.metadata().ok().filter(|found| found.file_type().is_block_device())?.rdev();
+        let sys = fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()?;
+        let flag = |name| fs::read_to_string(sys.join(name)).ok().map(|text| text.trim_end() == "1");
+        let path = Path::new("/dev").join(sys.file_name()?);
+        Some(Self { path, is_read_only: flag("ro")?, is_detaching: flag("loop/autoclear")? })
+    }
+
+    /// For direct I/O, the backing file must be readable in sectors of this size.
+    pub fn attach(backing: &Path, sector_size: u32, is_direct: bool, is_read_only: bool) -> Result<Self> {
+        make_nodes()?;
         let mut losetup = Command::new("losetup");
-        losetup.args(["--find", "--show"]).args(is_read_only.then_some("--read-only"));
-        if let Some(size) = sector_size {
-            losetup.args(["--direct-io=on", &format!("--sector-size={size}")]);
-        }
+        losetup.args(["--find", "--show", &format!("--sector-size={sector_size}")]);
+        losetup.args(is_direct.then_some("--direct-io=on")).args(is_read_only.then_some("--read-only"));
         Ok(Self { path: tool::run(losetup.arg(backing))?.trim().into(), is_read_only, is_detaching: false })
+    }
+
+    pub fn ensure_unmounted(&self) -> Result<()> {
+        let number = self.path.metadata()?.rdev();
+        in_use::ensure_device_unmounted(major(number), minor(number))
     }
 
     /// Takes on the present size of the backing file.
@@ -48,4 +66,26 @@ impl LoopDevice {
     pub fn detach(&self) -> Result<()> {
         tool::run(Command::new("losetup").arg("--detach").arg(&self.path)).map(drop)
     }
+}
+
+/// Where the node is itself a container, as with kind, `/dev` is a copy that gains no devices.
+fn make_nodes() -> Result<()> {
+    // This has the kernel add a device if none is free.
+    tool::run_accepting(Command::new("losetup").arg("--find"), &[0, 1])?;
+    for device in fs::read_dir("/sys/block")?.flatten() {
+        let node = Path::new("/dev").join(device.file_name());
+        if device.file_name().as_encoded_bytes().starts_with(b"loop") && !node.exists() {
+            let number = fs::read_to_string(device.path().join("dev"))?;
+            let (major, minor) = number.trim_end().split_once(':').context("a device has no number")?;
+            mknodat(
+                CWD,
+                &node,
+                FileType::BlockDevice,
+                Mode::RUSR | Mode::WUSR,
+                makedev(major.parse()?, minor.parse()?),
+            )
+            .with_context(|| format!("cannot make {}", node.display()))?;
+        }
+    }
+    Ok(())
 }

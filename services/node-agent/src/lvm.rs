@@ -124,10 +124,15 @@ impl Lvm {
         let (mut dormant, mut unzeroed, mut unguarded) = (Vec::new(), Vec::new(), Vec::new());
         for place in self.rules.places(&self.report).filter(Place::can_be_changed) {
             let volumes = place.volumes();
-            let has_raw = volumes.values().any(|lv| lv.has_tag(tags::RAW));
+            // A volume that has been in use since before these tags existed has neither.
+            let is_raw = |lv: &&Lv| {
+                lv.has_tag(tags::RAW) || (!lv.has_tag(tags::UNZEROED) && device::is_raw_in_use(&lv.dm_uuid()))
+            };
             // A thin pool cannot be measured until it is active, and after a reboot nothing else may activate it.
             dormant.extend(place.thin_pool.filter(|_| self.rules.may_activate(&place)).map(Lv::path));
-            unzeroed.extend(place.thin_pool.filter(|pool| has_raw && !pool.zeroes_new_blocks()).map(Lv::path));
+            unzeroed.extend(
+                place.thin_pool.filter(|pool| !pool.zeroes_new_blocks() && volumes.values().any(is_raw)).map(Lv::path),
+            );
             unguarded.extend(volumes.values().filter(|lv| !lv.skips_activation()).map(|lv| lv.path()));
         }
         let mut outcomes =

@@ -3,11 +3,13 @@
 
 use std::{fs, io, path::Path};
 
-/// After device-mapper's rules set their flags, and before any rule probes a disk. udev finds a new file by itself.
-const FILE: &str = "/run/udev/rules.d/59-berth.rules";
+/// The rules must come between device-mapper's own and the first that probe a disk. Those are 10 and 13 as LVM ships
+/// them, and 55 and 60 on Debian.
+const FILES: [&str; 2] = ["12-berth.rules", "59-berth.rules"];
 
+/// udev finds new files by itself.
 pub fn install_rules() -> io::Result<()> {
-    let file = Path::new(FILE);
-    file.parent().map_or(Ok(()), fs::create_dir_all)?;
-    fs::write(file, include_str!("udev.rules"))
+    let directory = Path::new("/run/udev/rules.d");
+    fs::create_dir_all(directory)?;
+    FILES.iter().try_for_each(|file| fs::write(directory.join(file), include_str!("udev.rules")))
 }

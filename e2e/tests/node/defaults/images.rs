@@ -17,8 +17,8 @@ pub async fn stop_root(stage: &Stage) -> Result<()> {
     let claims = [fixtures::claim("greedy", "image", "8Mi"), fixtures::claim("portable", "image-xfs", "300Mi")];
     cluster.create_all(claims.into_iter().chain([pod])).await?;
     ensure!(node.exec("greedy", "id -u").await? == "0", "the pod does not run as root");
-    let root = node.exec("greedy", "ls -A /greedy; stat -c %a /greedy").await?;
-    ensure!(root == "777", "a new volume is not empty and open to any user: {root:?}");
+    let root = node.exec("greedy", "for new in /greedy /portable; do ls -A $new; stat -c %a $new; done").await?;
+    ensure!(root == "777\n777", "a new volume is not empty and open to any user: {root:?}");
     let write = "dd if=/dev/zero of=/greedy/fill bs=1M count=40 conv=fsync";
     stage.refused("greedy", write, "No space left").await?;
     ensure!(node.exec("greedy", "rm /greedy/fill; stat -fc %S /greedy").await? == "4096", "its blocks are not 4Ki");

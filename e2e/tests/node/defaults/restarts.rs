@@ -50,6 +50,8 @@ pub async fn lose_nothing(stage: &Stage) -> Result<()> {
     node.reboot().await?;
     let activated = node.run("vgchange --activate ay >&2; ls /dev/mapper").await?;
     ensure!(activated.contains("sparse-pool") && !activated.contains("pvc"), "the host activated {activated:?}");
+    // As on a node that is itself a container, whose /dev lacks them.
+    node.run("rm /dev/loop[0-9]*").await?;
     tokio::try_join!(node.start_kubelet(), start_host_and_agent(stage))?;
     eventually("the pod to start again", async || {
         ensure!(node.running("keeper").await? != first_container, "it has not");
@@ -59,6 +61,13 @@ pub async fn lose_nothing(stage: &Stage) -> Result<()> {
     let log = node.exec("keeper", "cat /kept/log").await?;
     ensure!(log == "before\nduring\nafter", "the file has {log:?}");
     holds_only(stage, "keeper", "kept-raw", "own", 8).await?;
+
+    // A raw pod may detach its loop device, which then goes with that pod.
+    let image = format!("/var/lib/berth/images/{}.berth", cluster.bound("kept-raw").await?);
+    node.run(&format!("losetup --detach $(losetup --noheadings --output NAME --associated {image})")).await?;
+    cluster.create(VmNode::raw_pod("lurker", &["kept-raw"])).await?;
+    let refusal = stage.event("lurker", "FailedMapVolume").await?;
+    ensure!(refusal.contains("has detached"), "the pod is told {refusal:?}");
 
     // Nothing has mounted this pool's disk.
     stage.pool_where("removable", |pool| pool.message.as_ref().is_some_and(|it| it.contains("mount its disk"))).await?;

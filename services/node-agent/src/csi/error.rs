@@ -27,6 +27,8 @@ pub enum Error {
     Zeroing(Zeroed),
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
+    #[error("a pod has detached the volume's loop device; stop every pod that uses the volume")]
+    Detaching,
     #[error("the volume has no NetworkVolume")]
     NoNetworkVolume,
     #[error(transparent)]
@@ -67,6 +69,7 @@ impl From<Error> for Status {
             | Error::NoNetworkVolume => Code::NotFound,
             Error::Unavailable(Unavailable::Lost(_))
             | Error::NotADevice
+            | Error::Detaching
             | Error::Refused(_)
             | Error::StillPublished(_)
             | Error::NothingToRead

@@ -45,6 +45,9 @@ pub fn prepare(device: &Path, is_blank: bool, wanted: Option<FsType>) -> Result<
         }
         Plan::Keep(FsType::Ext4) => {
             tool::run_accepting(Command::new("e2fsck").arg("-p").arg(device), &E2FSCK_SOUND)?;
+            if let Err(error) = mkfs::add_journal_if_due(device) {
+                tracing::warn!(device = %device.display(), "cannot add a journal: {error:#}");
+            }
             Ok(FsType::Ext4)
         }
         // XFS replays its log as it is mounted.

@@ -1,11 +1,6 @@
 //! How a new filesystem is made.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    process::Command,
-};
+use std::{fs::File, os::unix::fs::FileExt, path::Path, process::Command};
 
 use anyhow::{Context, Result};
 use berth_csi::FsType;
@@ -40,11 +35,31 @@ pub fn format(device: &Path, kind: FsType) -> Result<()> {
 }
 
 /// Empty, as a database wants its directory, and open to any user. A volume of a directory pool is so in either layout.
-pub fn make_like_new_directory(root: &Path) {
-    fs::remove_dir(root.join("lost+found")).ok();
-    if let Err(error) = fs::set_permissions(root, Permissions::from_mode(0o777)) {
-        tracing::warn!(volume = %root.display(), %error, "cannot open a new volume to all users");
+/// This needs no mount, so it can come before the volume is marked as used, and is repeated after a crash.
+pub fn make_like_new_directory(device: &Path, kind: FsType) -> Result<()> {
+    let edit =
+        |program: &str, arguments: &[&str]| tool::run(Command::new(program).args(arguments).arg(device)).map(drop);
+    match kind {
+        FsType::Ext4 => ["rmdir lost+found", "set_inode_field / mode 040777"]
+            .iter()
+            .try_for_each(|request| edit("debugfs", &["-w", "-R", request])),
+        FsType::Xfs => edit("xfs_db", &["-x", "-c", "sb 0", "-c", "addr rootino", "-c", "write core.mode 040777"]),
     }
+}
+
+/// An ext4 filesystem that was made too small for a journal gets one once it has grown. It must not be mounted.
+pub fn add_journal_if_due(device: &Path) -> Result<()> {
+    const BLOCKS: u64 = 1024 + 0x04;
+    const COMPATIBLE_FEATURES: u64 = 1024 + 0x5c;
+    const HAS_JOURNAL: u32 = 0x4;
+    /// At 4Ki each, so 32Mi.
+    const ENOUGH_BLOCKS: u32 = 8192;
+    let (file, mut field) = (File::open(device)?, [0; 4]);
+    let mut read = |at| file.read_exact_at(&mut field, at).map(|()| u32::from_le_bytes(field));
+    if read(COMPATIBLE_FEATURES)? & HAS_JOURNAL == 0 && read(BLOCKS)? >= ENOUGH_BLOCKS {
+        tool::run(Command::new("tune2fs").arg("-j").arg(device))?;
+    }
+    Ok(())
 }
 
 fn xfs_features_off(kernel: Version, program: Version) -> impl Iterator<Item = &'static str> {
@@ -61,6 +76,24 @@ fn version(text: &str) -> Result<Version> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn ext4_of_any_size_has_large_blocks_and_gets_a_journal_once_it_can() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let run = |program: &str, flag| tool::run(Command::new(program).arg(flag).arg(file.path())).unwrap();
+        file.as_file().set_len(4 << 20).unwrap();
+        format(file.path(), FsType::Ext4).unwrap();
+        make_like_new_directory(file.path(), FsType::Ext4).unwrap();
+        let root = run("debugfs", "-Rls -p");
+        assert!(root.contains("/040777/") && !root.contains("lost+found"), "{root}");
+        assert!(run("dumpe2fs", "-h").lines().any(|line| line.starts_with("Block size") && line.ends_with(" 4096")));
+        for (mib, has_journal) in [(4, false), (64, true)] {
+            file.as_file().set_len(mib << 20).unwrap();
+            run("resize2fs", "-f");
+            add_journal_if_due(file.path()).unwrap();
+            assert_eq!(run("dumpe2fs", "-h").contains("has_journal"), has_journal);
+        }
+    }
 
     #[test]
     fn xfs_gets_no_feature_that_the_kernel_lacks_and_mkfs_no_option_that_it_lacks() {

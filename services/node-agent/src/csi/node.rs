@@ -22,7 +22,7 @@ use super::{
     mounts, publish,
     store::Store,
     turn::Turns,
-    usage,
+    upkeep, usage,
 };
 use crate::{
     mount_table::MountTable,
@@ -94,7 +94,9 @@ impl Node for NodeService {
     ) -> Reply<v1::NodeUnstageVolumeResponse> {
         let v1::NodeUnstageVolumeRequest { volume_id, staging_target_path } = request.into_inner();
         self.change(&volume_id, move |volume| {
-            volume.store.unstage(&volume.name, &mount_point(&staging_target_path, "staging path")?)?;
+            let staging = mount_point(&staging_target_path, "staging path")?;
+            upkeep::trim_before_unstaging(&staging);
+            volume.store.unstage(&volume.name, &staging)?;
             Ok(v1::NodeUnstageVolumeResponse {})
         })
         .await

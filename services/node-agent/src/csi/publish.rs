@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     backend::Source,
+    loop_device::LoopDevice,
     mount_table::{Mount, MountTable},
 };
 
@@ -36,6 +37,10 @@ pub fn publish(source: &Source, staging: &Path, target: &Path, how: &Capability,
     if let Some(other) = publication(&table, staged).filter(|_| how.sharing == Sharing::OneWriter) {
         return Err(Error::InUse(other.point.clone()));
     }
+    // The device would go with its present pod, and its number to another tenant's volume.
+    if LoopDevice::at(&point).is_some_and(|device| device.is_detaching) {
+        return Err(Error::Detaching);
+    }
     Ok(match (needs_view, is_read_only) {
         (true, _) => mounts::bind(&raw::read_only_view(&point)?, target, MountFlags::empty()),
         (false, true) => mounts::bind(&point, target, MountFlags::RDONLY),
@@ -45,7 +50,10 @@ pub fn publish(source: &Source, staging: &Path, target: &Path, how: &Capability,
 
 pub fn unpublish(target: &Path) -> Result<()> {
     mounts::remove_draft(target)?;
-    Ok(mounts::remove(target)?)
+    // Found through the target, since a pod may have pointed its view elsewhere.
+    let view = mounts::is_device_node(target).then(|| LoopDevice::at(target)).flatten().filter(|it| it.is_read_only);
+    mounts::remove(target)?;
+    Ok(view.filter(|view| view.ensure_unmounted().is_ok()).map_or(Ok(()), |view| view.detach())?)
 }
 
 /// Whether the path leads to the volume, or to a read-only view of it.

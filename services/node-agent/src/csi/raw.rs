@@ -21,13 +21,13 @@ pub fn is_staged_node(point: &Path) -> bool {
     })
 }
 
-/// One view serves all the readers of a device, until it is unstaged.
+/// One view serves all the readers of a device, until the last has gone.
 pub fn read_only_view(device: &Path) -> Result<PathBuf> {
-    if let Some(view) = views(device)?.pop() {
+    if let Some(view) = views(device)?.into_iter().find(|view| !view.is_detaching) {
         return view.resize().map(|()| view.path);
     }
     let file = File::open(device).with_context(|| format!("cannot open {}", device.display()))?;
-    Ok(LoopDevice::attach(device, Some(rustix::fs::ioctl_blksszget(file)?), true)?.path)
+    Ok(LoopDevice::attach(device, rustix::fs::ioctl_blksszget(file)?, true, true)?.path)
 }
 
 pub fn grow_views(device: &Path) -> Result<()> {

@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 
 use super::{
     error::{Error, Result},
-    mkfs, stage,
+    filesystem, mkfs, stage,
 };
 use crate::{
     backend::{Source, VolumeMode},
@@ -64,12 +64,14 @@ impl Store for SharedAllocator {
             thread::sleep(ZEROING_CHECK_INTERVAL);
         }
         let opened = Store::open(self, name)?;
-        stage::stage(&opened.source, staging, &how.access, || Ok(runtime.block_on(self.mark_used(name, mode))?))?;
-        let is_new = matches!(opened.source, Source::Device { is_blank: true, .. });
-        if is_new && mode == VolumeMode::Filesystem && opened.layout == Some(Layout::Image) {
-            mkfs::make_like_new_directory(staging);
-        }
-        Ok(())
+        stage::stage(&opened.source, staging, &how.access, || {
+            if let (Source::Device { path, is_blank: true }, VolumeMode::Filesystem, Some(Layout::Image)) =
+                (&opened.source, mode, opened.layout)
+            {
+                mkfs::make_like_new_directory(path, filesystem::identify(path, None)?)?;
+            }
+            Ok(runtime.block_on(self.mark_used(name, mode))?)
+        })
     }
 
     /// Succeeds even if the volume's pool has gone. What stays open is closed when the volume is erased.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs,
+    fs::{self, File},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
@@ -16,12 +16,15 @@ use rustix::fs::{major, minor};
 use super::{raw, stage::kubelet_staging_path};
 use crate::{
     mount_table::{Mount, MountTable},
-    tool,
+    tool::Runner,
 };
 
 const SIZE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The pause after trimming a volume, as a multiple of the time that it took.
 const REST: u32 = 100;
+const TIMEOUT: Duration = Duration::from_secs(3600);
+/// The volume's next pod may be waiting.
+const TIMEOUT_AT_UNSTAGING: Duration = Duration::from_secs(10);
 
 /// A trim can take minutes, so each job has a thread. Neither has anything to finish when the agent ends.
 pub fn start(trim_interval: Duration) {
@@ -72,10 +75,27 @@ fn trim(table: &MountTable, trims: &mut HashMap<PathBuf, Trim>) {
         if !is_due || !takes_what_is_written(&device) {
             continue;
         }
-        if let Err(error) = tool::run(Command::new("fstrim").arg("--quiet-unsupported").arg(point)) {
-            tracing::warn!(volume = %point.display(), "cannot give back deleted space: {error:#}");
-        }
+        fstrim(point, TIMEOUT);
         trims.insert(point.clone(), Trim { writes, not_before: began + began.elapsed() * REST });
+    }
+}
+
+/// A job may delete its files and end between two trims. Whatever is left waits for the next mount.
+pub fn trim_before_unstaging(staging: &Path) {
+    let Ok(table) = MountTable::read() else { return };
+    if table.at(staging).is_some_and(|mount| is_own_filesystem(mount) && takes_what_is_written(&in_sys(&mount.device)))
+    {
+        // Blocks are free only once their deletion is on the disk.
+        File::open(staging).and_then(|root| Ok(rustix::fs::syncfs(root)?)).ok();
+        fstrim(staging, TIMEOUT_AT_UNSTAGING);
+    }
+}
+
+fn fstrim(point: &Path, timeout: Duration) {
+    if let Err(error) =
+        Runner::default().run(Command::new("fstrim").arg("--quiet-unsupported").arg(point), &[0], timeout)
+    {
+        tracing::warn!(volume = %point.display(), "cannot give back deleted space: {error:#}");
     }
 }
 

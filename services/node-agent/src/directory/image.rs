@@ -10,16 +10,16 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_model::Bytes;
 use rustix::{
-    fs::{FallocateFlags, IFlags, OFlags, fallocate, ioctl_getflags, ioctl_setflags, major, minor},
+    fs::{FallocateFlags, IFlags, OFlags, fallocate, ioctl_getflags, ioctl_setflags},
     io::Errno,
 };
 
-use crate::{in_use, loop_device::LoopDevice};
+use crate::loop_device::LoopDevice;
 
 /// Tells Berth's loop devices from an admin's, whatever path they were attached under.
 pub const SUFFIX: &str = ".berth";
 
-const SECTOR_SIZES: [usize; 2] = [512, 4096];
+pub const SECTOR_SIZES: [u32; 2] = [512, 4096];
 
 pub struct Image(pub PathBuf);
 
@@ -63,18 +63,18 @@ impl Image {
         if self.allocated() < size { allocate(&self.open(OFlags::empty())?, 0, size.get()) } else { Ok(()) }
     }
 
-    /// The image's one loop device.
-    pub fn attach(&self) -> Result<PathBuf> {
+    /// The image's one loop device. It has direct I/O if its sectors are no smaller than `direct_io_size`.
+    pub fn attach(&self, sector_size: u32, direct_io_size: Option<u32>) -> Result<PathBuf> {
         if let Some(device) = self.device()? {
-            let is_leaving = device.is_detaching && ensure_unmounted(&device).is_ok();
+            let is_leaving = device.is_detaching && device.ensure_unmounted().is_ok();
             ensure!(!is_leaving, "{} is being detached, but a process still has it open", device.path.display());
             return Ok(device.path);
         }
-        let sector_size = self.direct_io_size();
-        if sector_size.is_none() {
-            tracing::warn!(image = %self.0.display(), "the filesystem has no direct I/O, so the data is cached twice");
+        let is_direct = direct_io_size.is_some_and(|size| size <= sector_size);
+        if !is_direct {
+            tracing::warn!(image = %self.0.display(), "direct I/O is not to be had, so the data is cached twice");
         }
-        let device = LoopDevice::attach(&self.0, sector_size, false)?;
+        let device = LoopDevice::attach(&self.0, sector_size, is_direct, false)?;
         // A discard would give away the room that is set aside.
         if let Err(error) = fs::write(queue(&device).join("discard_max_bytes"), "0") {
             tracing::warn!(device = %device.path.display(), %error, "cannot turn off discards");
@@ -90,7 +90,7 @@ impl Image {
     /// Never from under a mount: the device's number would go to the next image, and the pod could open that.
     pub fn detach(&self) -> Result<()> {
         let Some(device) = self.device()? else { return Ok(()) };
-        ensure_unmounted(&device)?;
+        device.ensure_unmounted()?;
         // Newer kernels keep the limit for the device's next user.
         let queue = queue(&device);
         fs::read(queue.join("discard_max_hw_bytes"))
@@ -105,16 +105,16 @@ impl Image {
     }
 
     fn device(&self) -> Result<Option<LoopDevice>> {
+        // So that an agent that mounts nothing needs no `losetup`.
+        let name = self.0.file_name().unwrap_or_default();
+        let has_its_name = |device: fs::DirEntry| {
+            let backing = fs::read_to_string(device.path().join("loop/backing_file"));
+            backing.is_ok_and(|path| Path::new(path.trim_end()).ends_with(name))
+        };
+        if !fs::read_dir("/sys/block").into_iter().flatten().flatten().any(has_its_name) {
+            return Ok(None);
+        }
         Ok(LoopDevice::all_over(&self.0)?.into_iter().find(|device| !device.is_read_only))
-    }
-
-    /// The smallest sector in which the file can be read past the page cache.
-    fn direct_io_size(&self) -> Option<u32> {
-        let file = self.open(OFlags::DIRECT).ok()?;
-        let mut buffer = vec![0; 2 * SECTOR_SIZES[1]];
-        let start = buffer.as_ptr().align_offset(SECTOR_SIZES[1]);
-        let size = SECTOR_SIZES.into_iter().find(|size| file.read_exact_at(&mut buffer[start..][..*size], 0).is_ok());
-        size.map(|size| size as u32)
     }
 
     fn open(&self, flags: OFlags) -> io::Result<File> {
@@ -123,17 +123,20 @@ impl Image {
     }
 }
 
+/// The smallest sector in which a file can be read past the page cache. It must hold data: any read of a hole succeeds.
+pub fn direct_io_size(file: &Path) -> Option<u32> {
+    let file = File::options().read(true).custom_flags(OFlags::DIRECT.bits().cast_signed()).open(file).ok()?;
+    let mut buffer = vec![0; 2 * SECTOR_SIZES[1] as usize];
+    let start = buffer.as_ptr().align_offset(SECTOR_SIZES[1] as usize);
+    SECTOR_SIZES.into_iter().find(|size| file.read_at(&mut buffer[start..][..*size as usize], 0).is_ok())
+}
+
 fn allocate(file: &File, from: u64, to: u64) -> io::Result<()> {
     match fallocate(file, FallocateFlags::KEEP_SIZE, from, to - from) {
         // The file stays sparse, and the pool still counts all of it as promised.
         Err(Errno::OPNOTSUPP) => Ok(()),
         allocated => Ok(allocated?),
     }
-}
-
-fn ensure_unmounted(device: &LoopDevice) -> Result<()> {
-    let number = device.path.metadata()?.rdev();
-    in_use::ensure_device_unmounted(major(number), minor(number))
 }
 
 fn queue(device: &LoopDevice) -> PathBuf {

@@ -224,10 +224,7 @@ impl Store {
     pub fn forget(&mut self, name: &VolumeName) -> Result<()> {
         sync_parent(&self.data_path(name))?;
         self.lift_limit(name)?;
-        if self.is_image(name) {
-            sync_parent(&self.image(name).0)?;
-        }
-        remove_durably(&self.blank_path(name))?;
+        self.forget_image(name)?;
         for (stage, _) in STAGES {
             remove_durably(&self.record_path(name, stage))?;
         }

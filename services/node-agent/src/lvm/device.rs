@@ -63,6 +63,13 @@ pub fn ensure_unmounted(dm_uuid: &str) -> Result<()> {
     number.map_or(Ok(()), |(major, minor)| in_use::ensure_device_unmounted(major, minor))
 }
 
+pub fn is_raw_in_use(dm_uuid: &str) -> bool {
+    number_of(Path::new(SYS_BLOCK), dm_uuid)
+        .ok()
+        .flatten()
+        .is_some_and(|(major, minor)| in_use::is_raw_in_use(major, minor))
+}
+
 /// `None` for a volume that is not active.
 pub fn number_of(sys_block: &Path, dm_uuid: &str) -> Result<Option<(u32, u32)>> {
     for device in fs::read_dir(sys_block)? {

@@ -3,11 +3,13 @@
 //! A filesystem shows only what it wrote, so a volume is zeroed only once it is known to be used raw. Thick extents are
 //! zeroed before they are reachable. A thin volume begins with no blocks, and its pool zeroes each that it gains.
 
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use berth_model::{Bytes, PoolId, VolumeName};
 
 use super::{Lvm, device, report::Lv, tags, zeroing::Zeroing};
-use crate::backend::Zeroed;
+use crate::{backend::Zeroed, tool};
 
 impl Lvm {
     pub(super) fn prepare_raw(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Option<Zeroed>> {
@@ -133,9 +135,12 @@ impl Lvm {
             return Ok(true);
         }
         let node = self.activate(lv)?;
-        if !lv.is_thin() {
-            return Ok(device::is_wiped(&node)?);
+        let is_wiped = device::is_wiped(&node)?;
+        if !is_wiped || !lv.is_thin() {
+            return Ok(is_wiped);
         }
+        // Blocks that a wipe took may hold earlier bytes beside its zeros.
+        tool::run_accepting(Command::new("blkdiscard").arg(&node), &[0, 1, 2])?;
         // Only an active volume is measured, and LVM rounds no use down to zero.
         self.state = super::State::Outdated;
         Ok(self.volume(pool, name)?.data_percent == Some(0.0))

@@ -50,7 +50,8 @@ impl Devices {
             raw_volumes.extend(backing.iter().filter(|it| it.contains(KUBELETS_DEVICES)).filter_map(number_of));
             let is_volume = match (&disk, &backing) {
                 (Some(_), _) => false,
-                (_, Some(backing)) => !is_admins_file(backing),
+                // A pod can point its read-only device at a file of its own, and no pool is on such a device.
+                (_, Some(backing)) => read("ro").as_deref() == Some("1") || !is_admins_file(backing),
                 _ => KIND.is_match(&name) || read("dm/name").is_some_and(|name| MAPPING.is_match(&name)),
             };
             let slaves = fs::read_dir(path.join("slaves")).into_iter().flatten().flatten();
@@ -122,6 +123,7 @@ mod tests {
             ("loop4", backing, "/images/pvc-1.berth"),
             ("loop5", backing, "/"),
             ("loop6", "size", "0"),
+            ("loop7", backing, "/absent/file"),
             ("rbd0", "size", ""),
             ("drbd1000", "size", ""),
             ("zd16", "size", ""),
@@ -141,6 +143,7 @@ mod tests {
             fs::write(directory.join("dev"), format!("7:{number}\n")).unwrap();
             std::os::unix::fs::symlink(&directory, class.join(name_of(&directory))).unwrap();
         }
+        fs::write(class.join("loop7/ro"), "1\n").unwrap();
         let mut devices = Devices::read(&class, &[]).unwrap();
         assert_eq!(Vec::from_iter(devices.hidden()), ["dm-1", "dm-2", "md127"]);
         assert_eq!(Vec::from_iter(devices.trusted()), ["loop0", "loop0p1", "loop1"]);

@@ -1,15 +1,16 @@
 //! A pool's image volumes. `records/NAME.blank` exists from before an image does until a pod is first given it.
+//! `records/NAME.sector` keeps its sector size, on which what a pod writes may depend, should the pool change disks.
 
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
 use anyhow::Result;
 use berth_crds::Layout;
 use berth_model::{Bytes, VolumeName};
 
-use super::{IMAGES, RECORDS, Store, ensure_directory, remove_durably, sync_parent, write_durably};
+use super::{ID, IMAGES, RECORDS, Store, ensure_directory, remove_durably, sync_parent, write_durably};
 use crate::{
     backend::{Source, Stage},
-    directory::image::{Image, SUFFIX},
+    directory::image::{Image, SECTOR_SIZES, SUFFIX, direct_io_size},
 };
 
 impl Store {
@@ -49,16 +50,32 @@ impl Store {
         sync_parent(&directory)?;
         if !image.exists() {
             write_durably(&self.blank_path(name), b"")?;
+            let sector_size = direct_io_size(&self.root.join(ID)).unwrap_or(SECTOR_SIZES[0]);
+            write_durably(&self.sector_path(name), format!("{sector_size}\n").as_bytes())?;
         }
         image.extend(bytes)?;
         Ok(sync_parent(&image.0)?)
     }
 
     pub(super) fn open_image(&self, name: &VolumeName) -> Result<Source> {
-        Ok(Source::Device { path: self.image(name).attach()?, is_blank: self.has_blank_mark(name) })
+        let direct_io_size = direct_io_size(&self.root.join(ID));
+        let recorded = fs::read_to_string(self.sector_path(name)).ok().and_then(|text| text.trim().parse().ok());
+        let path = self.image(name).attach(recorded.or(direct_io_size).unwrap_or(SECTOR_SIZES[0]), direct_io_size)?;
+        Ok(Source::Device { path, is_blank: self.has_blank_mark(name) })
     }
 
-    pub(super) fn blank_path(&self, name: &VolumeName) -> PathBuf {
+    pub(super) fn forget_image(&self, name: &VolumeName) -> Result<()> {
+        if self.is_image(name) {
+            sync_parent(&self.image(name).0)?;
+        }
+        [self.blank_path(name), self.sector_path(name)].iter().try_for_each(|path| remove_durably(path))
+    }
+
+    fn sector_path(&self, name: &VolumeName) -> PathBuf {
+        self.root.join(RECORDS).join(format!("{name}.sector"))
+    }
+
+    fn blank_path(&self, name: &VolumeName) -> PathBuf {
         self.root.join(RECORDS).join(format!("{name}.blank"))
     }
 
