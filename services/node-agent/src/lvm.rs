@@ -187,7 +187,7 @@ impl Backend for Lvm {
             return Vec::new();
         }
         if depth == Depth::Full {
-            self.program.forget_host();
+            self.program.forget_host_if_old();
             self.state = State::Outdated;
             if self.read().is_ok() {
                 self.maintain();

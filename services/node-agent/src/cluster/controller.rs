@@ -9,7 +9,7 @@ use futures::StreamExt;
 use kube::Api;
 use tokio::{
     sync::{Notify, mpsc, watch},
-    time::{MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval},
 };
 
 use super::{Snapshot, selecting, volume_writer::VolumeWriter};
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const MAX_CHANGES_PER_PASS: usize = 256;
+/// Mounts wait for a scan, so slow scans are kept apart. This is well within what the Lease allows.
+const MAX_REST: Duration = Duration::from_secs(20);
 
 pub struct Inputs {
     /// `None` until it is known. No volume is made before then, as the node may be cordoned.
@@ -70,7 +72,11 @@ pub async fn run(
             }
         }
         let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };
+        let began = Instant::now();
         let pass = allocator.reconcile(volumes.clone(), policy, depth).await?;
+        if depth == Depth::Full {
+            scans.reset_after(scan_interval.max((began.elapsed() * 2).min(MAX_REST)));
+        }
         if pass.has_more {
             wake.notify_one();
         }

@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt, path::Path, process::Command};
 use anyhow::{Context, Result};
 use berth_csi::FsType;
 
-use crate::tool;
+use crate::{loop_device::LoopDevice, tool};
 
 type Version = (u32, u32);
 
@@ -22,16 +22,22 @@ const XFS_FEATURES: [(Version, [&str; 2]); 6] = [
 /// Blocks and sectors have 4Ki, since they are for life and a volume may grow, or come to lie on a disk with such
 /// sectors. Nothing is discarded: a new volume has nothing to give back, and on RBD that visits every object.
 pub fn format(device: &Path, kind: FsType) -> Result<()> {
-    let mut mkfs = Command::new(format!("mkfs.{kind}"));
+    let mkfs = |flags: &[&str]| tool::run(Command::new(format!("mkfs.{kind}")).args(flags).arg(device)).map(drop);
+    let ext4 = |extended| mkfs(&["-q", "-F", "-m0", "-b4096", "-E", extended]);
     match kind {
-        FsType::Ext4 => mkfs.args(["-q", "-F", "-m0", "-b4096", "-Enodiscard"]),
+        // A new image is all zeros, and writing them again would be slow. Only e2fsprogs 1.47 and later can be told.
+        FsType::Ext4 if LoopDevice::at(device).is_some() => {
+            ext4("nodiscard,assume_storage_prezeroed=1").or_else(|_| ext4("nodiscard"))
+        }
+        FsType::Ext4 => ext4("nodiscard"),
         FsType::Xfs => {
             let kernel = version(&rustix::system::uname().release().to_string_lossy())?;
             let program = version(&tool::run(Command::new("mkfs.xfs").arg("-V"))?)?;
-            mkfs.args(["-q", "-f", "-K", "-ssize=4096"]).args(xfs_features_off(kernel, program))
+            mkfs(&Vec::from_iter(
+                ["-q", "-f", "-K", "-ssize=4096"].into_iter().chain(xfs_features_off(kernel, program)),
+            ))
         }
-    };
-    tool::run(mkfs.arg(device)).map(drop)
+    }
 }
 
 /// Empty, as a database wants its directory, and open to any user. A volume of a directory pool is so in either layout.

@@ -48,7 +48,8 @@ impl Gauge for Host {
             total: blocks(stats.f_blocks),
             used: blocks(stats.f_blocks) - blocks(stats.f_bfree),
             available: blocks(stats.f_bavail),
-            is_kubelets: holds(&self.kubelet_dir) || holds(Path::new("/")),
+            // In a container, the machine id is all that is mounted from the host's root.
+            is_kubelets: holds(&self.kubelet_dir) || holds(Path::new("/")) || holds(Path::new("/etc/machine-id")),
             is_read_only: stats.f_flag.contains(StatVfsMountFlags::RDONLY),
             // A filesystem that makes inodes on demand reports none at all.
             is_out_of_inodes: stats.f_files > 0 && stats.f_favail == 0,

@@ -8,7 +8,7 @@ use std::{
     io::ErrorKind,
     path::{Path, PathBuf},
     process::Command,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
@@ -23,6 +23,8 @@ use crate::tool::Runner;
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Activating a thin pool checks all of its metadata.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The host is read again after this many times as long as it took, which is at every scan unless LVM is slow.
+const HOST_REST: u32 = 30;
 const SETTING_NOT_FOUND: i32 = 5;
 const THRESHOLD: &str = "thin_pool_autoextend_threshold";
 
@@ -51,6 +53,7 @@ pub struct Program {
 /// What changes only by an admin's hand.
 #[derive(Default)]
 struct Host {
+    fresh_until: Option<Instant>,
     filters: Filters,
     disks: Vec<Disk>,
     /// The numbers of disks that the host's devices file leaves out.
@@ -71,19 +74,29 @@ impl Program {
         Self { host: Some(Host::default()), ..Self::new(name, Vec::new(), None) }
     }
 
-    pub fn forget_host(&mut self) {
-        self.host = None;
+    pub fn forget_host_if_old(&mut self) {
+        self.host.take_if(|host| host.fresh_until < Some(Instant::now()));
     }
 
-    /// Volumes come first, so that free space is net of every volume listed.
     pub fn read(&mut self) -> Result<Report> {
-        let lvs = self.report("lvs", LV_FIELDS)?;
-        let mut report = Report::parse(&self.report("vgs", GROUP_FIELDS)?, &lvs)?;
+        let mut report = self.read_groups()?;
+        // A new group is not used until its disks have been checked.
+        let disks = &self.host()?.disks;
+        if !report.groups.iter().all(|group| disks.iter().any(|disk| disk.vg_uuid == group.uuid)) {
+            self.host = None;
+            report = self.read_groups()?;
+        }
         report.leave_out_unallocatable(&self.host()?.disks);
         for lv in report.lvs.iter_mut().filter(|lv| lv.is_thin_pool()) {
             lv.autoextend_threshold = Some(self.autoextend_threshold(lv.profile().to_owned())?);
         }
         Ok(report)
+    }
+
+    /// Volumes come first, so that free space is net of every volume listed.
+    fn read_groups(&mut self) -> Result<Report> {
+        let lvs = self.report("lvs", LV_FIELDS)?;
+        Report::parse(&self.report("vgs", GROUP_FIELDS)?, &lvs)
     }
 
     /// The extents of a logical volume, as `lvextend` takes them.
@@ -100,7 +113,7 @@ impl Program {
     /// `devices` has further settings of that section.
     pub fn change_with(&mut self, command: &str, arguments: &[&str], devices: &str) -> Result<()> {
         tracing::info!(command, arguments = arguments.join(" "), "running lvm");
-        self.run_filtered(command, arguments, devices, CHANGE_TIMEOUT).map(drop)
+        self.run_filtered(command, arguments, devices, CHANGE_TIMEOUT).map(drop).inspect_err(|_| self.host = None)
     }
 
     fn report(&mut self, command: &str, fields: &str) -> Result<String> {
@@ -110,7 +123,9 @@ impl Program {
 
     fn host(&mut self) -> Result<&mut Host> {
         if self.host.is_none() {
+            let began = Instant::now();
             self.read_host().inspect_err(|_| self.host = None)?;
+            self.host.get_or_insert_default().fresh_until = Some(began + began.elapsed() * HOST_REST);
         }
         Ok(self.host.get_or_insert_default())
     }

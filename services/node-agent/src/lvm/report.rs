@@ -75,7 +75,7 @@ pub struct Lv {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Disk {
     pv_uuid: String,
-    vg_uuid: String,
+    pub vg_uuid: String,
     pv_attr: String,
     #[serde(deserialize_with = "bytes")]
     pv_free: Bytes,
