@@ -31,7 +31,7 @@ dist: ## Pack the programs, the chart and the docs into target/dist, or DIST=DIR
 	rm -rf "$(DIST)/$(ARCHIVE)"
 	install -D --target-directory "$(DIST)/$(ARCHIVE)/bin" \
 		$(addprefix "$(TARGET)"/$(patsubst dev,debug,$(PROFILE))/,$(PROGRAMS))
-	cp -R LICENSE README.md docs "$(DIST)/$(ARCHIVE)"
+	cp -R CHANGELOG.md LICENSE README.md docs "$(DIST)/$(ARCHIVE)"
 	$(HELM) package deploy/chart --version $(VERSION) --app-version $(VERSION) --destination "$(DIST)/$(ARCHIVE)"
 	cd "$(DIST)" && tar --create --sort=name --owner=0 --group=0 --numeric-owner --mode=a+rX,go-w --remove-files \
 		--use-compress-program="gzip $(if $(filter dev,$(PROFILE)),--fast,--best)" --file $(ARCHIVE).tar.gz $(ARCHIVE)
