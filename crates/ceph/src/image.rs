@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt, path::PathBuf, time::Duration};
 
 use berth_model::Bytes;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use crate::{Ceph, Error, Result, connection::is_made_of, program::TIMEOUT};
 
@@ -132,10 +135,17 @@ impl Ceph {
     /// Grants know nothing of a mapping made by hand, or of one whose record was lost with etcd. Two kernels would pass
     /// the lock back and forth, and ruin the filesystem. A client that is fenced or dead watches no longer.
     fn refuse_other_writer(&self, image: &Image) -> Result<()> {
-        let holders: Vec<Client> = self.ask(&["lock", "list"], image)?;
-        let watchers = if holders.is_empty() { Vec::new() } else { self.watchers(image)? };
-        let writer = holders.into_iter().find(|holder| watchers.contains(holder));
-        writer.map_or(Ok(()), |writer| Err(Error::OtherWriter(image.clone(), writer.address)))
+        #[derive(Deserialize)]
+        struct Info {
+            mirroring: Option<IgnoredAny>,
+        }
+        let mut watchers = self.watchers(image)?;
+        // rbd-mirror watches too. Only then does the lock decide, since a writer that is idle may not hold it.
+        if !watchers.is_empty() && self.ask::<Info>(&["info"], image)?.mirroring.is_some() {
+            let holders: Vec<Client> = self.ask(&["lock", "list"], image)?;
+            watchers.retain(|watcher| holders.contains(watcher));
+        }
+        watchers.pop().map_or(Ok(()), |writer| Err(Error::OtherWriter(image.clone(), writer.address)))
     }
 
     fn watchers(&self, image: &Image) -> Result<Vec<Client>> {

@@ -66,7 +66,7 @@ pub enum Error {
     Foreign(Image),
     #[error("the image {0} is in use")]
     InUse(Image),
-    #[error("client {1} still writes to the image {0}, though no grant records it; unmap the image there first")]
+    #[error("client {1} still has the image {0} open, though no grant records it; unmap the image there first")]
     OtherWriter(Image, String),
     #[error("a volume of {wanted} is larger than the whole of Ceph pool {pool}, which can hold {size}")]
     TooLarge { pool: String, wanted: Bytes, size: Bytes },

@@ -108,17 +108,17 @@ impl Scene {
             .await?;
             anyhow::Ok(node)
         };
-        let (old, new) = tokio::try_join!(boot("old", ""), boot("new", "--trim-interval 5s"))?;
+        // The old node formats, and its discards are counted.
+        let (old, new) = tokio::try_join!(boot("old", "--trim-interval 1h"), boot("new", "--trim-interval 5s"))?;
         Ok(Self { cluster, ceph, old, new })
     }
 
-    /// Returns the device, which has been written to. The image is then set to be mapped with encryption.
+    /// Returns the device, which is idle and so holds no lock. The image is then set to be mapped with encryption.
     async fn map_the_neighbour_by_hand(&self) -> Result<String> {
         let (image, files) = (self.image("neighbour").await?, self.ceph.config(Program::Agent));
         let login = "--conf=/dev/null --mon-host=$(<monitors) --id=$(<user) --keyfile=key";
         let map = format!("(cd {}; rbd {login} device map -o noudev,ms_mode=crc {image})", files.display());
         let device = self.new.run(&map).await?;
-        self.new.run(&format!("dd if=/dev/zero of={device} count=1 oflag=direct")).await?;
         self.ceph.rbd(&["config", "image", "set", &image, "rbd_default_map_options", "ms_mode=secure"]).await?;
         Ok(device)
     }
@@ -126,7 +126,7 @@ impl Scene {
     async fn an_unrecorded_writer_keeps_the_pod_out(&self, device: &str) -> Result<()> {
         eventually("the old node to be refused the image", async || {
             let error = self.volume("neighbour").await?.status.unwrap_or_default().summary.error;
-            ensure!(error.contains("still writes to the image"), "the error is {error:?}");
+            ensure!(error.contains("still has the image"), "the error is {error:?}");
             Ok(())
         })
         .await?;
