@@ -39,7 +39,7 @@ struct Device {
 impl Devices {
     /// `named` are the node's own, whatever they look like.
     pub fn read(sys_class_block: &Path, named: &[PathBuf]) -> io::Result<Self> {
-        let named = Vec::from_iter(named.iter().filter_map(|path| number_of(path)));
+        let named = Vec::from_iter(named.iter().filter_map(number_of));
         let (mut devices, mut raw_volumes) = (BTreeMap::new(), Vec::new());
         for entry in fs::read_dir(sys_class_block)? {
             let path = entry?.path();
