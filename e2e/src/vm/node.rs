@@ -60,10 +60,10 @@ impl VmNode {
         let kubelet = self.write("kubelet.json", kubelet)?;
         self.run(&format!("install -D {network} /etc/cni/net.d/lo.conflist")).await?;
         self.start("containerd", &format!("containerd --log-level warn --config {runtime}"))?;
-        self.run(
-            "cp /kubernetes/kubelet /usr/local/bin/; ctr --connect-timeout 2m -n k8s.io images import /busybox.tar",
-        )
-        .await?;
+        self.run("cp /kubernetes/kubelet /usr/local/bin/").await?;
+        // Its socket exists, and refuses callers, a moment before it listens.
+        within(PATIENCE, "containerd to answer", async || self.run("ctr --connect-timeout 2m version").await).await?;
+        self.run("ctr -n k8s.io images import /busybox.tar").await?;
         self.start("kubelet", &format!("env GOGC=400 kubelet --kubeconfig {} --config {kubelet}", self.kubeconfig))?;
         within(PATIENCE, &format!("node {} to be ready", self.name), async || {
             let conditions = self.objects.get::<Node>(&self.name).await?.status.and_then(|status| status.conditions);
