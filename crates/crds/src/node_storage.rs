@@ -152,6 +152,9 @@ pub struct ListedVolume {
     /// The bytes are promised, but the volume's data is not there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub missing: bool,
+    /// The bytes are promised, and the volume is yet to be made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unmade: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -203,7 +206,11 @@ impl PoolStatus {
         let Some(id) = self.id.clone() else { return Ok(None) };
         let kind = PoolKind::ALL.into_iter().find(|kind| kind.as_str() == self.kind);
         let kind = kind.ok_or_else(|| StatusError { pool: self.name.clone(), kind: self.kind.clone() })?;
-        let counted = |volume: &ListedVolume| CountedVolume { name: volume.name.clone(), bytes: volume.bytes };
+        let counted = |volume: &ListedVolume| CountedVolume {
+            name: volume.name.clone(),
+            bytes: volume.bytes,
+            unmade: volume.unmade,
+        };
         Ok(Some(Pool {
             makes_images: self.layout == Some(Layout::Image),
             granularity: self.granularity_bytes,

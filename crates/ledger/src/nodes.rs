@@ -259,7 +259,11 @@ impl Nodes {
 /// A stale pool is left out: its volume may be one that was given up when its agent fell silent.
 fn listed_volumes(ranking: Option<&NodeRanking>) -> impl Iterator<Item = &VolumeName> {
     let pools = ranking.into_iter().flat_map(|ranking| &ranking.pools).map(|ranked| &ranked.pool);
-    pools.filter(|pool| pool.health != Health::Stale).flat_map(|pool| &pool.volumes).map(|volume| &volume.name)
+    pools
+        .filter(|pool| pool.health != Health::Stale)
+        .flat_map(|pool| &pool.volumes)
+        .filter(|volume| !volume.unmade)
+        .map(|volume| &volume.name)
 }
 
 impl Index<Slot> for Nodes {

@@ -145,6 +145,8 @@ pub struct VolumeLimit {
 pub struct CountedVolume {
     pub name: VolumeName,
     pub bytes: Bytes,
+    /// Only its room is taken. It has no data that would tie its claim to this pool.
+    pub unmade: bool,
 }
 
 #[cfg(test)]

@@ -5,8 +5,11 @@ use crate::{ConversionError, v1};
 impl From<&Pool> for v1::Pool {
     fn from(pool: &Pool) -> Self {
         let shared = |space: &SharedSpace| v1::SharedSpace { id: space.id.to_string(), free_bytes: space.free.get() };
-        let counted =
-            |volume: &CountedVolume| v1::CountedVolume { name: volume.name.to_string(), bytes: volume.bytes.get() };
+        let counted = |volume: &CountedVolume| v1::CountedVolume {
+            name: volume.name.to_string(),
+            bytes: volume.bytes.get(),
+            unmade: volume.unmade,
+        };
         Self {
             id: pool.id.to_string(),
             name: pool.name.to_string(),
@@ -37,7 +40,11 @@ pub(crate) fn decode_pool(pool: v1::Pool) -> Result<Option<Pool>, ConversionErro
         return Err(ConversionError::Missing("pool id"));
     }
     let ratio = |thousandths| Ratio::from_thousandths(thousandths).ok_or(ConversionError::Overcommit(thousandths));
-    let counted = |volume: v1::CountedVolume| CountedVolume { name: volume.name.into(), bytes: volume.bytes.into() };
+    let counted = |volume: v1::CountedVolume| CountedVolume {
+        name: volume.name.into(),
+        bytes: volume.bytes.into(),
+        unmade: volume.unmade,
+    };
     Ok(Some(Pool {
         health: decode_health(pool.health()),
         id: pool.id.into(),

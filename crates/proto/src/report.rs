@@ -140,7 +140,7 @@ mod tests {
             physical_size: Some(Bytes::gib(5)),
             shared: Some(SharedSpace { id: "space".into(), free: Bytes::gib(2) }),
             volume_limit: Some(VolumeLimit { max: 9, used: 3 }),
-            volumes: vec![CountedVolume { name: "pvc-1".into(), bytes: Bytes::gib(3) }],
+            volumes: vec![CountedVolume { name: "pvc-1".into(), bytes: Bytes::gib(3), unmade: true }],
             ..Pool::new("b".into(), "vg/thin".into(), Driver::OpenEbsLvm, PoolKind::Thin, Bytes::gib(9), Bytes::gib(4))
         };
         let facts = NodeFacts {

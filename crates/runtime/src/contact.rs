@@ -9,9 +9,11 @@ use crate::{Service, watches_stale_since};
 
 const PERIOD: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A watch that stays broken for longer has trouble of its own, which must not make all else count as stale.
+const RELIST: Duration = Duration::from_secs(60);
 
 impl Service {
-    /// Yields every 2 s while the API server answers and no watch is broken. The first answer after a failure is passed
+    /// Yields every 2 s while the API server answers and no watch is listing again. The first answer after a failure is passed
     /// over, which gives watches time to notice. The stream never ends, and dropping a pending `next()` loses nothing.
     pub fn api_contacts(&self) -> BoxStream<'static, ()> {
         let contacts = stream::unfold(self.kube(), |client| async move {
@@ -19,7 +21,7 @@ impl Service {
             loop {
                 sleep(PERIOD).await;
                 let answered = matches!(timeout(PATIENCE, client.apiserver_version()).await, Ok(Ok(_)));
-                if answered && answered_before && watches_stale_since().is_none() {
+                if answered && answered_before && watches_stale_since().is_none_or(|since| since.elapsed() > RELIST) {
                     return Some(((), client));
                 }
                 answered_before = answered;

@@ -211,6 +211,9 @@ spec:
                             type: boolean
                           name:
                             type: string
+                          unmade:
+                            description: The bytes are promised, and the volume is yet to be made.
+                            type: boolean
                         required:
                         - bytes
                         - name

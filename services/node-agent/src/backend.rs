@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use berth_crds::{ClaimReference, Layout, NodeStorageSpec, PoolStatus};
+use berth_crds::{ClaimReference, Layout, ListedVolume, NodeStorageSpec, PoolStatus};
 use berth_model::{Bytes, PoolId, PoolName, VolumeName};
 use serde::{Deserialize, Serialize};
 
@@ -120,6 +120,12 @@ impl Stored {
     /// With no data found yet.
     pub fn new(stage: Option<Stage>, bytes: Bytes) -> Self {
         Self { stage, bytes, has_data: false, layout: None, is_growing: false }
+    }
+
+    pub fn listed(&self, name: &VolumeName) -> ListedVolume {
+        let lacks_data_as = |stage| self.stage == Some(stage) && !self.has_data;
+        let (missing, unmade) = (lacks_data_as(Stage::Made), lacks_data_as(Stage::Reserved));
+        ListedVolume { name: name.clone(), bytes: self.bytes, missing, unmade }
     }
 }
 

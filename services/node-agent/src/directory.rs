@@ -14,7 +14,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
-use berth_crds::{Layout, ListedVolume, NodeStorageSpec, PoolStatus, SpaceStatus};
+use berth_crds::{Layout, NodeStorageSpec, PoolStatus, SpaceStatus};
 use berth_model::{Bytes, Health, PoolId, PoolKind, PoolName, VolumeName};
 pub use filesystem::{Filesystem, Gauge, Host};
 pub use image::SUFFIX as IMAGE_SUFFIX;
@@ -28,7 +28,7 @@ use self::{
     survey::Surveyor,
 };
 use crate::{
-    backend::{Backend, Depth, Record, ScannedPool, Source, Stage, VolumeMode},
+    backend::{Backend, Depth, Record, ScannedPool, Source, VolumeMode},
     config::{KeepFree, PoolConfig},
 };
 
@@ -250,11 +250,8 @@ impl Member<'_> {
             _ => (Health::Healthy, None),
         };
         let volumes = self.store.volumes().clone();
-        let listed = volumes.iter().filter(|(_, stored)| stored.stage.is_some()).map(|(name, stored)| ListedVolume {
-            name: name.clone(),
-            bytes: stored.bytes,
-            missing: stored.stage == Some(Stage::Made) && !stored.has_data,
-        });
+        let listed =
+            volumes.iter().filter(|(_, stored)| stored.stage.is_some()).map(|(name, stored)| stored.listed(name));
         let status = PoolStatus {
             name: self.config.name.clone(),
             id: Some(self.store.id().clone()),

@@ -16,7 +16,7 @@ use std::{
 
 pub use access::{Opened, SharedAllocator, Unavailable};
 use anyhow::{Context, Result};
-use berth_crds::{Intent, ListedVolume, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
+use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
 use berth_model::{Bytes, PoolId, VolumeName};
 use kube::ResourceExt;
 pub use step::{Outcome, is_guarded};
@@ -323,7 +323,7 @@ fn report(pool: &ScannedPool) -> PoolStatus {
     for (name, stored) in &pool.volumes {
         let is_unrecorded = stored.stage.is_none() && stored.has_data && name.as_str().starts_with("pvc-");
         if is_unrecorded && status.volumes.iter().all(|listed| listed.name != *name) {
-            status.volumes.push(ListedVolume { name: name.clone(), bytes: stored.bytes, missing: false });
+            status.volumes.push(stored.listed(name));
         }
     }
     status

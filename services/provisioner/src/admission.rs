@@ -121,7 +121,13 @@ fn recovery(cluster: &Cluster, own: &Member<'_>) -> Option<Admission> {
 /// The scheduler may have chosen the node before another volume of the pod's was found.
 fn has_data_elsewhere(cluster: &Cluster, claim: &Claim, node: &NodeName) -> bool {
     let is_elsewhere = |volume: &LocalVolume| {
-        volume.spec.intent == Intent::Keep && volume.phase() == Phase::Ready && volume.spec.node != *node
+        let name = volume.volume_name();
+        let is_passed_over =
+            cluster.claim(&name).and_then(|claim| claim.bound_to.as_ref()).is_some_and(|it| *it != name);
+        volume.spec.intent == Intent::Keep
+            && volume.phase() == Phase::Ready
+            && volume.spec.node != *node
+            && !is_passed_over
     };
     let mut pods = cluster.pods_using(claim).peekable();
     pods.peek().is_some()

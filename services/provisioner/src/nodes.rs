@@ -16,6 +16,8 @@ use crate::admission::Patience;
 
 /// The duration of an agent's Lease.
 const LATE_AFTER: Duration = Duration::from_secs(40);
+/// An agent renews its Lease every 10 s.
+const ONE_RENEWAL: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Presence {
@@ -140,9 +142,13 @@ impl Nodes {
         self.presence(name) == Presence::Present && self.get(name).is_some_and(|node| node.schedulable)
     }
 
-    /// Whether its agent is worth waiting for.
-    pub fn may_answer(&self, name: &NodeName) -> bool {
-        self.presence(name).trouble().is_none() && self.get(name).is_some_and(|node| node.schedulable)
+    /// How long to wait for its agent's next renewal. A node that is cordoned or not ready may well be switched off.
+    pub fn worth_waiting(&self, name: &NodeName) -> Duration {
+        match self.get(name).filter(|_| self.presence(name).trouble().is_none()) {
+            Some(Registered { schedulable: true, .. }) => Duration::MAX,
+            Some(_) => ONE_RENEWAL,
+            None => Duration::ZERO,
+        }
     }
 
     pub fn lease_holders(&self) -> impl Iterator<Item = &NodeName> {

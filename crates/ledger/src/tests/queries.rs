@@ -27,7 +27,7 @@ fn a_claim_is_held_from_its_selection_until_a_report_lists_it() {
     bench.select("db-1", "a");
     bench.provision("db-0", "a", 20);
     assert_eq!(holders(&mut bench), ["ns/db-0 20Gi unreported", "ns/db-1 4Gi selected"]);
-    let volumes = vec![CountedVolume { name: volume_name("db-0"), bytes: Bytes::gib(20) }];
+    let volumes = vec![CountedVolume { name: volume_name("db-0"), bytes: Bytes::gib(20), unmade: false }];
     bench.report("a", vec![Pool { volumes, ..pool(Local, "p0", 32, 12) }]);
     assert_eq!(figures(&mut bench), [[20, 4, 8, 8]]);
     bench.edit("db-0", |claim| claim.request = Bytes::gib(23));

@@ -248,7 +248,7 @@ fn a_deleted_node_leaves_nothing_behind() {
 #[test]
 fn a_pending_claim_whose_volume_is_on_a_disk_costs_nothing_and_fixes_the_node() {
     let mut bench = Bench::new(Local, &[("a", &[32]), ("b", &[32])]);
-    let volumes = vec![CountedVolume { name: volume_name("db-0"), bytes: Bytes::gib(30) }];
+    let volumes = vec![CountedVolume { name: volume_name("db-0"), bytes: Bytes::gib(30), unmade: false }];
     let full = Pool { volumes, ..pool(Local, "p0", 32, 2) };
     bench.report("a", vec![full.clone()]);
     let db = bench.pod("db", &[30, 1]);
@@ -257,6 +257,9 @@ fn a_pending_claim_whose_volume_is_on_a_disk_costs_nothing_and_fixes_the_node() 
     assert_eq!(bench.probe(&[1]), "fits fits", "the volume is counted once");
 
     bench.edit("db-1", |claim| claim.selected_node = None);
+    let reserved = vec![CountedVolume { unmade: true, ..full.volumes[0].clone() }];
+    bench.report("a", vec![Pool { volumes: reserved, health: Health::ReadOnly, ..full.clone() }]);
+    assert_eq!(bench.filter(&db), "read-only fits", "a reservation has no data");
     bench.report("a", vec![Pool { health: Health::Stale, ..full }]);
     assert_eq!(bench.filter(&db), "stale fits", "it may have been given up");
 }

@@ -137,8 +137,11 @@ impl World {
 
     fn report(&mut self, node: &str) {
         let describe = |disk: &Disk| {
-            let counted =
-                |(claim, size): (&String, &u64)| CountedVolume { name: volume_name(claim), bytes: Bytes::gib(*size) };
+            let counted = |(claim, size): (&String, &u64)| CountedVolume {
+                name: volume_name(claim),
+                bytes: Bytes::gib(*size),
+                unmade: false,
+            };
             let volumes = disk.volumes.iter().filter(|_| disk.driver == Driver::Local).map(counted).collect();
             Pool { volumes, ..pool(disk.driver, &disk.name, disk.size, disk.free()) }
         };

@@ -50,7 +50,7 @@ impl Recovery {
                     };
                     ledger.reassignments.push(reassignment);
                     self.store.write(&mut ledger).await?;
-                    let note = "its node has stayed deleted, so its local claims are replaced with empty ones. The old data is kept";
+                    let note = "its node has stayed deleted, so its local claims are deleted, and made again empty unless they are an operator's. The old data is kept";
                     self.events.warning(
                         &reference(&pod),
                         "Reassigned",

@@ -5,7 +5,10 @@ use std::{fs, os::unix::fs::symlink};
 use berth_crds::{Intent, Phase};
 
 use super::*;
-use crate::fixtures::{Node, fill};
+use crate::{
+    backend::Stage,
+    fixtures::{Node, fill},
+};
 
 /// Reports are up to two noises short of the truth.
 #[track_caller]

@@ -116,9 +116,8 @@ impl<'a> Place<'a> {
         let volumes: BTreeMap<_, _> =
             self.volumes().into_iter().map(|(name, lv)| (name.clone(), self.stored(&name, lv))).collect();
         let listed = volumes.iter().map(|(name, stored)| ListedVolume {
-            name: name.clone(),
             bytes: stored.bytes + self.growth_of(name).map_or(Bytes::ZERO, |growth| growth.size),
-            missing: stored.stage == Some(Stage::Made) && !stored.has_data,
+            ..stored.listed(name)
         });
         let status = PoolStatus {
             id: Some(self.id()),

@@ -377,3 +377,14 @@ fn a_bare_reservation_is_not_taken_for_a_volume_to_keep() {
     node.restart();
     assert_eq!((node.volumes["x"].reason(), node.listed("a")), (LocalVolume::DATA_MISSING, vec![]));
 }
+
+#[test]
+fn a_deleted_tombstone_erases_nothing() {
+    let mut node = node_with_data();
+    node.intend("v", Intent::Erase);
+    let tombstone = bury(&mut node);
+    node.volumes.remove("v");
+    node.edit(&tombstone, |volume| volume.metadata.deletion_timestamp = Some(Time(Timestamp::now())));
+    node.pass_until(|node| node.phase(&tombstone) == Phase::Erased);
+    assert_eq!(data(&node).as_deref(), Some("precious"));
+}

@@ -17,6 +17,9 @@ impl Allocator {
         if successor.is_some_and(|it| may_be_published(it)) {
             return Some(Outcome::new(Phase::Erased, "Superseded", format!("the data now belongs to {of}, and stays")));
         }
+        if tombstone.is_deleting() {
+            return Some(Outcome::new(Phase::Erased, "Withdrawn", "the tombstone was deleted, so it erases nothing"));
+        }
         let mut given_up = tombstone.clone();
         given_up.metadata.name = Some(of.to_string());
         self.settle(&given_up, policy)

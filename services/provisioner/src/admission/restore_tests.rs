@@ -52,6 +52,16 @@ fn a_volume_on_a_disk_fixes_node_pool_and_size_and_needs_no_room() {
 }
 
 #[test]
+fn a_reservation_that_could_not_be_released_ties_no_claim() {
+    let mut pools = pools_with_data();
+    pools[1]["volumes"][0]["unmade"] = json!(true);
+    let mut world = World::new(&pools);
+    world.set_claim(claim("x", 1));
+    let LocalVolumeSpec { pool_id, intent, .. } = written(world.decide("x", LATER)).spec;
+    assert_eq!((pool_id.as_str(), intent), ("empty", Intent::Create));
+}
+
+#[test]
 fn the_pods_other_claim_waits_for_it_and_joins_it() {
     let mut world = World::new(&pools_with_data());
     world.cluster.set_node(&"b".into(), Some(Registered { labels: Default::default(), schedulable: true }));
@@ -74,6 +84,7 @@ fn a_claim_that_was_pending_at_the_list_waits_for_every_agent_but_not_for_ever()
         renew(&mut world, 0);
         world.set_claim(claim("x", 1));
         world.cluster.listed(world.start);
+        world.cluster.listed(world.start + LATER);
         world.set_claim(claim("later", 1));
         renew(&mut world, 0);
         world.cluster.review_nodes(PATIENCE, world.start + LATER);

@@ -1,6 +1,9 @@
 //! Records what has changed. Each setter returns the volumes that the change may let move on.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use berth_crds::{LocalVolume, LocalVolumeSpec, NodeStorage};
 use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
@@ -73,7 +76,9 @@ impl Cluster {
     /// Claims or Leases have been listed, perhaps from an etcd that was restored.
     pub fn listed(&mut self, now: Instant) {
         let pending = self.claims.iter().filter(|(_, claim)| claim.needs_volume()).map(|(name, _)| name.clone());
-        self.roll_call = RollCall::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), now);
+        // One that is under way keeps its deadline, or a watch that keeps breaking would hold claims up for ever.
+        let began = self.roll_call.began().unwrap_or(now);
+        self.roll_call = RollCall::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), began);
         // A write that etcd has lost never shows.
         self.resizing.clear();
     }
@@ -82,8 +87,9 @@ impl Cluster {
     pub fn review_nodes(&mut self, patience: Patience, now: Instant) -> Vec<VolumeName> {
         let in_use = self.pools.keys().chain(self.volumes_by_node.keys()).chain(self.published_by_node.keys());
         let changed = self.nodes.review(in_use.cloned().collect(), patience, now);
-        let has_time = self.roll_call.began().is_some_and(|began| now < began + patience.report_wait);
-        let released = self.roll_call.wait_only_for(|node| has_time && self.nodes.may_answer(node));
+        let waited = self.roll_call.began().map_or(Duration::MAX, |began| now - began);
+        let released =
+            self.roll_call.wait_only_for(|node| waited < patience.report_wait.min(self.nodes.worth_waiting(node)));
         let due = [self.concerned_with_all(released), self.erasures.review(patience.node_gone_after, now)].concat();
         changed.iter().flat_map(|node| self.node_changed(node)).chain(due).collect()
     }

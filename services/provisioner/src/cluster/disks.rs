@@ -4,14 +4,15 @@ use berth_crds::{LocalVolume, Phase};
 use berth_model::{NodeName, VolumeName};
 
 use super::Cluster;
-use crate::published::Origin;
+use crate::{nodes::Presence, published::Origin};
 
 impl Cluster {
     /// The places that hold a volume of this name, but for those where it has been given up.
     pub fn copies_of(&self, name: &VolumeName) -> Vec<Origin> {
         let on = |node: &NodeName| {
             let pools = self.pools(node).iter();
-            let listings = pools.filter_map(|pool| Some((pool, pool.volumes.iter().find(|it| it.name == *name)?)));
+            let listings =
+                pools.filter_map(|pool| Some((pool, pool.volumes.iter().find(|it| it.name == *name && !it.unmade)?)));
             Vec::from_iter(listings.map(|(pool, it)| Origin {
                 node: node.clone(),
                 pool: pool.id.clone(),
@@ -27,7 +28,7 @@ impl Cluster {
         let is_about_to_be_judged = |tombstone: &LocalVolume| {
             let node = &tombstone.spec.node;
             tombstone.status.is_none()
-                && self.nodes.presence(node).trouble().is_none()
+                && self.nodes.presence(node) == Presence::Present
                 && self.listed_by.get(name).any(|holder| holder == node)
         };
         self.roll_call.holds_up(name) || self.live_tombstones(name).any(is_about_to_be_judged)
