@@ -42,7 +42,7 @@ pub async fn run() -> Result<Vec<Row>> {
 async fn start(cluster: &Cluster, node: &VmNode) -> Result<Process> {
     let disk = node.attach_disk("files", Bytes::gib(4)).await?;
     let mut script =
-        format!("mkfs.ext4 -E lazy_itable_init=0 {disk}; mount {disk} /mnt; mkdir /mnt/{{image,directory}}");
+        format!("mkfs.ext4 -E lazy_itable_init=0 {disk}; mount --mkdir {disk} /mnt; mkdir /mnt/{{image,directory}}");
     for (group, can_zero) in GROUPS {
         script += &format!("; vgcreate {group} {}", node.attach_disk_with(group, Bytes::gib(3), can_zero).await?);
     }
