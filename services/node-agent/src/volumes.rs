@@ -2,6 +2,7 @@
 
 mod access;
 mod admission;
+mod batches;
 mod spans;
 mod step;
 #[cfg(test)]
@@ -112,6 +113,7 @@ impl Allocator {
             }
         }
         self.scan(Depth::Quick);
+        self.hold_back_batches(volumes, &mut outcomes);
         for (name, outcome) in &mut outcomes {
             outcome.layout = volumes.get(name).and_then(|volume| self.found(volume)?.stored?.layout);
         }

@@ -388,3 +388,20 @@ fn a_deleted_tombstone_erases_nothing() {
     node.pass_until(|node| node.phase(&tombstone) == Phase::Erased);
     assert_eq!(data(&node).as_deref(), Some("precious"));
 }
+
+#[test]
+fn a_volume_that_cannot_be_made_takes_its_batch_with_it() {
+    let mut node = node();
+    node.ask(&[("made", "a", Bytes::gib(6)), ("unmakeable", "b", Bytes::gib(6))]);
+    node.stop();
+    let mut allocator = Allocator::new(vec![Box::new(Mortal(node.directories(), usize::MAX))]);
+    for attempt in 1..=MAKE_ATTEMPTS + 1 {
+        let outcomes = allocator.reconcile(&node.volumes, &node.policy, Depth::Full).outcomes;
+        let phase = if attempt < MAKE_ATTEMPTS { Phase::Pending } else { Phase::Refused };
+        assert_eq!([outcomes["made"].phase, outcomes["unmakeable"].phase], [phase; 2], "attempt {attempt}");
+    }
+    drop(allocator);
+    node.volumes.clear();
+    node.restart();
+    node.pass_until(|node| node.listed("a").is_empty());
+}
