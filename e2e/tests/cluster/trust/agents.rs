@@ -57,7 +57,7 @@ async fn serve(cluster: &Cluster, id: &str, node: &str) -> Result<(Service, Obje
         Ok(())
     })
     .await?;
-    assert!(directory.join("volumes").join(id).is_dir());
+    assert!(directory.join(format!("images/{id}.berth")).is_file());
     Ok((agent, Objects::connect(&kubeconfig).await?))
 }
 
