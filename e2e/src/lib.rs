@@ -51,5 +51,5 @@ pub use service::{Program, Service, ServiceBuilder};
 pub use stand_in::{OpenEbs, PlainCsi, TopoLvm, VolumeGroup};
 pub use tls::Tls;
 pub use tools::Tools;
-pub use turn::{share_turn, take_turn};
+pub use turn::take_turn;
 pub use wait::{eventually, within};

@@ -11,7 +11,7 @@ mod network;
 mod stage;
 
 use anyhow::Result;
-use berth_e2e::{share_turn, take_turn};
+use berth_e2e::take_turn;
 
 #[tokio::test]
 async fn an_rbd_volume_moves_from_a_node_that_is_cut_off() -> Result<()> {
@@ -21,12 +21,12 @@ async fn an_rbd_volume_moves_from_a_node_that_is_cut_off() -> Result<()> {
 
 #[tokio::test]
 async fn local_volumes_on_a_real_node() -> Result<()> {
-    let _turn = share_turn().await;
+    let _turn = take_turn().await;
     kinds::run().await
 }
 
 #[tokio::test]
 async fn the_defaults_are_safe_on_a_real_node() -> Result<()> {
-    let _turn = share_turn().await;
+    let _turn = take_turn().await;
     defaults::run().await
 }
