@@ -63,13 +63,9 @@ fn each_program_alone_resolves_the_features_of_the_workspace() {
         for (dependency, features) in alone {
             let lacking: Vec<_> = workspace[&dependency].difference(&features).collect();
             if !lacking.is_empty() {
-                let Dependency { side, name, version } = dependency;
-                let table = if side == Side::Build { "build-dependencies" } else { "dependencies" };
-                missing.insert(format!(
-                    "[{table}] {name} = {{ version = \"{version}\", default-features = false, features = {lacking:?} }}"
-                ));
+                missing.insert(format!("{dependency:?} lacks {lacking:?}"));
             }
         }
     }
-    assert!(missing.is_empty(), "add to crates/features/Cargo.toml:\n{}", Vec::from_iter(missing).join("\n"));
+    assert!(missing.is_empty(), "run `cargo hakari generate`:\n{}", Vec::from_iter(missing).join("\n"));
 }
