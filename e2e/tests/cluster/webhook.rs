@@ -11,7 +11,7 @@ use k8s_openapi::api::{admissionregistration::v1::MutatingWebhookConfiguration, 
 use kube::{Api, api::PostParams};
 use serde_json::{Value, json};
 
-const MANUAL: &str = include_str!("../../../../docs/admission-webhook.md");
+const MANUAL: &str = include_str!("../../../docs/admission-webhook.md");
 
 struct Installation {
     cluster: Cluster,
