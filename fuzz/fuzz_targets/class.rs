@@ -6,8 +6,6 @@ use std::collections::BTreeMap;
 
 use berth_model::{Bytes, Class, ClassError, ClassSource, Driver, Pool, PoolKind, keys};
 
-const DRIVERS: [Driver; 6] =
-    [Driver::Local, Driver::Rbd, Driver::OpenEbsLvm, Driver::TopoLvm, Driver::Linstor, Driver::Other];
 const PARAMETERS: [&str; 15] = [
     "pool",
     "pools",
@@ -30,7 +28,7 @@ const ANNOTATIONS: [&str; 2] = [keys::MANAGED, keys::POLICY];
 type Map = BTreeMap<String, String>;
 
 libfuzzer_sys::fuzz_target!(|input: (u8, &str)| {
-    let driver = DRIVERS[usize::from(input.0) % DRIVERS.len()];
+    let driver = Driver::ALL[usize::from(input.0) % Driver::ALL.len()];
     let (mut parameters, mut annotations) = (Map::new(), Map::new());
     for line in input.1.split('\n') {
         let mut letters = line.chars();
@@ -42,7 +40,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, &str)| {
     }
     match parse(driver, &parameters, &annotations) {
         Ok(Some(class)) => check(&class),
-        Ok(None) => assert!(!driver.is_own(), "Berth's own classes are never passed over"),
+        Ok(None) => assert!(!driver.rules().is_own, "Berth's own classes are never passed over"),
         Err(_) => assert!(parse(driver, &parameters, &Map::new()).is_err(), "an annotation spoils no class"),
     }
 });
@@ -53,7 +51,7 @@ fn parse(driver: Driver, parameters: &Map, annotations: &Map) -> Result<Option<C
 
 fn check(class: &Class) {
     for request in [Bytes::new(1), Bytes::gib(1) + Bytes::new(1), Bytes::MAX] {
-        assert!(class.round(request) >= request);
+        assert!(class.volume_size(request) >= request);
     }
     let pool = |name: &str, driver| {
         let kind = class.pools.kind.unwrap_or(PoolKind::Thick);
@@ -62,7 +60,7 @@ fn check(class: &Class) {
     for name in &class.pools.names {
         assert!(!name.is_empty());
         assert!(class.pools.pattern.is_some() || class.names(&pool(name, class.driver)));
-        assert!(DRIVERS.iter().all(|driver| *driver == class.driver || !class.names(&pool(name, *driver))));
+        assert!(Driver::ALL.iter().all(|driver| *driver == class.driver || !class.names(&pool(name, *driver))));
     }
     if let (Driver::Local, Some(pattern)) = (class.driver, &class.pools.pattern) {
         let name = "fast-ssd.0";

@@ -3,19 +3,12 @@
 #![no_main]
 
 #[expect(dead_code, reason = "the gateway uses more of it")]
-#[path = "../../crates/objects/src/pod.rs"]
-mod pod;
-#[expect(dead_code, reason = "the gateway uses more of it")]
 #[path = "../../services/extender-gateway/src"]
 mod gateway {
     pub mod wire;
 }
 
-// The real crate would bring the services' whole runtime into the instrumented build.
-extern crate self as berth_objects;
-
 use gateway::wire::{Failure, Name, Preemption, Request};
-use pod::PodObject;
 use serde::de::IgnoredAny;
 use serde_json::{Value, from_slice};
 

@@ -6,14 +6,14 @@ mod used;
 
 use std::{collections::BTreeMap, time::Instant};
 
-use berth_model::{Bytes, ClaimUid, ClassName, ClassUid, Health, NodeRanking, ObjectRef, Pool};
+use berth_model::{Bytes, ClaimUid, ClassEntry, ClassName, ClassUid, Health, NodeRanking, ObjectRef, Pool};
 use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 pub use used::listed;
 
 use crate::{
-    ClassEntry, Ledger, Need, OutsideChange,
+    Ledger, Need, OutsideChange,
     nodes::{Node, Slot},
     offers::Offer,
 };

@@ -6,12 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{ClassName, ObjectRef, VolumeName};
+use berth_model::{ClassName, ObjectRef, Pod, PvName};
 use berth_placement::{MAX_CLAIMS_PER_POD, Refusal};
 use fixedbitset::FixedBitSet;
 
 use crate::{
-    GANG_OFFER_LIFE, Ledger, Need, OFFER_LIFE, Pod,
+    GANG_OFFER_LIFE, Ledger, Need, OFFER_LIFE,
     chores::Refused,
     demand::Demand,
     nodes::{Nodes, Slot},
@@ -77,7 +77,7 @@ pub(crate) struct Survey {
     demand: Demand,
     slots: Vec<Option<Slot>>,
     verdicts: Vec<NodeVerdict>,
-    existing: Vec<VolumeName>,
+    existing: Vec<PvName>,
 }
 
 impl Survey {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use berth_model::{Bytes, ClaimUid, Class, Driver, NodeName, ObjectRef, RemoteAccess};
+use berth_model::{Bytes, Claim, ClaimUid, Class, ClassEntry, NodeName, ObjectRef, Pod, RemoteAccess};
 use berth_placement::MAX_CLAIMS_PER_POD;
 
-use crate::{Claim, ClassEntry, Ledger, Pod, Unanswerable, Unknown, ties::Ties};
+use crate::{Ledger, Unanswerable, Unknown, ties::Ties};
 
 /// A claim whose volume is yet to be made.
 #[derive(Clone, Debug)]
@@ -78,13 +78,13 @@ impl Ledger {
         Ok(demand)
     }
 
-    /// A LINSTOR claim that must be local waits for the first rankings, which say whether LINSTOR is watched at all. One
-    /// whose class matches no pool anywhere is left to its driver, which makes resource groups on first use.
+    /// A replicated claim that must be local waits for the first rankings, which say whether its driver is watched at
+    /// all. One whose class matches no pool anywhere is left to the driver, which may set pools up on first use.
     pub(crate) fn manages(&self, need: &Need) -> bool {
         let may_be_watched = !self.rankings_complete && !need.may_be_remote();
         let is_served = || self.books.standings(&need.class.uid).iter().any(|standing| !standing.pools.is_empty());
         need.class.managed
-            && (need.class.driver != Driver::Linstor || (self.knows_linstor() && is_served()) || may_be_watched)
+            && (!need.class.driver.is_replicated() || (self.knows_satellites() && is_served()) || may_be_watched)
     }
 
     pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {
@@ -96,7 +96,7 @@ impl Ledger {
         Some(Need {
             at: at.clone(),
             uid: claim.uid.clone(),
-            bytes: class.round(claim.request),
+            bytes: class.volume_size(claim.request),
             block: claim.modes.block,
             can_be_made: claim.can_be_made_by(class.driver),
             class,

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Bytes, ClassName, NodeName, VolumeName};
+use berth_model::{Available, Bytes, ClassName, NodeName, PvName};
 use foldhash::HashMap;
 
-use crate::{Available, Ledger, Need, nodes::Node};
+use crate::{Ledger, Need, nodes::Node};
 
 struct Candidate {
     bytes: Bytes,
@@ -15,24 +15,17 @@ struct Candidate {
 /// By class, then by node. `None` stands for a node that only the PV's affinity can tell.
 #[derive(Default)]
 pub struct AvailableVolumes {
-    by_class: HashMap<ClassName, HashMap<Option<NodeName>, BTreeMap<VolumeName, Candidate>>>,
-    places: HashMap<VolumeName, (ClassName, Option<NodeName>)>,
+    by_class: HashMap<ClassName, HashMap<Option<NodeName>, BTreeMap<PvName, Candidate>>>,
+    places: HashMap<PvName, (ClassName, Option<NodeName>)>,
 }
 
 impl AvailableVolumes {
-    pub fn insert(
-        &mut self,
-        name: VolumeName,
-        class: ClassName,
-        node: Option<NodeName>,
-        bytes: Bytes,
-        terms: Available,
-    ) {
+    pub fn insert(&mut self, name: PvName, class: ClassName, node: Option<NodeName>, bytes: Bytes, terms: Available) {
         self.places.insert(name.clone(), (class.clone(), node.clone()));
         self.by_class.entry(class).or_default().entry(node).or_default().insert(name, Candidate { bytes, terms });
     }
 
-    pub fn remove(&mut self, name: &VolumeName) {
+    pub fn remove(&mut self, name: &PvName) {
         let Some((class, node)) = self.places.remove(name) else { return };
         let Some(by_node) = self.by_class.get_mut(&class) else { return };
         if by_node.get_mut(&node).is_some_and(|volumes| volumes.remove(name).is_some() && volumes.is_empty()) {
@@ -55,15 +48,15 @@ impl Ledger {
         &self,
         needs: &[Need],
         node: &Node,
-        is_free: impl Fn(&VolumeName) -> bool,
-    ) -> Vec<Option<&VolumeName>> {
+        is_free: impl Fn(&PvName) -> bool,
+    ) -> Vec<Option<&PvName>> {
         let mut matched = vec![None; needs.len()];
         let mut claims: Vec<_> =
             (0..needs.len()).filter_map(|need| Some((need, self.claims.get(&needs[need].at)?))).collect();
         claims.sort_by_key(|(_, claim)| claim.request);
         for (need, claim) in claims {
             let Some(by_node) = self.available.by_class.get(&needs[need].class.name) else { continue };
-            let suits = |(name, candidate): &(&VolumeName, &Candidate)| {
+            let suits = |(name, candidate): &(&PvName, &Candidate)| {
                 let Available { labels, modes, affinity } = &candidate.terms;
                 candidate.bytes >= claim.request
                     && modes.satisfy(claim.modes)

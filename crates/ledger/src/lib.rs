@@ -8,7 +8,6 @@ mod answer;
 mod chores;
 mod demand;
 mod existing;
-mod input;
 mod name_index;
 mod nodes;
 mod observe;
@@ -27,13 +26,10 @@ mod what_if;
 use std::time::{Duration, Instant};
 
 pub use answer::{Answer, NodeVerdict, Unanswerable, Unknown};
-use berth_model::{ClaimUid, ClassName, ObjectRef, PodUid, VolumeKey, VolumeName, VolumeRanking};
+use berth_model::{Claim, ClaimUid, ClassEntry, ClassName, ObjectRef, PodUid, PvName, VolumeKey, VolumeRanking};
 pub use chores::{Chores, Fence, OutsideChange, PlanWrite, Totals};
 pub use demand::Need;
 use foldhash::HashMap;
-pub use input::{
-    AccessModes, Available, Claim, ClaimLink, ClassEntry, Home, Pod, PodClaim, PoolKey, Replicated, Source, Volume,
-};
 pub use queries::{HoldKind, Holder, PoolUse};
 pub use trial::Landing;
 pub use what_if::{NODES_WITH_RIVALS, Rival, Supposition};
@@ -56,9 +52,9 @@ pub struct Ledger {
     classes: HashMap<ClassName, ClassEntry>,
     nodes: nodes::Nodes,
     claims: HashMap<ObjectRef, Claim>,
-    volumes: HashMap<VolumeName, observe::KnownVolume>,
+    volumes: HashMap<PvName, observe::KnownPv>,
     /// The PV that refers to each claim.
-    provisioned: HashMap<ClaimUid, VolumeName>,
+    provisioned: HashMap<ClaimUid, PvName>,
     locality: HashMap<VolumeKey, VolumeRanking>,
     available: existing::AvailableVolumes,
     pods: HashMap<PodUid, pods::PendingPod>,

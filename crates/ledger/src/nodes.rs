@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_model::{
-    Bytes, ClaimUid, ClassUid, Domain, Health, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId,
+    Bytes, ClaimUid, ClassUid, Domain, Health, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, PvName,
     Satellite, VolumeName,
 };
 use fixedbitset::FixedBitSet;
@@ -33,7 +33,7 @@ pub struct Node {
     pub reported_at: Option<Instant>,
     /// Claims that name this node in `selected-node` and have no PV.
     pub claims: HashSet<ObjectRef>,
-    pub volumes: HashSet<VolumeName>,
+    pub volumes: HashSet<PvName>,
     /// Pending pods that can go nowhere else, or have been nominated for it.
     pub seated: HashSet<PodUid>,
     pub lingering: Vec<Lingering>,

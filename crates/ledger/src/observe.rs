@@ -3,16 +3,17 @@
 use std::time::Instant;
 
 use berth_model::{
-    Bytes, ClassName, Labels, NodeName, NodeRanking, ObjectRef, PoolId, VolumeKey, VolumeName, VolumeRanking,
+    Bytes, Claim, ClaimLink, ClassEntry, ClassName, Labels, Location, NodeName, NodeRanking, ObjectRef, PoolId,
+    PoolKey, Pv, PvName, VolumeKey, VolumeRanking,
 };
 
 use crate::{
-    Claim, ClaimLink, ClassEntry, Home, LINGER, Ledger, PoolKey, REPORT_AGE, Volume,
+    LINGER, Ledger, REPORT_AGE,
     nodes::{Departed, Lingering},
 };
 
-pub struct KnownVolume {
-    pub volume: Volume,
+pub struct KnownPv {
+    pub volume: Pv,
     /// From when every report must include it.
     pub settles_at: Instant,
 }
@@ -118,7 +119,7 @@ impl Ledger {
 
     fn claim_gone(&mut self, at: &ObjectRef, claim: &Claim, now: Instant) {
         self.offers.decide(&claim.uid, None, &self.nodes, now);
-        self.touch_home_of(claim);
+        self.touch_location_of(claim);
         let need = self.need(at, claim).filter(|_| claim.volume.is_none());
         let Some(node) = claim.selected_node.as_ref().map(|node| self.nodes.edit(node)) else { return };
         node.claims.remove(at);
@@ -143,9 +144,9 @@ impl Ledger {
             let node = self.nodes.edit(name);
             match self.provisioned.get(&claim.uid).and_then(|volume| Some((volume, self.volumes.get_mut(volume)?))) {
                 None => _ = node.claims.insert(at.clone()),
-                Some((_, known)) if known.volume.home.is_some() => {}
+                Some((_, known)) if known.volume.location.is_some() => {}
                 Some((volume, known)) => {
-                    known.volume.home = Some(Home { node: name.clone(), pool: PoolKey::Class });
+                    known.volume.location = Some(Location { node: name.clone(), pool: PoolKey::Class });
                     node.volumes.insert(volume.clone());
                 }
             }
@@ -166,7 +167,7 @@ impl Ledger {
         if let Some(volume) = &claim.volume {
             self.offers.decide(&claim.uid, None, &self.nodes, now);
             self.available.remove(volume);
-            self.touch_home_of(claim);
+            self.touch_location_of(claim);
             let is_news = before.is_some_and(|before| before.volume.is_none());
             for pod in self.users.get(at).into_iter().flatten().filter(|_| is_news) {
                 self.pods.entry(pod.clone()).and_modify(|pending| pending.saw_binding = true);
@@ -174,31 +175,31 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn home_of(&self, claim: &Claim) -> Option<&Home> {
-        self.volumes.get(claim.volume.as_ref()?)?.volume.home.as_ref()
+    pub(crate) fn location_of(&self, claim: &Claim) -> Option<&Location> {
+        self.volumes.get(claim.volume.as_ref()?)?.volume.location.as_ref()
     }
 
-    fn touch_home_of(&mut self, claim: &Claim) {
-        if let Some(node) = self.home_of(claim).map(|home| home.node.clone()) {
+    fn touch_location_of(&mut self, claim: &Claim) {
+        if let Some(node) = self.location_of(claim).map(|location| location.node.clone()) {
             self.nodes.edit(&node);
         }
     }
 
-    pub fn set_volume(&mut self, name: VolumeName, volume: Option<Volume>, now: Instant) {
+    pub fn set_pv(&mut self, name: PvName, volume: Option<Pv>, now: Instant) {
         let before = self.volumes.remove(&name);
         self.available.remove(&name);
-        if let Some(KnownVolume { volume: old, .. }) = &before {
+        if let Some(KnownPv { volume: old, .. }) = &before {
             self.link(&name, old, false);
             if volume.is_none() {
                 self.note_departure(old, now);
             }
         }
         let Some(mut volume) = volume else { return };
-        let stated_node = volume.home.as_ref().map(|home| home.node.clone());
-        if volume.home.is_none() {
+        let stated_node = volume.location.as_ref().map(|location| location.node.clone());
+        if volume.location.is_none() {
             let selected = volume.claim.as_ref().and_then(|link| self.linked_claim(link)?.selected_node.clone());
-            let earlier = || before.as_ref()?.volume.home.clone();
-            volume.home = selected.map(|node| Home { node, pool: PoolKey::Class }).or_else(earlier);
+            let earlier = || before.as_ref()?.volume.location.clone();
+            volume.location = selected.map(|node| Location { node, pool: PoolKey::Class }).or_else(earlier);
         }
         self.link(&name, &volume, true);
         if let (Some(terms), Some(class)) = (volume.available.take(), volume.class.clone()) {
@@ -212,18 +213,19 @@ impl Ledger {
             Some(_) => now + REPORT_AGE,
             None => now + REPORT_AGE.saturating_sub(volume.age),
         };
-        self.volumes.insert(name, KnownVolume { volume, settles_at });
+        self.volumes.insert(name, KnownPv { volume, settles_at });
     }
 
-    fn note_departure(&mut self, volume: &Volume, now: Instant) {
-        let Some(node) = volume.home.as_ref().and_then(|home| self.nodes.find(home.node.as_str())) else { return };
+    fn note_departure(&mut self, volume: &Pv, now: Instant) {
+        let Some(node) = volume.location.as_ref().and_then(|location| self.nodes.find(location.node.as_str())) else {
+            return;
+        };
         for site in [node].into_iter().chain(self.nodes.sites_of(node)).collect::<Vec<_>>() {
             let Some(ranking) = &self.nodes[site].ranking else { continue };
             let pools = self.pools_of(volume, ranking).iter().map(|position| &ranking.pools[position].pool);
             let until = now + REPORT_AGE;
-            let departed: Vec<_> = pools
-                .map(|pool| Departed { pool: pool.id.clone(), bytes: pool.allocation(volume.bytes), until })
-                .collect();
+            let departed: Vec<_> =
+                pools.map(|pool| Departed { pool: pool.id.clone(), bytes: pool.cost(volume.bytes), until }).collect();
             self.nodes[site].departed.extend(departed);
         }
     }
@@ -232,9 +234,9 @@ impl Ledger {
         self.claims.get(&link.at).filter(|claim| claim.uid == link.uid)
     }
 
-    fn link(&mut self, name: &VolumeName, volume: &Volume, exists: bool) {
-        if let Some(home) = &volume.home {
-            let volumes = &mut self.nodes.edit(&home.node).volumes;
+    fn link(&mut self, name: &PvName, volume: &Pv, exists: bool) {
+        if let Some(location) = &volume.location {
+            let volumes = &mut self.nodes.edit(&location.node).volumes;
             _ = if exists { volumes.insert(name.clone()) } else { volumes.remove(name) };
         }
         let Some(link) = &volume.claim else { return };

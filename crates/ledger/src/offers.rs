@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, ClaimUid, PodUid, VolumeName};
+use berth_model::{Bytes, ClaimUid, PodUid, PvName};
 use fixedbitset::FixedBitSet;
 
 use crate::{
@@ -26,7 +26,7 @@ pub struct Offer {
     pub claims: Vec<OfferedClaim>,
     pub nodes: FixedBitSet,
     /// The existing PVs that the scheduler may bind the claims to.
-    pub existing: Vec<VolumeName>,
+    pub existing: Vec<PvName>,
     /// The node that scored best.
     pub favourite: Option<Slot>,
     pub in_gang: bool,

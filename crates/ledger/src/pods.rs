@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use berth_model::{NodeName, PodUid};
+use berth_model::{Claim, NodeName, Pod, PodUid};
 use foldhash::HashSet;
 
-use crate::{Claim, Ledger, Pod};
+use crate::Ledger;
 
 pub struct PendingPod {
     pub pod: Pod,
@@ -102,7 +102,7 @@ impl Ledger {
         };
         let seats = claims().filter(|(_, claim)| confines(claim) && !claim.deleting && !claim.lost).filter_map(
             |(at, claim)| {
-                let node = self.home_of(claim).map(|home| &home.node).or(claim.selected_node.as_ref())?;
+                let node = self.location_of(claim).map(|location| &location.node).or(claim.selected_node.as_ref())?;
                 // A claim that several pods share was given its node for only one of them.
                 let is_own = self.users.get(at).is_some_and(|users| users.iter().all(|user| *user == pending.pod.uid));
                 Some(Seat { node: node.clone(), firm: claim.volume.is_none() && is_own })

@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, time::Instant};
 
-use berth_model::{Bytes, ClaimUid, ClassName, Health, NodeName, NodeRanking, ObjectRef, Pool, Replica};
+use berth_model::{Bytes, Claim, ClaimUid, ClassName, Health, NodeName, NodeRanking, ObjectRef, Pool, Replica, cost};
 use berth_placement::{Chooser, Item, PoolSet};
 
 use crate::{
-    Claim, Ledger,
+    Ledger,
     account::{View, listed},
     nodes::Slot,
 };
@@ -104,7 +104,7 @@ impl Ledger {
             // A hold whose pool is still open is shown in the fullest one that can take it.
             let fullest = |pool: &usize| (bins.room(*pool) < holder.bytes, bins.room(*pool));
             let Some(position) = holder.pools.iter().min_by_key(fullest) else { continue };
-            let bytes = holder.bytes.round_up_to(ranking.pools[position].pool.granularity);
+            let bytes = cost::of_pool(holder.bytes, ranking.pools[position].pool.granularity);
             if !is_taken {
                 bins.take(position, bytes);
             }
@@ -115,7 +115,7 @@ impl Ledger {
             let pool = &ranked.pool;
             let held = holders.iter().map(|holder| holder.bytes).sum();
             let free = (pool.health != Health::Unmeasured).then(|| bins.free(position));
-            let size = free.filter(|_| pool.driver.reports_sizes()).map(|_| pool.size);
+            let size = free.filter(|_| pool.driver.rules().reports_sizes).map(|_| pool.size);
             PoolUse {
                 node: ranking.node.clone(),
                 pool: pool.clone(),
@@ -171,13 +171,14 @@ impl Ledger {
             }
             let pools = self.pools_of(volume, ranking);
             let pool = &ranking.pools[pools.iter().next().filter(|_| pools.len() == 1)?].pool;
-            let size = pool.allocation(volume.bytes);
-            let counted = match listed.get(name) {
+            let size = pool.cost(volume.bytes);
+            let counted = match listed.get(volume.handle(name)) {
                 None if pool.driver.follows_plans() => return entry(size, HoldKind::Unreported, pools, true),
                 counted => counted.copied().unwrap_or(size),
             };
-            let growth = pool.allocation(self.linked_claim(link)?.request).max(size) - counted;
-            entry(growth, HoldKind::Growing, pools, true).filter(|_| growth > Bytes::ZERO && growth <= pool.free)
+            let growth = pool.cost(self.linked_claim(link)?.request).max(size) - counted;
+            let can_grow = growth > Bytes::ZERO && cost::growth_fits(growth, pool, pool.usable()).is_ok();
+            entry(growth, HoldKind::Growing, pools, true).filter(|_| can_grow)
         });
         entries.collect()
     }
@@ -192,7 +193,8 @@ impl Ledger {
 fn largest_request(view: &View, pool: &Pool, position: usize, floating: &[Item]) -> Bytes {
     let pools = PoolSet::only(position);
     let fits = |request| {
-        let item = Item { bytes: pool.driver.round(Bytes::new(request)), pools, chooser: Chooser::Any };
+        let item =
+            Item { bytes: cost::of_driver(pool.driver, Bytes::new(request), None), pools, chooser: Chooser::Any };
         view.fits(&[item], floating).is_ok()
     };
     let (mut least, mut most) = (0, view.bins.largest_room(pools).get());

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use berth_model::{Bytes, Driver, VolumeName};
+use berth_model::{Bytes, PvName};
 use berth_placement::{Item, PoolSet, Reason, Refusal, screen};
 use foldhash::HashMap;
 
@@ -46,7 +46,7 @@ impl<'a> Question<'a> {
         classes.sort_unstable();
         classes.dedup();
         let may_bind_existing = ledger.available.any_for(&demand.open);
-        let is_plain = |need: &Need| need.can_be_made && !(need.block && need.class.driver == Driver::Local);
+        let is_plain = |need: &Need| need.can_be_made && !(need.block && need.class.driver.follows_plans());
         let local = demand.open.iter().enumerate().filter(|(_, need)| !need.may_be_remote()).map(|(position, need)| {
             (position, Item::new(&need.class, need.bytes, PoolSet::default()), ledger.books.standings(&need.class.uid))
         });
@@ -64,7 +64,7 @@ impl<'a> Question<'a> {
     }
 
     /// As [`Self::ask`] for each. Reading every node's headroom in order is quicker than reading many out of order.
-    pub fn ask_all(&self, slots: &[Option<Slot>], existing: &mut Vec<VolumeName>) -> Vec<NodeVerdict> {
+    pub fn ask_all(&self, slots: &[Option<Slot>], existing: &mut Vec<PvName>) -> Vec<NodeVerdict> {
         let mut roomy = vec![self.is_plain && self.demand.ties.is_empty(); self.ledger.nodes.span()];
         for standings in &self.standings {
             roomy.truncate(standings.len());
@@ -86,7 +86,7 @@ impl<'a> Question<'a> {
 
     /// Adds to `existing` the PVs that the pod would bind there.
     #[inline]
-    pub fn ask(&self, slot: Option<Slot>, existing: &mut Vec<VolumeName>) -> NodeVerdict {
+    pub fn ask(&self, slot: Option<Slot>, existing: &mut Vec<PvName>) -> NodeVerdict {
         let refuse = |reason| {
             let needed = self.demand.needs().next().map_or(Bytes::ZERO, |need| need.bytes);
             NodeVerdict::Refused(Refusal::without_figures(reason, 0, needed))
@@ -122,7 +122,7 @@ impl<'a> Question<'a> {
         Ok(())
     }
 
-    fn look_closely(&self, slot: Slot, existing: &mut Vec<VolumeName>) -> NodeVerdict {
+    fn look_closely(&self, slot: Slot, existing: &mut Vec<PvName>) -> NodeVerdict {
         let (nodes, Demand { open, selected, .. }) = (&self.ledger.nodes, self.demand);
         if let Some(position) = selected.iter().position(|(_, other)| *other != nodes[slot].name) {
             let needed = selected[position].0.bytes;
@@ -132,7 +132,7 @@ impl<'a> Question<'a> {
                 needed,
             ));
         }
-        let existing_for = |is_free: &dyn Fn(&VolumeName) -> bool| match self.may_bind_existing {
+        let existing_for = |is_free: &dyn Fn(&PvName) -> bool| match self.may_bind_existing {
             true => self.ledger.existing_for(open, &nodes[slot], is_free),
             false => Vec::new(),
         };
@@ -140,7 +140,7 @@ impl<'a> Question<'a> {
         let at_worst = existing_for(&|volume| self.offers.iter().all(|offer| !offer.existing.contains(volume)));
         let mut verdict = NodeVerdict::Fits;
         for site in [slot].into_iter().chain(nodes.sites_of(slot)) {
-            let new = |bound: &[Option<&VolumeName>]| {
+            let new = |bound: &[Option<&PvName>]| {
                 let is_new = |need: &usize| {
                     bound.get(*need).is_none_or(Option::is_none) && nodes.site_for(slot, &open[*need].class.uid) == site
                 };

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use berth_model::{Bytes, Domain, Policy};
-use berth_placement::{TOP_SCORE, capacity_scores, locality_scores};
+use berth_model::{Bytes, Domain, Pod, Policy};
+use berth_placement::{TOP_SCORE, capacity_points, capacity_scores, locality_scores};
 
-use crate::{Ledger, Need, Pod, nodes::Slot};
+use crate::{Ledger, Need, nodes::Slot};
 
 /// What locality keeps of the range when the pod needs new volumes too.
 const LOCALITY_SHARE: u8 = 7;
@@ -48,7 +48,7 @@ impl Ledger {
         let rooms: Vec<Bytes> = roomy.iter().map(|node| rooms[*node]).collect();
         let mut scores = vec![0; slots.len()];
         for (node, score) in roomy.into_iter().zip(capacity_scores(&rooms, policy, pod.preferences)) {
-            scores[node] = score.max(pod.preferences.points().min(1));
+            scores[node] = score.max(capacity_points(pod.preferences).min(1));
         }
         scores
     }

@@ -58,19 +58,20 @@ fn claim(name: &str, driver: Driver, size: u64) -> Claim {
     }
 }
 
-fn volume(claim: &str, driver: Driver, node: &str, pool: &str, size: u64) -> Volume {
+fn volume(claim: &str, driver: Driver, node: &str, pool: &str, size: u64) -> Pv {
     let pool = match driver {
         Driver::Local => Some(PoolKey::Id(pool.into())),
-        Driver::OpenEbsLvm => Some(PoolKey::Group(pool.into())),
+        Driver::OpenEbsLvm => Some(PoolKey::Group(driver, pool.into())),
         _ => None,
     };
-    Volume {
+    Pv {
+        handle: None,
         bytes: Bytes::gib(size),
         class: Some(class_name(driver).into()),
         claim: Some(ClaimLink { at: at(claim), uid: claim.into() }),
         released: false,
         age: Duration::ZERO,
-        home: pool.map(|pool| Home { node: node.into(), pool }),
+        location: pool.map(|pool| Location { node: node.into(), pool }),
         replicated: None,
         available: None,
     }
@@ -78,6 +79,10 @@ fn volume(claim: &str, driver: Driver, node: &str, pool: &str, size: u64) -> Vol
 
 fn volume_name(claim: &str) -> VolumeName {
     VolumeName::for_claim(&claim.into())
+}
+
+fn pv_name(claim: &str) -> PvName {
+    volume_name(claim).pv()
 }
 
 fn pod(name: &str, claims: impl IntoIterator<Item = String>) -> Pod {

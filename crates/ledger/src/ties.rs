@@ -1,10 +1,13 @@
 //! What confines a pod besides room: where its data is, and which nodes can reach it.
 
-use berth_model::{Driver, NodeName, RemoteAccess, VolumeKey, VolumeRanking};
+use berth_model::{
+    Claim, ClassEntry, DataSource, Location, NodeName, Pod, PoolKey, Pv, RemoteAccess, Replicated, VolumeKey,
+    VolumeRanking, drivers::Reach,
+};
 use berth_placement::Reason;
 
 use crate::{
-    Claim, ClassEntry, Home, Ledger, Need, Pod, PoolKey, Replicated, Source, Volume,
+    Ledger, Need,
     nodes::{Nodes, Slot},
 };
 
@@ -49,13 +52,15 @@ impl Ties {
 }
 
 impl Ledger {
-    /// With no view of LINSTOR, its pods go where they would go without Berth.
-    pub(crate) fn knows_linstor(&self) -> bool {
+    /// With no word of a replicated driver, its pods go where they would go without Berth.
+    pub(crate) fn knows_satellites(&self) -> bool {
         self.rankings_complete && self.nodes.satellites > 0
     }
 
     pub(crate) fn tie_to_data(&self, ties: &mut Ties, pod: &Pod, claim: &Claim) {
-        let Some(Replicated { key, access }) = self.replicated(claim).filter(|_| self.knows_linstor()) else { return };
+        let Some(Replicated { key, access }) = self.replicated(claim).filter(|_| self.knows_satellites()) else {
+            return;
+        };
         ties.needs_satellite = true;
         if !pod.local_only && *access == RemoteAccess::Anywhere {
             return;
@@ -78,8 +83,8 @@ impl Ledger {
         if claim.volume.is_none() || !self.pods.get(&pod.uid).is_some_and(|pending| pending.saw_binding) {
             return;
         }
-        let node = match self.home_of(claim) {
-            Some(Home { node, pool: PoolKey::Id(_) }) => self.nodes.find(node.as_str()),
+        let node = match self.location_of(claim) {
+            Some(Location { node, pool: PoolKey::Id(_) }) => self.nodes.find(node.as_str()),
             Some(_) => None,
             None => self.nodes.holder_of(&claim.uid),
         };
@@ -93,28 +98,29 @@ impl Ledger {
         self.stale_since.is_none() && (is_new || !self.locality_complete)
     }
 
-    /// Whether LINSTOR is known to have put the volume on other nodes than the one that its claim was given.
-    pub(crate) fn is_elsewhere(&self, volume: &Volume) -> bool {
+    /// Whether its driver is known to have put the volume on other nodes than the one that its claim was given.
+    pub(crate) fn is_elsewhere(&self, volume: &Pv) -> bool {
         let ranking = volume.replicated.as_ref().and_then(|replicated| self.locality.get(&replicated.key));
-        ranking.zip(volume.home.as_ref()).is_some_and(|(ranking, home)| {
-            !ranking.replicas.is_empty() && ranking.replicas.iter().all(|replica| replica.node != home.node)
+        ranking.zip(volume.location.as_ref()).is_some_and(|(ranking, location)| {
+            !ranking.replicas.is_empty() && ranking.replicas.iter().all(|replica| replica.node != location.node)
         })
     }
 
     /// A source that is not known yet allows no node, since a wrong guess would leave the claim there for good.
     pub(crate) fn tie_to_source(&self, ties: &mut Ties, need: &Need, claim: &Claim) {
-        ties.needs_satellite |= need.class.driver == Driver::Linstor && self.knows_linstor();
-        let is_local = match need.class.driver {
-            Driver::Other => !self.nodes.is_shared(&need.class.uid),
-            driver => driver.is_node_local(),
+        ties.needs_satellite |= need.class.driver.is_replicated() && self.knows_satellites();
+        let is_local = match need.class.driver.rules().reach {
+            Reach::Node { .. } => true,
+            Reach::Replicas(_) | Reach::Network => false,
+            Reach::Unknown => !self.nodes.is_shared(&need.class.uid),
         };
         let nodes = match claim.source.as_deref().filter(|_| is_local && need.can_be_made) {
             None => return,
-            Some(Source::Claim(source)) => match self.claims.get(source) {
+            Some(DataSource::Claim(source)) => match self.claims.get(source) {
                 Some(source) if source.volume.is_some() && self.node_of(source).is_none() => return,
                 source => self.slots(source.and_then(|source| self.node_of(source))),
             },
-            Some(Source::Snapshot(snapshot)) => match self.locality.get(&VolumeKey::for_snapshot(snapshot)) {
+            Some(DataSource::Snapshot(snapshot)) => match self.locality.get(&VolumeKey::for_snapshot(snapshot)) {
                 Some(ranking) if ranking.replicas.is_empty() => return,
                 ranking => {
                     self.slots(ranking.iter().flat_map(|ranking| &ranking.replicas).map(|replica| &replica.node))
@@ -137,7 +143,7 @@ impl Ledger {
     }
 
     fn node_of<'a>(&'a self, claim: &'a Claim) -> Option<&'a NodeName> {
-        self.home_of(claim).map(|home| &home.node).or(claim.selected_node.as_ref())
+        self.location_of(claim).map(|location| &location.node).or(claim.selected_node.as_ref())
     }
 
     fn slots<'a>(&self, nodes: impl IntoIterator<Item = &'a NodeName>) -> Vec<Slot> {

@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
-use berth_model::{NodeName, ObjectRef, PoolName, VolumeName};
+use berth_model::{Claim, NodeName, ObjectRef, Pod, PoolName, PvName};
 
-use crate::{Answer, Claim, Ledger, Need, Pod, Unanswerable, answer::Survey, nodes::Slot};
+use crate::{Answer, Ledger, Need, Unanswerable, answer::Survey, nodes::Slot};
 
 /// What becomes of a claim once its pod is given a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Landing {
     /// It binds a PV that was free.
-    Existing(VolumeName),
+    Existing(PvName),
     /// A volume is made, in this pool unless the driver has a choice.
     New(Option<PoolName>),
     /// Its driver may make the volume elsewhere, so no node is refused for it.
@@ -27,7 +27,7 @@ impl Ledger {
     pub fn suppose_placed(&mut self, pod: &Pod, node: &NodeName, now: Instant) -> Vec<(ObjectRef, Landing)> {
         let Some(slot) = self.nodes.find(node.as_str()) else { return Vec::new() };
         let needs = self.open_needs(pod);
-        let existing: Vec<Option<VolumeName>> =
+        let existing: Vec<Option<PvName>> =
             self.existing_for(&needs, &self.nodes[slot], |_| true).into_iter().map(|name| name.cloned()).collect();
         self.put_pod(pod.clone());
         for at in pod.claims.iter().map(|claim| &claim.at) {

@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, time::Instant};
 
-use berth_model::{Bytes, NodeName, ObjectRef, Pool};
+use berth_model::{Bytes, NodeName, ObjectRef, Pod, Pool};
 
-use crate::{Ledger, Need, NodeVerdict, Pod, Unanswerable, nodes::Slot, question::Question};
+use crate::{Ledger, Need, NodeVerdict, Unanswerable, nodes::Slot, question::Question};
 
 /// Finding rivals is slow, so an explanation names them on no more nodes than this.
 pub const NODES_WITH_RIVALS: usize = 16;

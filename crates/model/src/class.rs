@@ -1,15 +1,13 @@
 //! StorageClasses, as far as they decide where a volume may go.
 
-mod drivers;
+pub(crate) mod parameters;
 
 use std::collections::BTreeMap;
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 
-pub use self::drivers::XFS_MINIMUM;
-use crate::{Bytes, ClassName, ClassUid, Driver, Pool, PoolKind, RemoteAccess, RemoteAccessError, keys};
-
-const MAX_COMPILED_PATTERN: usize = 1 << 20;
+use self::parameters::choice;
+use crate::{ClassName, ClassUid, Driver, Pool, PoolKind, RemoteAccess, RemoteAccessError, keys};
 
 /// The fields of a StorageClass that [`Class::parse`] reads.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +30,8 @@ pub struct Class {
     pub pools: PoolSelector,
     /// Unless it is `Never`, a pod can use a volume on another node, and so needs no room on its own.
     pub remote_access: RemoteAccess,
-    smallest_volume: Bytes,
+    /// In lower case. Without one, the driver chooses.
+    pub filesystem: Option<String>,
     /// Annotations that could not be read and took their default, for the caller to report.
     pub warnings: Vec<ClassError>,
 }
@@ -74,7 +73,7 @@ impl Class {
     /// `None` if the class is no concern of Berth's: one of an unknown driver that has not opted in, or an
     /// unreadable one of another driver that has opted out.
     pub fn parse(source: ClassSource<'_>) -> Result<Option<Self>, ClassError> {
-        let driver = Driver::named(source.provisioner).unwrap_or(Driver::Other);
+        let driver = Driver::of(source.provisioner);
         let mut warnings = Vec::new();
         let yes_or_no = [("true", true), ("false", false), ("yes", true), ("no", false)];
         let managed = annotation(&source, keys::MANAGED, &yes_or_no, &mut warnings).unwrap_or(driver != Driver::Other);
@@ -83,64 +82,51 @@ impl Class {
         }
         let policies = [("spread", Policy::Spread), ("binpack", Policy::Binpack)];
         let policy = annotation(&source, keys::POLICY, &policies, &mut warnings).unwrap_or_default();
-        let read = || {
-            Ok::<_, ClassError>((
-                drivers::selector(driver, &source)?,
-                drivers::remote_access(driver, source.parameters)?,
-            ))
-        };
-        let (pools, remote_access) = match read() {
-            Err(_) if !managed && !driver.is_own() => return Ok(None),
+        let (pools, remote_access) = match (driver.rules().parameters)(&source) {
+            Err(_) if !managed && !driver.rules().is_own => return Ok(None),
             read => read?,
         };
         let (name, uid) = (source.name.into(), source.uid.into());
-        let smallest_volume = drivers::smallest_volume(driver, source.parameters);
-        Ok(Some(Self { name, uid, driver, managed, policy, pools, remote_access, smallest_volume, warnings }))
+        let filesystem = source.filesystem();
+        Ok(Some(Self { name, uid, driver, managed, policy, pools, remote_access, filesystem, warnings }))
     }
 
-    /// What the driver asks of a pool for a claim of this class.
-    pub fn round(&self, request: Bytes) -> Bytes {
-        self.driver.round(request.max(self.smallest_volume))
+    /// The positions of those of a node's pools in which the class may put a volume.
+    pub fn serving<'a>(&'a self, pools: &'a [Pool]) -> impl Iterator<Item = usize> + 'a {
+        let serves = self.driver.rules().serves;
+        (0..pools.len()).filter(move |at| pools[*at].driver == self.driver && serves(&self.pools, pools, *at))
     }
 
-    /// Whether the class names this pool. OpenEBS classes name volume groups, whichever kind they then make.
+    /// Whether it could use the pool if the node had no other.
     pub fn names(&self, pool: &Pool) -> bool {
-        let PoolSelector { names, pattern, kind } = &self.pools;
-        let name = if self.driver == Driver::OpenEbsLvm { pool.group() } else { pool.name.as_str() };
-        let is_same = |one: &str, other: &str| {
-            one == other || (self.driver == Driver::Linstor && one.eq_ignore_ascii_case(other))
-        };
-        let is_called =
-            |wanted: &String| is_same(wanted, name) || pool.aliases.iter().any(|alias| is_same(wanted, alias.as_str()));
-        pool.driver == self.driver
-            && kind.is_none_or(|kind| kind == pool.kind)
-            && (names.is_empty() || names.iter().any(is_called))
-            && pattern.as_ref().is_none_or(|pattern| pattern.is_match(name))
+        self.serving(std::slice::from_ref(pool)).next().is_some()
     }
 }
 
-fn parameter<'a>(parameters: &'a BTreeMap<String, String>, key: &str) -> Result<Option<&'a str>, ClassError> {
-    let mut values = parameters.iter().filter(|(given, _)| given.trim().eq_ignore_ascii_case(key));
-    let first = values.next().map(|(_, value)| value.as_str());
-    if values.any(|(_, value)| Some(value.as_str()) != first) {
-        return Err(ClassError::RepeatedParameter(key.into()));
+impl ClassSource<'_> {
+    fn filesystem(&self) -> Option<String> {
+        let named = self.parameters.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(keys::FS_TYPE));
+        named.map(|(_, name)| name.trim().to_ascii_lowercase())
     }
-    Ok(first)
 }
 
-fn pattern(key: &'static str, value: &str, before: &str, after: &str) -> Result<Regex, ClassError> {
-    RegexBuilder::new(&format!("{before}{value}{after}")).size_limit(MAX_COMPILED_PATTERN).build().map_err(|error| {
-        let cause = error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();
-        ClassError::BadPattern { key, value: value.into(), cause }
-    })
-}
+impl PoolSelector {
+    pub(crate) fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { names: names.into_iter().map(str::to_owned).collect(), ..Self::default() }
+    }
 
-fn choice<T: Copy>(key: &'static str, value: &str, choices: &[(&str, T)]) -> Result<T, ClassError> {
-    let word = value.trim().replace(['-', '_'], "");
-    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word)).map(|(_, choice)| *choice).ok_or_else(|| {
-        let valid = choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-        ClassError::BadChoice { key, value: value.into(), valid }
-    })
+    /// For a driver with no rule of its own.
+    pub(crate) fn selects(&self, pools: &[Pool], position: usize) -> bool {
+        let pool = &pools[position];
+        self.calls(pool, str::eq)
+            && self.kind.is_none_or(|kind| kind == pool.kind)
+            && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(pool.name.as_str()))
+    }
+
+    pub(crate) fn calls(&self, pool: &Pool, is_same: fn(&str, &str) -> bool) -> bool {
+        let mut own = pool.aliases.iter().chain([&pool.name]);
+        self.names.is_empty() || own.any(|own| self.names.iter().any(|name| is_same(name, own.as_str())))
+    }
 }
 
 fn annotation<T: Copy>(
@@ -155,6 +141,7 @@ fn annotation<T: Copy>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Bytes;
 
     #[test]
     fn an_rbd_class_names_one_pool_and_nothing_else() {
@@ -180,10 +167,15 @@ mod tests {
         let class = parse(driver, parameters, &[]).unwrap().unwrap();
         let pool = |name: &str| {
             let kind = if name.contains('/') { PoolKind::Thin } else { PoolKind::Thick };
-            let aliases = if name == "os-ssd" { vec![Pool::DEFAULT.into(), "rg".into()] } else { Vec::new() };
+            let aliases = if name == "os-ssd" {
+                vec![crate::drivers::topolvm::DEFAULT_POOL.into(), "rg".into()]
+            } else {
+                Vec::new()
+            };
             Pool { aliases, ..Pool::new(name.into(), name.into(), driver, kind, Bytes::ZERO, Bytes::ZERO) }
         };
-        ["ssd", "ssd2", "os-ssd", "ssd/thin"].into_iter().filter(|name| class.names(&pool(name))).collect()
+        let names = ["ssd", "ssd2", "os-ssd", "ssd/ssd_thinpool"];
+        class.serving(&names.map(pool)).map(|position| names[position]).collect()
     }
 
     #[test]
@@ -191,15 +183,18 @@ mod tests {
         assert_eq!(named(Driver::OpenEbsLvm, &[]), ["ssd", "ssd2", "os-ssd"]);
         assert_eq!(named(Driver::OpenEbsLvm, &[("VGPattern", "sd$")]), ["ssd", "os-ssd"]);
         assert_eq!(named(Driver::OpenEbsLvm, &[("vgpattern", "os"), ("volgroup", "ssd")]), ["ssd"]);
-        assert_eq!(named(Driver::OpenEbsLvm, &[("volgroup", "ssd"), ("thinprovision", "yes")]), ["ssd/thin"]);
+        assert_eq!(named(Driver::OpenEbsLvm, &[("volgroup", "ssd"), ("thinprovision", "yes")]), ["ssd/ssd_thinpool"]);
         assert_eq!(named(Driver::OpenEbsLvm, &[("volgroup", "ssd"), ("thinProvision", "true")]), ["ssd"]);
     }
 
     #[test]
     fn local_classes_name_pools_by_list_pattern_or_kind() {
-        assert_eq!(named(Driver::Local, &[("Pools", " ssd,\r\n ssd/thin, ")]), ["ssd", "ssd/thin"]);
+        assert_eq!(named(Driver::Local, &[("Pools", " ssd,\r\n ssd/ssd_thinpool, ")]), ["ssd", "ssd/ssd_thinpool"]);
         assert_eq!(named(Driver::Local, &[("poolPattern", "ssd.?")]), ["ssd", "ssd2"]);
-        assert_eq!(named(Driver::Local, &[("poolkind", "Thin"), ("csi.storage.k8s.io/fstype", "xfs")]), ["ssd/thin"]);
+        assert_eq!(
+            named(Driver::Local, &[("poolkind", "Thin"), ("csi.storage.k8s.io/fstype", "xfs")]),
+            ["ssd/ssd_thinpool"]
+        );
     }
 
     #[test]

@@ -59,7 +59,9 @@ ids! {
     PodUid;
     ClassName;
     ClassUid;
-    /// The name of a PersistentVolume; for Berth's own drivers also the volume handle.
+    /// The name of a PersistentVolume. A bound claim can never be given another.
+    PvName;
+    /// The name of one copy of a volume of Berth's: its handle, its object's name, and its name on the disk.
     VolumeName;
     /// What a storage system calls data whose place Berth follows.
     VolumeKey;
@@ -69,6 +71,13 @@ impl VolumeName {
     /// The name under which a claim's volume is provisioned, which makes provisioning idempotent.
     pub fn for_claim(claim: &ClaimUid) -> Self {
         format!("pvc-{claim}").into()
+    }
+
+    /// The name of the PV that Berth writes for it. A further copy of a volume is named `NAME.copyN` and has the same
+    /// PV name, so that a PV can be replaced under its claim. The PV's handle says which copy is in use.
+    pub fn pv(&self) -> PvName {
+        let copy = self.0.rsplit_once(".copy").filter(|(_, number)| number.parse::<u32>().is_ok());
+        PvName(copy.map_or_else(|| self.0.clone(), |(first, _)| first.into()))
     }
 }
 

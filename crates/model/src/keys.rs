@@ -6,8 +6,8 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 pub const BETA_CLASS: &str = "volume.beta.kubernetes.io/storage-class";
 /// On a claim: the [`Plan`](crate::Plan) that was proved for its pod.
 pub const PLAN: &str = "berth.storage/plan";
-/// On a claim: rewritten so that a late write by the scheduler conflicts.
-pub const FENCE: &str = "berth.storage/fence";
+/// On a claim: rewritten to revoke an offer, so that a late write by the scheduler conflicts.
+pub const REVOKE: &str = "berth.storage/fence";
 /// On a claim: rewritten so that the scheduler retries refused pods.
 pub const WAKE: &str = "berth.storage/wake";
 /// On a claim, beside its plan, and on a LocalVolume: the W3C trace context of the write, if it was traced.
@@ -16,6 +16,8 @@ pub const TRACEPARENT: &str = "berth.storage/traceparent";
 /// On a service's election Lease: the port at which the holder's gRPC API answers on 127.0.0.1.
 pub const API_PORT: &str = "berth.storage/api-port";
 
+/// Among a class's parameters: the filesystem of its volumes.
+pub const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 /// On a class: `spread` or `binpack`.
 pub const POLICY: &str = "berth.storage/policy";
 /// On a class: `"false"` keeps the scheduler extender out of it, and `"true"` opts in a driver that Berth does not know.
@@ -26,16 +28,6 @@ pub const NODE_TOPOLOGY: &str = "berth.storage/node";
 /// Among the volume attributes of a PV of Berth's local driver: the id of its pool.
 pub const POOL_ID: &str = "berth.storage/pool-id";
 
-/// On a Node: the topology key of OpenEBS LVM.
-pub const OPENEBS_TOPOLOGY: &str = "openebs.io/nodename";
-/// Among the volume attributes of an OpenEBS PV: its volume group.
-pub const OPENEBS_GROUP: &str = "openebs.io/volgroup";
-
-/// On a Node: the topology keys of TopoLVM, current and legacy.
-pub const TOPOLVM_TOPOLOGY: [&str; 2] = ["topology.topolvm.io/node", "topology.topolvm.cybozu.com/node"];
-/// Among the volume attributes of a LINSTOR PV: its [`RemoteAccess`](crate::RemoteAccess).
-pub const LINSTOR_REMOTE_ACCESS: &str = "linstor.csi.linbit.com/remote-access-policy";
-
 /// On a pod: it may run only where each of its replicated volumes has a current replica.
 pub const LOCAL_ONLY: &str = "stork.libopenstorage.org/preferLocalNodeOnly";
 /// On a pod: `"true"` lets its local claims be replaced with empty ones once their Node has stayed deleted.
@@ -45,6 +37,8 @@ pub const ORPHANED: &str = "berth.storage/orphaned";
 /// On a pod: the place of its data does not count toward its scores.
 pub const IGNORE_LOCALITY: &str = "stork.libopenstorage.org/disableHyperconvergence";
 
+/// On a Node: usually its name.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 /// On a Node. Of each pair, the first that is set counts.
 pub const REGION: [&str; 2] = ["topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region"];
 pub const ZONE: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];

@@ -53,11 +53,6 @@ pub struct VolumeRanking {
 }
 
 impl VolumeKey {
-    /// A LINSTOR handle is a resource's name, in any case, and in a consistency group also a volume number.
-    pub fn for_linstor(handle: &str) -> Self {
-        format!("linstor/{}", handle.split('/').next().unwrap_or_default().to_ascii_lowercase()).into()
-    }
-
     /// The ranking of a VolumeSnapshot has its node as the one replica, or none if it is tied to no known node.
     pub fn for_snapshot(snapshot: &ObjectRef) -> Self {
         format!("snapshot/{snapshot}").into()

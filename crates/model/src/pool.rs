@@ -5,7 +5,7 @@ use crate::{Bytes, Driver, PoolId, PoolName, Ratio, SpaceId, VolumeName};
 pub struct Pool {
     pub id: PoolId,
     pub name: PoolName,
-    /// What else classes may call it: [`Pool::DEFAULT`], or the LINSTOR resource groups that may use it.
+    /// What else classes may call it: for example, the LINSTOR resource groups that may use it.
     pub aliases: Vec<PoolName>,
     pub driver: Driver,
     pub kind: PoolKind,
@@ -35,9 +35,6 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The alias of TopoLVM's default device class.
-    pub const DEFAULT: &str = "00default";
-
     /// A healthy pool with no policy, limits or listed volumes.
     pub fn new(id: PoolId, name: PoolName, driver: Driver, kind: PoolKind, size: Bytes, free: Bytes) -> Self {
         Self {
@@ -62,9 +59,9 @@ impl Pool {
         }
     }
 
-    /// What a claim for `request` really takes from this pool.
-    pub fn allocation(&self, request: Bytes) -> Bytes {
-        self.driver.round(request).round_up_to(self.granularity)
+    /// What is free both in the pool and in the space that it shares.
+    pub fn usable(&self) -> Bytes {
+        self.shared.as_ref().map_or(self.free, |shared| shared.free.min(self.free))
     }
 
     /// Whether its new volumes are block devices, which a pod may use raw or with a filesystem.
@@ -155,9 +152,9 @@ mod tests {
 
     /// topolvm/topolvm#1039
     #[test]
-    fn an_allocation_is_whole_extents() {
+    fn a_cost_is_whole_extents() {
         let pool = Pool::new("id".into(), "vg".into(), Driver::Local, PoolKind::Thick, Bytes::gib(9), Bytes::gib(9));
         let pool = Pool { granularity: Bytes::mib(4), ..pool };
-        assert_eq!(pool.allocation(Bytes::new(1_136_234_735)), Bytes::new(1_136_656_384));
+        assert_eq!(pool.cost(Bytes::new(1_136_234_735)), Bytes::new(1_136_656_384));
     }
 }

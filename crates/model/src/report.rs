@@ -21,7 +21,7 @@ pub struct NodeReport {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeFacts {
-    /// The node's LINSTOR satellite, if it has one.
+    /// The node's satellite, if it has one: the program of a replicated driver, without which no pod there reaches its volumes.
     pub satellite: Option<Satellite>,
     /// Given if the report is of no node, but of pools that all the nodes with these labels share. Its name then has a
     /// slash, which no node's can.

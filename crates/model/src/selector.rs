@@ -13,11 +13,19 @@ pub struct LabelSelector {
     match_expressions: Vec<Requirement>,
 }
 
-/// Node affinity as the scheduler applies it to a PV: by labels alone.
+/// A required node affinity. Any one term will do.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
-    node_selector_terms: Vec<LabelSelector>,
+    node_selector_terms: Vec<NodeTerm>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeTerm {
+    match_expressions: Vec<Requirement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    match_fields: Vec<Requirement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,8 +60,21 @@ impl LabelSelector {
 }
 
 impl NodeSelector {
+    /// As the scheduler applies it to a PV: by labels alone.
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.node_selector_terms.iter().any(|term| !term.match_expressions.is_empty() && term.matches(labels))
+        self.terms_for(labels).next().is_some()
+    }
+
+    /// As the scheduler applies it to a pod.
+    pub fn matches_node(&self, name: &str, labels: &Labels) -> bool {
+        let fields = || Labels::from([("metadata.name".into(), name.into())]);
+        self.terms_for(labels).any(|term| term.match_fields.iter().all(|field| field.matches(&fields())))
+    }
+
+    /// An empty term matches no node.
+    fn terms_for(&self, labels: &Labels) -> impl Iterator<Item = &NodeTerm> {
+        let terms = self.node_selector_terms.iter().filter(|term| **term != NodeTerm::default());
+        terms.filter(|term| term.match_expressions.iter().all(|requirement| requirement.matches(labels)))
     }
 
     /// The one value that the selector demands of this label, if it demands exactly one.

@@ -48,8 +48,8 @@ fn choices(bins: &Bins, item: &Item) -> PoolSet {
     let accepts = |pool: &usize| {
         let bin = &bins.bins[*pool];
         bin.health == Health::Healthy
-            && bin.slots > 0
-            && bins.allocation(*pool, item.bytes) <= bins.free(*pool).min(bin.largest)
+            && bin.volumes_left > 0
+            && bins.cost(*pool, item.bytes) <= bins.free(*pool).min(bin.largest)
     };
     let least = item.pools.iter().filter(accepts).map(|pool| bins.free(pool)).min();
     item.pools
@@ -64,15 +64,17 @@ fn cannot_fail(bins: &Bins, pools: PoolSet, kinds: &[Item], counts: &[u32]) -> b
     let left = || kinds.iter().zip(counts).filter(|(_, count)| **count > 0);
     let volumes: u32 = counts.iter().sum();
     let plain = |pool: usize| {
-        bins.bins[pool].slots >= volumes && bins.bins[pool].space.is_none() && bins.bins[pool].largest == Bytes::MAX
+        bins.bins[pool].volumes_left >= volumes
+            && bins.bins[pool].space.is_none()
+            && bins.bins[pool].largest == Bytes::MAX
     };
     if bins.restricted(pools) || !pools.iter().all(plain) {
         return volumes == 0;
     }
-    let most = |item: &Item| item.pools.iter().map(|pool| bins.allocation(pool, item.bytes)).max().unwrap_or_default();
+    let most = |item: &Item| item.pools.iter().map(|pool| bins.cost(pool, item.bytes)).max().unwrap_or_default();
     let total: Bytes = left().map(|(item, count)| most(item) * u64::from(*count)).sum();
     left().all(|(item, _)| {
-        let to_close = |pool| bins.room(pool) + Bytes::new(1) - bins.allocation(pool, item.bytes);
+        let to_close = |pool| bins.room(pool) + Bytes::new(1) - bins.cost(pool, item.bytes);
         total - most(item) < item.pools.iter().map(to_close).sum()
     })
 }
@@ -86,7 +88,7 @@ fn shape(bins: &Bins, pools: PoolSet, kinds: &[Item], volumes: usize) -> Shape {
         let serves = kinds.iter().map(|kind| kind.pools.contains(pool) && bin.health == Health::Healthy).collect();
         (
             bin.free,
-            bin.slots.min(volumes as u32),
+            bin.volumes_left.min(volumes as u32),
             [bin.reserve, bin.largest],
             bin.cordoned,
             bin.granularity,

@@ -1,6 +1,6 @@
 //! Pools and claims, cut down to what packing needs.
 
-use berth_model::{Bytes, Class, Driver, Health, MAX_POOLS_PER_NODE, Policy, Pool};
+use berth_model::{Bytes, Class, Health, MAX_POOLS_PER_NODE, Policy, Pool, cost, drivers::PoolChoice};
 
 use crate::PoolSet;
 
@@ -9,7 +9,7 @@ pub struct Bin {
     /// What the pool's driver would give out. It knows nothing of the cordon and the reserve.
     pub free: Bytes,
     /// How many more volumes the pool takes.
-    pub slots: u32,
+    pub volumes_left: u32,
     pub(crate) reserve: Bytes,
     pub(crate) cordoned: bool,
     pub(crate) health: Health,
@@ -49,12 +49,12 @@ pub struct Item {
 
 impl Item {
     pub fn new(class: &Class, request: Bytes, pools: PoolSet) -> Self {
-        let chooser = match class.driver {
-            Driver::Local => Chooser::Berth(class.policy),
-            Driver::OpenEbsLvm => Chooser::LeastFree,
-            Driver::Rbd | Driver::TopoLvm | Driver::Linstor | Driver::Other => Chooser::Any,
+        let chooser = match class.driver.rules().pool_choice {
+            PoolChoice::Planned => Chooser::Berth(class.policy),
+            PoolChoice::LeastFree => Chooser::LeastFree,
+            PoolChoice::Any => Chooser::Any,
         };
-        Self { bytes: class.round(request), pools, chooser }
+        Self { bytes: class.volume_size(request), pools, chooser }
     }
 }
 
@@ -74,7 +74,7 @@ impl Bins {
             let is_unmeasured = pool.health == Health::Unmeasured;
             all.bins.push(Bin {
                 free: if is_unmeasured { Bytes::MAX } else { pool.free },
-                slots: pool.volume_limit.map_or(u32::MAX, |limit| limit.max.saturating_sub(limit.used)),
+                volumes_left: pool.volume_limit.map_or(u32::MAX, |limit| limit.max.saturating_sub(limit.used)),
                 reserve: pool.reserve,
                 cordoned: pool.cordoned,
                 health: if is_unmeasured { Health::Healthy } else { pool.health },
@@ -91,15 +91,15 @@ impl Bins {
         &mut self.bins[pool]
     }
 
-    /// Sets space aside for a volume whose pool is settled, whether or not it fits.
+    /// Sets space aside for a volume whose pool is known, whether or not it fits.
     pub fn take(&mut self, pool: usize, bytes: Bytes) {
         self.grow(pool, bytes);
-        self.bins[pool].slots = self.bins[pool].slots.saturating_sub(1);
+        self.bins[pool].volumes_left = self.bins[pool].volumes_left.saturating_sub(1);
     }
 
     /// As [`Self::take`], for a volume that exists.
     pub fn grow(&mut self, pool: usize, bytes: Bytes) {
-        let bytes = self.allocation(pool, bytes);
+        let bytes = self.cost(pool, bytes);
         let bin = &mut self.bins[pool];
         bin.free -= bytes;
         bin.held += bytes;
@@ -117,7 +117,7 @@ impl Bins {
     /// The most that new volumes may take from the pool.
     pub fn room(&self, pool: usize) -> Bytes {
         let bin = &self.bins[pool];
-        if bin.cordoned || bin.health != Health::Healthy || bin.slots == 0 {
+        if bin.cordoned || bin.health != Health::Healthy || bin.volumes_left == 0 {
             return Bytes::ZERO;
         }
         (self.free(pool) - bin.reserve).round_down_to(bin.granularity)
@@ -136,12 +136,12 @@ impl Bins {
         shared.sum::<Bytes>() + within(None)
     }
 
-    pub(crate) fn allocation(&self, pool: usize, bytes: Bytes) -> Bytes {
-        bytes.round_up_to(self.bins[pool].granularity)
+    pub(crate) fn cost(&self, pool: usize, bytes: Bytes) -> Bytes {
+        cost::of_pool(bytes, self.bins[pool].granularity)
     }
 
     pub(crate) fn takes(&self, pool: usize, bytes: Bytes) -> bool {
-        self.allocation(pool, bytes) <= self.room(pool).min(self.bins[pool].largest)
+        self.cost(pool, bytes) <= self.room(pool).min(self.bins[pool].largest)
     }
 
     /// Whether a driver that picks for itself could put a volume where the admin wants none.

@@ -77,7 +77,14 @@ impl Search<'_> {
     fn interchangeable(&self, one: usize, other: usize, rest: &[usize]) -> bool {
         let shape = |pool: usize| {
             let bin = &self.bins.bins[pool];
-            (bin.free, bin.reserve, bin.largest, bin.granularity, bin.space, bin.slots.min(rest.len() as u32 + 1))
+            (
+                bin.free,
+                bin.reserve,
+                bin.largest,
+                bin.granularity,
+                bin.space,
+                bin.volumes_left.min(rest.len() as u32 + 1),
+            )
         };
         let mut sets = rest.iter().map(|item| self.items[*item].pools);
         shape(one) == shape(other) && sets.all(|pools| pools.contains(one) == pools.contains(other))

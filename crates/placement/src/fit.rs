@@ -12,12 +12,12 @@ pub fn screen(bins: &Bins, item: &Item, volume: usize) -> Result<(), Refusal> {
     let all = || item.pools.iter().map(|pool| &bins.bins[pool]);
     let healthy = || all().filter(|bin| bin.health == Health::Healthy);
     let open = || healthy().filter(|bin| !bin.cordoned);
-    let needed = item.pools.iter().map(|pool| bins.allocation(pool, item.bytes)).min().unwrap_or(item.bytes);
+    let needed = item.pools.iter().map(|pool| bins.cost(pool, item.bytes)).min().unwrap_or(item.bytes);
     let reason = match all().next() {
         None => Reason::NoPool,
         Some(bin) if healthy().next().is_none() => Reason::Unhealthy(bin.health),
         Some(_) if open().next().is_none() => Reason::Cordoned,
-        Some(_) if open().all(|bin| bin.slots == 0) => Reason::VolumeLimit,
+        Some(_) if open().all(|bin| bin.volumes_left == 0) => Reason::VolumeLimit,
         Some(_) if bins.total_room(item.pools) >= needed => Reason::Fragmented,
         Some(_) => Reason::NoRoom,
     };
@@ -57,7 +57,7 @@ fn solve(bins: &Bins, new: &[Item], others: &[Item], mut choose: impl FnMut(usiz
             return Err(refuse(Reason::NoRoom));
         }
         let items: Vec<Item> = new.iter().chain(others).filter(inside).copied().collect();
-        if items.len() as u64 > pools.iter().map(|pool| u64::from(bins.bins[pool].slots)).sum() {
+        if items.len() as u64 > pools.iter().map(|pool| u64::from(bins.bins[pool].volumes_left)).sum() {
             return Err(refuse(Reason::VolumeLimit));
         }
         if items.iter().any(|item| !matches!(item.chooser, Chooser::Berth(_)) && item.pools.len() > 1) {
@@ -103,10 +103,10 @@ pub fn headroom(bins: &Bins, class: PoolSet, classes: &[PoolSet], promised: &[It
     let floor = rivals.fold(bins.largest_room(class), |floor, rival| floor.min(bins.largest_room(rival)));
     let rounding = pools.iter().map(|pool| bins.bins[pool].granularity).max().unwrap_or_default() - Bytes::new(1);
     let promised = || promised.iter().filter(|item| item.pools.meets(pools));
-    let slots = pools.iter().map(|pool| bins.bins[pool].slots).min().unwrap_or_default();
+    let volumes_left = pools.iter().map(|pool| bins.bins[pool].volumes_left).min().unwrap_or_default();
     Headroom {
         bytes: floor - promised().map(|item| item.bytes + rounding).sum(),
         rounding,
-        volumes: slots.saturating_sub(promised().count() as u32),
+        volumes: volumes_left.saturating_sub(promised().count() as u32),
     }
 }

@@ -1,4 +1,8 @@
 //! Where volumes fit on one node, and how good a node is. Pure functions of their arguments.
+//!
+//! Fitting is bin packing: a **bin** is a pool, and an **item** is a volume to be made. A pool's **room** is what is
+//! free less its reserve, or nothing if it is closed. **Headroom** is what a node certainly takes with no search.
+//! To **rank** a node is to work out which classes each of its pools serves. A **refusal** says why nothing fits.
 
 mod any_order;
 mod bins;
@@ -18,7 +22,7 @@ pub use locality::{TOP_SCORE, locality_scores, rank_volume};
 pub use pool_set::PoolSet;
 pub use rank::{ClassCapacity, class_capacity, rank};
 pub use refusal::{Reason, Refusal};
-pub use score::{Preferences, capacity_scores};
+pub use score::{capacity_points, capacity_scores};
 
 /// The most new volumes that one pod may ask for.
 pub const MAX_CLAIMS_PER_POD: usize = 64;

@@ -1,9 +1,6 @@
 //! Which classes each of a node's pools serves.
 
-use berth_model::{
-    Bytes, Class, ClassUid, Driver, Health, MAX_POOLS_PER_NODE, NodeRanking, NodeReport, Pool, PoolKind, RankedPool,
-    ServedClass,
-};
+use berth_model::{Bytes, Class, ClassUid, MAX_POOLS_PER_NODE, NodeRanking, NodeReport, RankedPool, ServedClass};
 
 use crate::{Bins, PoolSet};
 
@@ -12,7 +9,7 @@ pub fn rank<'a>(report: &NodeReport, classes: impl IntoIterator<Item = &'a Class
     let mut pools: Vec<_> =
         reported.iter().map(|pool| RankedPool { pool: pool.clone(), classes: Vec::new() }).collect();
     for class in classes {
-        for pool in serving(reported, class).iter() {
+        for pool in class.serving(reported) {
             pools[pool].classes.push(ServedClass { name: class.name.clone(), uid: class.uid.clone() });
         }
     }
@@ -20,24 +17,6 @@ pub fn rank<'a>(report: &NodeReport, classes: impl IntoIterator<Item = &'a Class
         pool.classes.sort_by(|one, other| one.name.cmp(&other.name));
     }
     NodeRanking { node: report.node.clone(), version: report.version, facts: report.facts.clone(), pools }
-}
-
-fn serving(pools: &[Pool], class: &Class) -> PoolSet {
-    if class.driver == Driver::OpenEbsLvm && class.pools.kind == Some(PoolKind::Thin) {
-        return openebs_thin_pool(pools, class).map(PoolSet::only).unwrap_or_default();
-    }
-    (0..pools.len()).filter(|pool| class.names(&pools[*pool])).collect()
-}
-
-/// OpenEBS puts a thin volume in the fullest matching group without asking whether it fits, and makes the group's
-/// thin pool on first use.
-fn openebs_thin_pool(pools: &[Pool], class: &Class) -> Option<usize> {
-    let is_group =
-        |pool: &Pool| pool.kind == PoolKind::Thick && class.names(&Pool { kind: PoolKind::Thin, ..pool.clone() });
-    let groups = pools.iter().enumerate().filter(|(_, pool)| is_group(pool));
-    let (position, group) = groups.min_by_key(|(_, group)| (group.health != Health::Healthy, group.free))?;
-    let thin = format!("{0}/{0}_thinpool", group.name);
-    Some(pools.iter().position(|pool| pool.driver == class.driver && pool.name.as_str() == thin).unwrap_or(position))
 }
 
 /// What a node has for a class, before holds and offers.

@@ -1,27 +1,16 @@
 //! The capacity policy's share of the extender's score.
 
-use berth_model::{Bytes, Policy};
+use berth_model::{Bytes, Policy, Preferences};
 
-/// How strongly a pod asks for some nodes over others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Preferences {
-    #[default]
-    None,
-    /// A preferred affinity of less than full weight, or a soft spread constraint.
-    Light,
-    /// A preferred affinity or anti-affinity of weight 100.
-    Full,
-}
-
-impl Preferences {
-    /// At extender weight 5 a point is worth 50, against at most 200 for an affinity. The scheduler scales affinity
-    /// to the spread among nodes, so the step between two nodes can be far smaller, and no point is safely below it.
-    pub fn points(self) -> u8 {
-        match self {
-            Self::None => 3,
-            Self::Light => 1,
-            Self::Full => 0,
-        }
+/// The top score that capacity may give.
+///
+/// At extender weight 5 a point is worth 50, against at most 200 for an affinity. The scheduler scales affinity
+/// to the spread among nodes, so the step between two nodes can be far smaller, and no point is safely below it.
+pub fn capacity_points(preferences: Preferences) -> u8 {
+    match preferences {
+        Preferences::None => 3,
+        Preferences::Light => 1,
+        Preferences::Full => 0,
     }
 }
 
@@ -29,7 +18,7 @@ impl Preferences {
 pub fn capacity_scores(rooms: &[Bytes], policy: Policy, preferences: Preferences) -> impl Iterator<Item = u8> {
     let most = rooms.iter().copied().max().unwrap_or_default();
     let least = rooms.iter().copied().min().unwrap_or_default();
-    let points = f64::from(preferences.points());
+    let points = f64::from(capacity_points(preferences));
     rooms.iter().map(move |room| {
         let (merit, best) = match policy {
             Policy::Spread => (*room, most),

@@ -18,7 +18,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-pub use self::{args::ElectionArgs, signature::holder_identity};
+pub use self::args::ElectionArgs;
 use self::{
     observer::{Observer, holder},
     signature::Signature,

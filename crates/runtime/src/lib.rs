@@ -2,7 +2,6 @@
 
 mod api;
 mod args;
-mod class;
 mod contact;
 mod election;
 mod events;
@@ -14,8 +13,7 @@ mod watch;
 
 pub use api::{ApiArgs, ApiSlot, Pager};
 pub use args::CommonArgs;
-pub use class::parse_class;
-pub use election::{ElectionArgs, holder_identity};
+pub use election::ElectionArgs;
 pub use events::Events;
 pub use health::Gate;
 pub use run::run;

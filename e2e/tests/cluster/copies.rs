@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use berth_bus::{Bus, BusArgs};
 use berth_e2e::{Cluster, OpenEbs, Program, Scheduler, Service, VolumeGroup, eventually, fixtures};
-use berth_model::{Bytes, Driver, NodeFacts, NodeReport, Replica, Satellite, Version, VolumeKey, VolumeReport};
+use berth_model::{Bytes, Driver, NodeFacts, NodeReport, Replica, Satellite, Version, VolumeReport, drivers};
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::VolumeAttachment,
@@ -181,7 +181,11 @@ async fn the_last_attachment_breaks_a_tie_between_replicas() -> Result<()> {
     let cases = [("a", "n0", [10, 9, 0]), ("b", "n1", [9, 10, 0]), ("c", "n2", [10, 10, 1])];
     for (name, ..) in cases {
         let replicas = ["n0", "n1"].map(|node| Replica { node: node.into(), current: true }).into();
-        volumes.put(&VolumeReport { volume: VolumeKey::for_linstor(&format!("resource-{name}")), version, replicas });
+        volumes.put(&VolumeReport {
+            volume: drivers::linstor::volume_key(&format!("resource-{name}")),
+            version,
+            replicas,
+        });
     }
     nodes.complete();
     volumes.complete();

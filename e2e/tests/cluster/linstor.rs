@@ -8,7 +8,7 @@ use berth_e2e::{
     Disk::{Syncing, TieBreaker, UpToDate},
     Linstor, Port, Program, Scheduler, Service, eventually, fixtures, within,
 };
-use berth_model::{Driver, keys};
+use berth_model::{Driver, drivers, keys};
 use k8s_openapi::api::core::v1::{Node, PersistentVolumeClaim};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -66,7 +66,7 @@ impl Stage {
     async fn provision(&self, claim: &str, is_remote: bool) -> Result<()> {
         let found: PersistentVolumeClaim = self.cluster.get(claim).await?;
         let (uid, spec) = (found.uid().context("no UID")?, found.spec.context("no spec")?);
-        let attributes = json!({keys::LINSTOR_REMOTE_ACCESS: is_remote.to_string()});
+        let attributes = json!({drivers::linstor::REMOTE_ACCESS: is_remote.to_string()});
         let volume = json!({
             "apiVersion": "v1",
             "kind": "PersistentVolume",

@@ -1,12 +1,12 @@
 //! The few fields of an AdmissionReview that matter here. A pod is never encoded again, so it loses nothing.
 
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::core::v1::PersistentVolumeClaim};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 use tracing::warn;
 
-use crate::{rules::Outcome, storage::ClaimObject};
+use crate::rules::Outcome;
 
 pub struct Review {
     pub uid: String,
@@ -72,7 +72,7 @@ pub struct NamedClaim {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ephemeral {
-    pub volume_claim_template: ClaimObject,
+    pub volume_claim_template: PersistentVolumeClaim,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -88,8 +88,8 @@ fn may_be_managed(volume: &Volume, namespace: &str, storage: &Storage) -> bool {
         let claim = storage.claims.get(&ObjectRef::new(namespace, &source.claim_name));
         claim.is_none_or(|claim| storage.may_manage(claim))
     } else if let Some(source) = &volume.ephemeral {
-        storage.may_manage(&source.volume_claim_template.claim())
+        storage.may_manage(&(&source.volume_claim_template).into())
     } else {
-        volume.csi.as_ref().is_some_and(|csi| csi.driver == Driver::Linstor.name())
+        volume.csi.as_ref().is_some_and(|csi| Driver::of(&csi.driver).is_replicated())
     }
 }

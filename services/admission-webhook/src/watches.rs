@@ -5,20 +5,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::ObjectRef;
+use berth_model::{Driver, ObjectRef};
 use berth_runtime::{Change, Service, watch};
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
-use k8s_openapi::api::{coordination::v1::Lease, storage::v1::StorageClass};
-use kube::{Api, Resource, ResourceExt, runtime::watcher::Config};
+use k8s_openapi::api::{
+    coordination::v1::Lease,
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
+use kube::{Api, Resource, runtime::watcher::Config};
 use serde::de::DeserializeOwned;
 use tracing::{info, warn};
 
-use crate::{
-    leader::Leader,
-    rules::View,
-    storage::{ClaimObject, VolumeObject},
-};
+use crate::{leader::Leader, rules::View};
 
 const LEADER_LOG_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -37,12 +37,12 @@ pub fn start(service: &Service, lease: Option<ObjectRef>) -> Shared {
         Some(class) => _ = view.storage.classes.insert((*at.name).into(), (&class).into()),
         None => _ = view.storage.classes.remove(&*at.name),
     });
-    follow(service, &view, "claims", all::<ClaimObject>(service), |view, at, claim| match claim {
-        Some(claim) => _ = view.storage.claims.insert(at, claim.claim()),
+    follow(service, &view, "claims", all::<PersistentVolumeClaim>(service), |view, at, claim| match claim {
+        Some(claim) => _ = view.storage.claims.insert(at, (&claim).into()),
         None => _ = view.storage.claims.remove(&at),
     });
-    follow(service, &view, "volumes", all::<VolumeObject>(service), |view, at, volume| {
-        match volume.filter(VolumeObject::has_known_driver) {
+    follow(service, &view, "volumes", all::<PersistentVolume>(service), |view, at, volume| {
+        match volume.filter(|volume| berth_k8s::pv::driver(volume) != Driver::Other) {
             Some(_) => view.storage.volumes.insert((*at.name).into()),
             None => view.storage.volumes.remove(&*at.name),
         };
@@ -87,7 +87,7 @@ fn follow<K: Resource + Send + 'static>(
         while let Some(change) = changes.next().await {
             match change {
                 Change::Applied(object) => {
-                    let at = ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any());
+                    let at = berth_k8s::address(object.meta());
                     apply(&mut view.lock(), at, Some(object));
                 }
                 Change::Deleted(at) => apply(&mut view.lock(), at, None),

@@ -2,37 +2,17 @@
 
 use std::collections::HashMap;
 
-use berth_model::{ObjectRef, VolumeName};
+use berth_k8s::pv::claim_address;
+use berth_model::{ObjectRef, PvName};
 use berth_runtime::{Change, watch};
 use futures::{StreamExt, stream::BoxStream};
-use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
-use kube::{Api, Client, Resource, ResourceExt, core::ObjectMeta, runtime::watcher};
-use serde::Deserialize;
-
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = PersistentVolume)]
-struct Volume {
-    metadata: ObjectMeta,
-    spec: VolumeSpec,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct VolumeSpec {
-    claim_ref: Option<ObjectReference>,
-}
-
-impl Volume {
-    fn claim(&self) -> Option<ObjectRef> {
-        let claim = self.spec.claim_ref.as_ref()?;
-        Some(ObjectRef::new(claim.namespace.as_deref()?, claim.name.as_deref()?))
-    }
-}
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::{Api, Client, ResourceExt, runtime::watcher};
 
 pub struct Claims {
-    api: Api<Volume>,
-    changes: BoxStream<'static, Change<Volume>>,
-    by_volume: HashMap<VolumeName, Option<ObjectRef>>,
+    api: Api<PersistentVolume>,
+    changes: BoxStream<'static, Change<PersistentVolume>>,
+    by_volume: HashMap<PvName, Option<ObjectRef>>,
     has_listed: bool,
 }
 
@@ -53,7 +33,7 @@ impl Claims {
     pub async fn follow(&mut self) {
         match self.changes.next().await {
             Some(Change::Applied(volume)) => {
-                self.by_volume.insert(volume.name_any().into(), volume.claim());
+                self.by_volume.insert(volume.name_any().into(), claim_address(&volume));
             }
             Some(Change::Deleted(address)) => {
                 self.by_volume.remove(&*address.name);
@@ -66,7 +46,7 @@ impl Claims {
     pub async fn of(&mut self, volume: &str) -> Option<ObjectRef> {
         match self.by_volume.get(volume) {
             Some(claim) => claim.clone(),
-            None => self.api.get(volume).await.ok()?.claim(),
+            None => claim_address(&self.api.get(volume).await.ok()?),
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{NodeName, ObjectRef, VolumeName};
-pub use facts::{Attachment, Health, Home, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, Taint};
+use berth_model::{NodeName, ObjectRef, PvName};
+pub use facts::{Attachment, Health, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, Taint};
 
 #[derive(Default)]
 pub struct View {
@@ -17,8 +17,8 @@ pub struct View {
     /// Only those that have claims.
     pub pods: BTreeMap<ObjectRef, PodFacts>,
     pub attachments: HashMap<String, Attachment>,
-    pub volumes: HashMap<VolumeName, LocalPv>,
-    bound: HashMap<ObjectRef, VolumeName>,
+    pub volumes: HashMap<PvName, LocalPv>,
+    bound: HashMap<ObjectRef, PvName>,
     /// Waits are timed by this process's clock alone, since a node's may be wrong.
     unready_since: HashMap<NodeName, Instant>,
     missing_since: HashMap<NodeName, Instant>,
@@ -38,7 +38,7 @@ impl View {
     }
 
     /// Returns the claim that the volume has just become bound to.
-    pub fn set_volume(&mut self, name: VolumeName, volume: Option<LocalPv>) -> Option<ObjectRef> {
+    pub fn set_volume(&mut self, name: PvName, volume: Option<LocalPv>) -> Option<ObjectRef> {
         let old = self.volumes.remove(&name).and_then(|old| old.claim).map(|(claim, _)| claim);
         if let Some(old) = old.as_ref().filter(|old| self.bound.get(old) == Some(&name)) {
             self.bound.remove(old);
@@ -56,8 +56,8 @@ impl View {
         }
         let present: HashSet<_> =
             self.nodes.iter().flat_map(|(name, node)| node.aliases.iter().chain([name])).collect();
-        let homes = self.volumes.values().filter_map(|volume| volume.home.as_ref());
-        let missing = homes.map(|home| &home.node).filter(|node| !present.contains(node));
+        let named = self.volumes.values().filter_map(|volume| volume.node.as_ref());
+        let missing = named.map(|node| &node.name).filter(|node| !present.contains(node));
         let since = |node: &NodeName| (node.clone(), self.missing_since.get(node).copied().unwrap_or(now));
         self.missing_since = missing.map(since).collect();
     }
@@ -73,7 +73,7 @@ impl View {
     }
 
     pub fn missing_for(&self, volume: &LocalPv, now: Instant) -> Option<Duration> {
-        Some(now.duration_since(*self.missing_since.get(&volume.home.as_ref()?.node)?))
+        Some(now.duration_since(*self.missing_since.get(&volume.node.as_ref()?.name)?))
     }
 
     pub fn volume_of(&self, claim: &ObjectRef) -> Option<&LocalPv> {

@@ -99,9 +99,7 @@ impl Counts {
 }
 
 pub fn fullness_matters(pool: &Pool, neighbours: &[Pool]) -> bool {
-    // OpenEBS lists every group, also one that is given over to its thin pool.
-    let backs = |thin: &Pool| thin.kind == PoolKind::Thin && thin.driver == pool.driver && thin.group() == pool.group();
-    let is_backing = pool.driver == Driver::OpenEbsLvm && neighbours.iter().any(backs);
+    let is_backing = berth_model::drivers::openebs::backs_thin_pool(pool, neighbours);
     // A cordon does not stop writes from filling a thin pool.
     pool.health == Health::Healthy && (pool.kind == PoolKind::Thin || !(pool.cordoned || is_backing))
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use berth_model::{Class, Labels, NodeName, ObjectRef};
-use berth_runtime::{Change, Service, parse_class, watch};
+use berth_runtime::{Change, Service, watch};
 use futures::{
     StreamExt,
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
@@ -107,7 +107,8 @@ fn read_class(change: Change<StorageClass>) -> Change<Arc<Class>> {
     match change {
         Change::Applied(class) => {
             let name = class.name_any();
-            let parsed = parse_class(&class).inspect_err(|error| warn!(class = name, %error, "set aside a class"));
+            let parsed =
+                berth_k8s::class::parse(&class).inspect_err(|error| warn!(class = name, %error, "set aside a class"));
             parsed
                 .ok()
                 .flatten()

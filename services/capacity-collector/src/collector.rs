@@ -28,8 +28,9 @@ use crate::{
     freshness::Freshness,
     inventory::{Inventory, Merged},
     reports::Reports,
-    samples::{self, Sent},
-    sources::{Finding, Observation, Source},
+    samples,
+    samples::Sent,
+    sources::{Finding, Observation, Sources},
     storage_capacity,
     volumes::Volumes,
 };
@@ -49,19 +50,18 @@ pub struct Published {
 pub fn start(
     service: &Service,
     bus: Bus,
-    sources: &[&dyn Source],
+    sources: &Sources,
     published: Published,
     history: History,
     cross_check: CrossCheckArgs,
     observe_only: bool,
 ) {
-    let unsynced: HashMap<_, Gate> =
-        sources.iter().map(|source| (source.name(), service.gate(source.name()))).collect();
+    let unsynced: HashMap<_, Gate> = sources.iter().map(|(name, _)| (*name, service.gate(name))).collect();
     let mut cluster = Cluster::default();
-    let mut observations = stream::select_all(sources.iter().map(|source| {
-        let name = source.name();
-        source.observe(service, &mut cluster).map(move |observation| (name, observation))
-    }));
+    let mut observations =
+        stream::select_all(sources.iter().map(|&(name, ref source)| {
+            source.observe(service, &mut cluster).map(move |observation| (name, observation))
+        }));
     let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, cluster.classes()));
     let cross_check = CrossCheck::new(service, &mut cluster, cross_check, published.freshness.clone());
     let (outputs, shutdown) = (Outputs::new(service, &bus, published, storage_capacity), service.shutdown());
@@ -285,7 +285,7 @@ impl Collector {
 /// One driver's part of an earlier collector's report.
 fn last_word(report: &NodeReport, driver: Driver) -> Finding {
     let pools: Vec<_> = report.pools.iter().filter(|pool| pool.driver == driver).cloned().collect();
-    let satellite = report.facts.satellite.filter(|_| driver == Driver::Linstor);
+    let satellite = report.facts.satellite.filter(|_| driver.is_replicated());
     let facts = NodeFacts {
         satellite: satellite.map(|satellite| Satellite { stale: true, ..satellite }),
         shared_by: report.facts.shared_by.clone().filter(|_| !pools.is_empty()),

@@ -9,7 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, Class, ClassName, Driver, NodeName, NodeSelector, Pool, PoolKind, keys};
+use berth_k8s::pv;
+use berth_model::{Bytes, Class, ClassName, Driver, NodeName, Pool, PoolKey, PoolKind, PoolName, drivers::Reporting};
 use berth_runtime::{Change, Service, watch};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -21,12 +22,8 @@ use crate::{
     cluster::{Cluster, ClusterNode, Feed},
     freshness::Freshness,
     reports::Reports,
-    sources::{CsiCapacities, OpenEbs, Silence, TopoLvm},
+    sources::{self, Silence},
 };
-
-const SOURCES: [(Driver, &str); 3] =
-    [(Driver::OpenEbsLvm, OpenEbs::NAME), (Driver::TopoLvm, TopoLvm::NAME), (Driver::Other, CsiCapacities::NAME)];
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct CrossCheckArgs {
@@ -44,25 +41,29 @@ pub struct CrossCheck {
     classes: HashMap<ClassName, Arc<Class>>,
     volumes: HashMap<String, Volume>,
     volumes_synced: bool,
-    /// How many volumes are in each OpenEBS group, by node and name.
-    groups: HashMap<(NodeName, String), usize>,
+    /// How many volumes are in each.
+    groups: HashMap<Group, usize>,
     arrears: Arrears,
     /// What has been logged and still holds.
     late: HashSet<Reporter>,
-    lost: HashSet<(NodeName, String)>,
-    silences: [Silence; 3],
+    lost: HashSet<Group>,
+    silences: Vec<(Driver, Silence)>,
     freshness: Freshness,
 }
+
+/// A volume group that PVs name.
+type Group = (Driver, NodeName, PoolName);
 
 /// As it was first seen. A volume's growth is on its PV before OpenEBS makes it.
 struct Volume {
     reporter: Reporter,
     bytes: Bytes,
-    group: Option<(NodeName, String)>,
+    group: Option<Group>,
 }
 
 impl CrossCheck {
     pub fn new(service: &Service, cluster: &mut Cluster, args: CrossCheckArgs, freshness: Freshness) -> Self {
+        let checked = Driver::ALL.iter().copied().filter(|driver| driver.rules().reporting != Reporting::Heartbeat);
         Self {
             patience: args.report_patience,
             volume_feed: watch(Api::all(service.kube()), Default::default()).boxed(),
@@ -76,7 +77,9 @@ impl CrossCheck {
             arrears: Arrears::default(),
             late: HashSet::new(),
             lost: HashSet::new(),
-            silences: SOURCES.map(|(_, source)| Silence::default().publish(&service.meter(), source)),
+            silences: checked
+                .map(|driver| (driver, Silence::default().publish(&service.meter(), sources::name(driver))))
+                .collect(),
             freshness,
         }
     }
@@ -114,24 +117,26 @@ impl CrossCheck {
             warn!(%driver, of, "a driver has stopped reporting: its figures leave out its new volumes");
         }
         let mut listed = HashMap::new();
-        for ((driver, source), silence) in SOURCES.into_iter().zip(&self.silences) {
-            let own = || late.iter().filter(|(reporter, _)| reporter.driver == driver);
+        for (driver, silence) in &self.silences {
+            let own = || late.iter().filter(|(reporter, _)| reporter.driver == *driver);
             silence.set(own().map(|(_, since)| *since).min());
             for (reporter, since) in own() {
-                let earliest = listed.entry((source, reporter.node().unwrap_or_default().to_owned())).or_insert(*since);
+                let earliest = listed
+                    .entry((sources::name(*driver), reporter.node().unwrap_or_default().to_owned()))
+                    .or_insert(*since);
                 *earliest = (*earliest).min(*since);
             }
         }
         self.freshness.set_late(listed);
         self.late = late.into_keys().collect();
 
-        let is_lost = |(node, group): &&(NodeName, String)| {
+        let is_lost = |(driver, node, group): &&Group| {
             let mut pools = reports.get(node).into_iter().flat_map(|report| &report.pools);
-            self.nodes.contains(node) && !pools.any(|pool| pool.driver == Driver::OpenEbsLvm && pool.group() == group)
+            self.nodes.contains(node) && !pools.any(|pool| pool.driver == *driver && pool.group() == group.as_str())
         };
         let lost = HashSet::from_iter(self.groups.keys().filter(is_lost).cloned());
-        for (node, group) in lost.difference(&self.lost) {
-            warn!(%node, group, "OpenEBS does not report a volume group that has volumes");
+        for (driver, node, group) in lost.difference(&self.lost) {
+            warn!(%driver, %node, %group, "a driver does not report a volume group that has volumes");
         }
         self.lost = lost;
         self.lost.len() as u64
@@ -140,10 +145,10 @@ impl CrossCheck {
     fn add(&mut self, object: &PersistentVolume) {
         let name = object.name_any();
         let Some(volume) = Some(object).filter(|_| !self.volumes.contains_key(&name)).and_then(read) else { return };
-        let class = object.spec.as_ref().and_then(|spec| self.classes.get(spec.storage_class_name.as_deref()?));
+        let class = pv::class(object).and_then(|class| self.classes.get(class));
         // A thin volume takes nothing at first, and one that an admin has written a PV for took its room long ago.
-        let takes_room = class.is_some_and(|class| class.pools.kind != Some(PoolKind::Thin))
-            && object.annotations().contains_key(PROVISIONED_BY);
+        let takes_room =
+            class.is_some_and(|class| class.pools.kind != Some(PoolKind::Thin)) && pv::is_provisioned(object);
         if self.volumes_synced && takes_room {
             self.arrears.made(&volume.reporter, volume.bytes, Instant::now());
         }
@@ -164,24 +169,12 @@ impl CrossCheck {
 
 /// `None` for a driver whose source has a sign of life of its own.
 fn read(object: &PersistentVolume) -> Option<Volume> {
-    let spec = object.spec.as_ref()?;
-    let csi = spec.csi.as_ref()?;
-    let node = |labels: &[&str]| {
-        let required = serde_json::to_value(spec.node_affinity.as_ref()?.required.as_ref()?).ok()?;
-        let affinity: NodeSelector = serde_json::from_value(required).ok()?;
-        labels.iter().find_map(|label| affinity.required_value(label)).map(str::to_owned)
+    let (driver, node) = (Driver::of(&pv::csi(object)?.driver), pv::node(object).map(|node| node.name));
+    let of = match driver.rules().reporting {
+        Reporting::NodePlugin => node.as_ref()?.to_string(),
+        Reporting::StorageCapacity => pv::class(object)?.into(),
+        Reporting::Heartbeat => return None,
     };
-    let driver = Driver::named(&csi.driver).unwrap_or(Driver::Other);
-    let of = match driver {
-        Driver::OpenEbsLvm => node(&[keys::OPENEBS_TOPOLOGY, "kubernetes.io/hostname"])?,
-        Driver::TopoLvm => node(&keys::TOPOLVM_TOPOLOGY)?,
-        Driver::Other => spec.storage_class_name.clone()?,
-        Driver::Local | Driver::Rbd | Driver::Linstor => return None,
-    };
-    let group = csi.volume_attributes.as_ref().and_then(|attributes| attributes.get(keys::OPENEBS_GROUP));
-    Some(Volume {
-        group: group.filter(|_| driver == Driver::OpenEbsLvm).map(|group| (of.as_str().into(), group.clone())),
-        bytes: Bytes::from_quantity(&spec.capacity.as_ref()?.get("storage")?.0).ok()?,
-        reporter: Reporter { driver, of },
-    })
+    let group = if let Some(PoolKey::Group(_, name)) = pv::pool(object) { Some((driver, node?, name)) } else { None };
+    Some(Volume { group, bytes: pv::capacity(object)?, reporter: Reporter { driver, of } })
 }

@@ -17,7 +17,7 @@ use anyhow::anyhow;
 use berth_history::{History, HistoryArgs};
 use berth_model::{Class, NodeReport};
 use berth_proto::{unix_micros, v1::Forecast};
-use berth_runtime::{Service, parse_class};
+use berth_runtime::Service;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
 use tokio::time::{sleep, timeout};
@@ -122,7 +122,7 @@ impl Job {
     async fn list_classes(&self) -> anyhow::Result<Vec<Class>> {
         let listed = async { anyhow::Ok(timeout(LIST_TIMEOUT, self.classes.list(&Default::default())).await??) };
         let listed = listed.await.map_err(|error| anyhow!("cannot list StorageClasses: {error}"))?;
-        Ok(listed.iter().filter_map(|class| parse_class(class).ok().flatten()).collect())
+        Ok(listed.iter().filter_map(|class| berth_k8s::class::parse(class).ok().flatten()).collect())
     }
 
     async fn forecast_pools(

@@ -10,7 +10,7 @@ use berth_bus::Update;
 use berth_model::{Driver, Health, NodeName, NodeReport};
 use berth_proto::v1;
 
-use crate::sources::{Silence, Source};
+use crate::sources::{Silence, Sources};
 
 const AGENT: &str = "node-agent";
 
@@ -29,8 +29,8 @@ struct Agents {
 }
 
 impl Freshness {
-    pub fn new(sources: &[&dyn Source]) -> Self {
-        let polled = sources.iter().filter_map(|source| Some((source.name(), source.silence()?.clone()))).collect();
+    pub fn new(sources: &Sources) -> Self {
+        let polled = sources.iter().filter_map(|(name, source)| Some((*name, source.silence()?.clone()))).collect();
         Self { polled, agents: Arc::default() }
     }
 

@@ -18,7 +18,6 @@ mod volumes;
 use std::process::ExitCode;
 
 use berth_bus::{Bus, BusArgs};
-use berth_ceph::CephPoolsArgs;
 use berth_history::{History, HistoryArgs, Reader};
 use berth_proto::{
     DESCRIPTORS,
@@ -27,15 +26,7 @@ use berth_proto::{
 use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Service};
 use clap::{Parser, builder::BoolishValueParser};
 
-use crate::{
-    api::Api,
-    collector::Published,
-    cross_check::CrossCheckArgs,
-    freshness::Freshness,
-    sources::{
-        CephPools, CsiCapacities, Linstor, LinstorArgs, NodeStorages, OpenEbs, OpenEbsArgs, Presence, Source, TopoLvm,
-    },
-};
+use crate::{api::Api, collector::Published, cross_check::CrossCheckArgs, freshness::Freshness, sources::SourceArgs};
 
 const NAME: &str = "capacity-collector";
 
@@ -59,43 +50,21 @@ struct Args {
     #[command(flatten)]
     forecast: forecast::ForecastArgs,
     #[command(flatten)]
-    openebs: OpenEbsArgs,
-    #[command(flatten)]
-    topolvm: TopoLvm,
-    #[command(flatten)]
-    linstor: LinstorArgs,
-    #[command(flatten)]
-    ceph: CephPoolsArgs,
+    sources: SourceArgs,
     #[command(flatten)]
     cross_check: CrossCheckArgs,
 }
 
 fn main() -> ExitCode {
-    let Args {
-        observe_only,
-        common,
-        election,
-        api,
-        bus,
-        history,
-        forecast,
-        openebs,
-        topolvm,
-        linstor,
-        ceph,
-        cross_check,
-    } = Args::parse();
+    let Args { observe_only, common, election, api, bus, history, forecast, sources, cross_check } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
-        let (openebs, linstor, ceph) = (OpenEbs(openebs), Linstor::new(linstor)?, CephPools::new(&ceph));
+        let sources = sources::all(&sources)?;
         let bus = Bus::connect(&bus, NAME).await?;
         let forecasts = forecast::start(&service, &history, forecast)?;
         let (history, reader) = (History::new(&history)?, Reader::new(&history)?);
         let api = service.open_api(&api, DESCRIPTORS).await?;
         service.lead(election).await?;
         service.spawn("history", history.clone().record::<CapacitySample>(bus.clone()));
-        let mut sources: Vec<&dyn Source> = vec![&NodeStorages, &openebs, &topolvm, &CsiCapacities, &Presence];
-        sources.extend(linstor.as_ref().map(|linstor| linstor as &dyn Source));
-        sources.extend(ceph.as_ref().map(|ceph| ceph as &dyn Source));
         let published = Published { reports: bus.report_writer(), freshness: Freshness::new(&sources), forecasts };
         collector::start(&service, bus, &sources, published.clone(), history, cross_check, observe_only);
         api.fill(CapacityServer::new(Api { service, published, history: reader }));

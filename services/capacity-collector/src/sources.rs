@@ -12,29 +12,73 @@ mod topolvm;
 
 use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
+use berth_ceph::CephPoolsArgs;
 use berth_crds::NodeStorageSpec;
 use berth_model::{Bytes, Driver, NodeFacts, NodeName, Pool, PoolId, Replica, VolumeKey};
 use berth_runtime::{Change, Service, watch};
-pub use ceph::CephPools;
-pub use csi::CsiCapacities;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use kube::{Api, Resource, api::ListParams, runtime::watcher};
-pub use linstor::{Linstor, LinstorArgs};
-pub use node_storage::NodeStorages;
-pub use openebs::{OpenEbs, OpenEbsArgs};
-pub use presence::Presence;
 use serde::de::DeserializeOwned;
 pub use silence::Silence;
-pub use topolvm::TopoLvm;
 
+use self::{
+    ceph::CephPools,
+    csi::CsiCapacities,
+    linstor::{Linstor, LinstorArgs},
+    node_storage::NodeStorages,
+    openebs::OpenEbs,
+    presence::Presence,
+    topolvm::TopoLvm,
+};
 use crate::cluster::Cluster;
 
 const PROBE_RETRY: Duration = Duration::from_millis(500);
 
-pub trait Source {
-    /// Names the source in logs and in `/readyz`.
-    fn name(&self) -> &'static str;
+#[derive(clap::Args)]
+pub struct SourceArgs {
+    #[command(flatten)]
+    openebs: OpenEbs,
+    #[command(flatten)]
+    topolvm: TopoLvm,
+    #[command(flatten)]
+    linstor: LinstorArgs,
+    #[command(flatten)]
+    ceph: CephPoolsArgs,
+}
 
+/// Each with its name.
+pub type Sources = Vec<(&'static str, Box<dyn Source>)>;
+
+/// Every driver's source, unless it is turned off, and the one that says where drivers have stopped.
+pub fn all(args: &SourceArgs) -> anyhow::Result<Sources> {
+    let mut sources: Sources = vec![("csi-nodes", Box::new(Presence))];
+    for driver in Driver::ALL {
+        let source: Option<Box<dyn Source>> = match driver {
+            Driver::Local => Some(Box::new(NodeStorages)),
+            Driver::Rbd => CephPools::new(&args.ceph).map(|it| Box::new(it) as _),
+            Driver::OpenEbsLvm => Some(Box::new(args.openebs)),
+            Driver::TopoLvm => Some(Box::new(args.topolvm.clone())),
+            Driver::Linstor => Linstor::new(args.linstor.clone())?.map(|it| Box::new(it) as _),
+            Driver::Other => Some(Box::new(CsiCapacities)),
+        };
+        sources.extend(source.map(|source| (name(*driver), source)));
+    }
+    Ok(sources)
+}
+
+/// Names a driver's source in logs, metrics and `/readyz`.
+pub fn name(driver: Driver) -> &'static str {
+    match driver {
+        Driver::Local => "node-storage",
+        Driver::Rbd => "ceph",
+        Driver::OpenEbsLvm => "openebs",
+        Driver::TopoLvm => "topolvm",
+        Driver::Linstor => "linstor",
+        Driver::Other => "csi-storage-capacity",
+    }
+}
+
+pub trait Source {
     /// Only a source that is polled has one.
     fn silence(&self) -> Option<&Silence> {
         None

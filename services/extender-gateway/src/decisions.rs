@@ -5,8 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use berth_ledger::{Ledger, NODES_WITH_RIVALS, Need, NodeVerdict, Pod, Rival};
-use berth_model::{Bytes, Policy};
+use berth_ledger::{Ledger, NODES_WITH_RIVALS, Need, NodeVerdict, Rival};
+use berth_model::{Bytes, Pod, Policy};
 use berth_placement::{Reason, Refusal, TOP_SCORE};
 use berth_proto::{
     unix_micros,

@@ -10,9 +10,9 @@ use std::{
 };
 
 use berth_bus::Bus;
+use berth_k8s::{Names, PodObject};
 use berth_ledger::Ledger;
 use berth_model::{ObjectRef, PodUid};
-use berth_objects::{self as objects, Names, PodObject};
 use berth_runtime::{Change, Gate, Service, watch};
 use futures::StreamExt;
 use k8s_openapi::api::{
@@ -37,16 +37,16 @@ pub fn start(service: &Service, state: &Arc<State>, bus: &Bus) {
     };
     let mut names = Names::default();
     caches.follow("claims", Config::default(), move |ledger, at, claim: Option<PersistentVolumeClaim>| {
-        let claim = claim.map(|claim| objects::claim(&at, claim, &mut names));
+        let claim = claim.map(|claim| berth_k8s::claim::read(&claim, &mut names));
         ledger.set_claim(names.address(&at.namespace, &at.name), claim, Instant::now());
     });
     let mut names = Names::default();
     caches.follow("volumes", Config::default(), move |ledger, at, volume: Option<PersistentVolume>| {
-        let volume = volume.map(|volume| objects::volume(&at, volume, &mut names, jiff::Timestamp::now()));
-        ledger.set_volume((*at.name).into(), volume, Instant::now());
+        let volume = volume.map(|volume| berth_k8s::pv::read(&volume, &mut names, jiff::Timestamp::now()));
+        ledger.set_pv((*at.name).into(), volume, Instant::now());
     });
     caches.follow("classes", Config::default(), |ledger, at, class: Option<StorageClass>| {
-        ledger.set_class((*at.name).into(), class.as_ref().map(objects::class));
+        ledger.set_class((*at.name).into(), class.as_ref().map(berth_k8s::class::read));
     });
     caches.follow("nodes", Config::default(), |ledger, at, node: Option<PartialObjectMeta<Node>>| {
         ledger.set_node(&(*at.name).into(), node.map(|node| node.metadata.labels.unwrap_or_default()));
@@ -91,7 +91,7 @@ impl Caches {
                     for change in batch {
                         match change {
                             Change::Applied(object) => {
-                                apply(&mut inner.ledger, objects::address(object.meta()), Some(object))
+                                apply(&mut inner.ledger, berth_k8s::address(object.meta()), Some(object))
                             }
                             Change::Deleted(at) => apply(&mut inner.ledger, at, None),
                             Change::Synced if std::mem::replace(&mut listed, true) => {}

@@ -6,8 +6,8 @@ mod reply;
 
 use std::{borrow::Cow, sync::OnceLock};
 
-use berth_ledger::Pod;
-use berth_objects::PodObject;
+use berth_k8s::PodObject;
+use berth_model::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

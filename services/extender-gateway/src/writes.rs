@@ -126,7 +126,7 @@ impl Writer {
     }
 
     async fn fence(self, fence: Fence) {
-        let fresh = json!({keys::FENCE: Uuid::new_v4().to_string()});
+        let fresh = json!({keys::REVOKE: Uuid::new_v4().to_string()});
         if self.annotate("fence", &fence.claim, Some(&fence.resource_version), fresh).await == Written::Done {
             info!(claim = %fence.claim, "fenced an offer");
             self.state.update(|inner| inner.ledger.fenced(&fence));

@@ -38,7 +38,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
     if let Some(node) = args.nodes.iter().find(|node| !is_known(node)) {
         bail!(Problem::new(format!("there is no node {node}"), "See `kubectl get nodes`."));
     }
-    let is_followed = |class| berth_runtime::parse_class(class).is_ok_and(|class| class.is_some());
+    let is_followed = |class| berth_k8s::class::parse(class).is_ok_and(|class| class.is_some());
     let classes = Vec::from_iter(snapshot.classes.iter().filter(|(_, class)| is_followed(class)).map(|(name, _)| name));
     if let Some(class) = args.classes.iter().find(|class| !classes.contains(class)) {
         let advice = format!("It follows [{}]. `kubectl berth doctor` finds invalid ones.", some_of(&classes, 10));

@@ -1,6 +1,10 @@
 //! What every command is given: the cluster, Berth's services, and a way to answer.
 
-use std::{fmt::Debug, fmt::Display, path::PathBuf, time::Duration};
+use std::{
+    fmt::{Debug, Display},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result};
 use berth_proto::v1::{

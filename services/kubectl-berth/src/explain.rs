@@ -43,7 +43,7 @@ pub struct Args {
 struct Live {
     snapshot: Snapshot,
     pods: Vec<Pod>,
-    wanted: berth_ledger::Pod,
+    wanted: berth_model::Pod,
     /// For each of the snapshot's nodes, the filter of kube-scheduler's own that refuses the pod.
     obstacles: Vec<Option<String>>,
     /// The UIDs of the pods in the latest decisions.
@@ -86,7 +86,7 @@ async fn deleted(context: &Context, mut explanation: Explanation) -> Result<Expl
 /// Either history or the present state is enough for an answer.
 async fn existing(context: &Context, pod: &Pod, mut explanation: Explanation) -> Result<Explanation> {
     explanation.uid = pod.uid().unwrap_or_default();
-    explanation.node = pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).filter(|node| !node.is_empty());
+    explanation.node = berth_k8s::pod::node(pod).map(Into::into);
     explanation.state = if explanation.node.is_some() { State::Placed } else { State::Pending };
     let attempt = Attempt::read(context, &explanation.pod, Some(&explanation.uid)).await;
     let note = |error| format!("The history of decisions cannot be read: {}", Problem::of(&error));

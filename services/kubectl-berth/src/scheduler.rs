@@ -1,9 +1,9 @@
 //! kube-scheduler's own filters, as pure functions: what keeps a pod off a node besides room for its volumes.
 
 mod neighbours;
-mod node_rules;
 mod resources;
 mod spread;
+mod taints;
 #[cfg(test)]
 mod tests;
 mod wants;
@@ -18,7 +18,6 @@ use kube::ResourceExt;
 use self::{neighbours::Neighbours, resources::Resources};
 pub use self::{
     neighbours::label_selector,
-    node_rules::{NodeTerms, topologies_allow},
     wants::{Wants, unweighed},
 };
 
@@ -63,8 +62,8 @@ impl Cluster {
     pub fn new(nodes: &[Node], pods: &[Pod], namespaces: &[Namespace]) -> Result<Self> {
         let mut hosts = nodes.iter().map(Host::of).collect::<Result<Vec<_>>>()?;
         let positions = BTreeMap::from_iter(nodes.iter().enumerate().map(|(index, node)| (node.name_any(), index)));
-        for pod in pods.iter().filter(|pod| !is_finished(pod)) {
-            if let Some(position) = node_of(pod).and_then(|node| positions.get(node)) {
+        for pod in pods.iter().filter(|pod| !berth_k8s::pod::has_ended(pod)) {
+            if let Some(position) = berth_k8s::pod::node(pod).and_then(|node| positions.get(node)) {
                 hosts[*position].admit(Wants::of(pod)?);
             }
         }
@@ -141,7 +140,7 @@ impl Host {
 
     fn obstacle(&self, pod: &Wants) -> Option<Obstacle> {
         let is_scheduled = pod.node_name.is_none();
-        let tolerates = |taint: &Taint| node_rules::tolerates(&pod.tolerations, taint);
+        let tolerates = |taint: &Taint| taints::tolerates(&pod.tolerations, taint);
         let repels = |taint: &&Taint| taint.effect == "NoExecute" || (taint.effect == "NoSchedule" && is_scheduled);
         let cordon = || Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
         if self.is_leaving {
@@ -154,7 +153,8 @@ impl Host {
             Some(Obstacle::Taint(taint.key.clone()))
         } else if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
             Some(Obstacle::NodeSelector)
-        } else if pod.node_affinity.as_ref().is_some_and(|terms| !terms.allow(self)) {
+        } else if pod.node_affinity.as_ref().is_some_and(|terms| !terms.matches_node(self.name.as_str(), &self.labels))
+        {
             Some(Obstacle::NodeAffinity)
         } else {
             let taken = || self.residents.iter().flat_map(|other| &other.ports);
@@ -165,16 +165,8 @@ impl Host {
     }
 }
 
-pub fn node_of(pod: &Pod) -> Option<&str> {
-    pod.spec.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
-}
-
 pub fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
-}
-
-pub fn is_finished(pod: &Pod) -> bool {
-    matches!(phase(pod), "Succeeded" | "Failed")
 }
 
 impl fmt::Display for Obstacle {

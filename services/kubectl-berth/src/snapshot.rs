@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::Result;
+use berth_k8s::{Names, PodObject, address, claim, class, pv};
 use berth_ledger::Ledger;
 use berth_model::{Bytes, NodeName, NodeRanking, NodeReport, ObjectRef, PoolId, VolumeRanking};
-use berth_objects::{self as objects, Names, PodObject};
 use berth_placement::rank;
 use berth_proto::v1::{ListOutsideUseRequest, ListRankingsRequest, ListReportsRequest, ListVolumeRankingsRequest};
 use jiff::Timestamp;
@@ -122,21 +122,20 @@ impl Snapshot {
         let (mut ledger, mut names) = (Ledger::default(), Names::default());
         let (now, today) = (Instant::now(), Timestamp::now());
         for class in &classes {
-            ledger.set_class(class.name_any().into(), Some(objects::class(class)));
+            ledger.set_class(class.name_any().into(), Some(class::read(class)));
         }
         nodes.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
         for node in &nodes {
             ledger.set_node(&node.name_any().into(), Some(node.labels().clone()));
         }
-        let claims = BTreeMap::from_iter(claims.into_iter().map(|claim| (objects::address(&claim.metadata), claim)));
+        let claims = BTreeMap::from_iter(claims.into_iter().map(|claim| (address(&claim.metadata), claim)));
         for (at, claim) in &claims {
-            ledger.set_claim(at.clone(), Some(objects::claim(at, claim.clone(), &mut names)), now);
+            ledger.set_claim(at.clone(), Some(claim::read(claim, &mut names)), now);
         }
         for volume in &volumes {
-            let at = objects::address(&volume.metadata);
-            ledger.set_volume((*at.name).into(), Some(objects::volume(&at, volume.clone(), &mut names, today)), now);
+            ledger.set_pv(volume.name_any().into(), Some(pv::read(volume, &mut names, today)), now);
         }
-        for pod in pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none())) {
+        for pod in pods.iter().filter(|pod| berth_k8s::pod::node(pod).is_none()) {
             let pending = Some(pod_object(pod)?).filter(PodObject::is_pending);
             pending.into_iter().for_each(|pod| ledger.put_pod(pod.into_pod()));
         }
@@ -164,7 +163,7 @@ impl Snapshot {
     /// Adds classes that the cluster lacks, and works out which pools would serve them.
     pub fn add_classes(&mut self, classes: Vec<StorageClass>) {
         for class in classes {
-            self.ledger.set_class(class.name_any().into(), Some(objects::class(&class)));
+            self.ledger.set_class(class.name_any().into(), Some(class::read(&class)));
             self.classes.insert(class.name_any(), class);
         }
         let reports = self.rankings.drain(..).map(|NodeRanking { node, version, facts, pools }| NodeReport {
@@ -179,13 +178,13 @@ impl Snapshot {
 
     /// Adds a claim, or replaces the one of its name.
     pub fn put_claim(&mut self, claim: PersistentVolumeClaim) {
-        let at = objects::address(&claim.metadata);
-        self.ledger.set_claim(at.clone(), Some(objects::claim(&at, claim.clone(), &mut Names::default())), self.now);
+        let at = address(&claim.metadata);
+        self.ledger.set_claim(at.clone(), Some(claim::read(&claim, &mut Names::default())), self.now);
         self.claims.insert(at, claim);
     }
 }
 
-pub fn ledger_pod(pod: &Pod) -> Result<berth_ledger::Pod> {
+pub fn ledger_pod(pod: &Pod) -> Result<berth_model::Pod> {
     Ok(pod_object(pod)?.into_pod())
 }
 
@@ -197,6 +196,6 @@ fn rank_all<'a>(
     reports: impl IntoIterator<Item = NodeReport>,
     classes: impl IntoIterator<Item = &'a StorageClass>,
 ) -> Vec<NodeRanking> {
-    let classes = Vec::from_iter(classes.into_iter().filter_map(|class| berth_runtime::parse_class(class).ok()?));
+    let classes = Vec::from_iter(classes.into_iter().filter_map(|class| class::parse(class).ok()?));
     reports.into_iter().map(|report| rank(&report, &classes)).collect()
 }

@@ -9,14 +9,14 @@ mod refusals;
 use std::{cmp::Reverse, collections::HashSet};
 
 use anyhow::Result;
-use berth_ledger::{Answer, Landing, NodeVerdict, PodClaim};
-use berth_model::{NodeName, ObjectRef, keys};
+use berth_ledger::{Answer, Landing, NodeVerdict};
+use berth_model::{NodeName, ObjectRef, PodClaim, keys};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
 
 use self::{claims::Standing, refusals::Refusals};
 pub use self::{
-    claims::{ClaimOutcome, ClaimState, affinity_of},
+    claims::{ClaimOutcome, ClaimState},
     refusals::{Cause, Refused},
 };
 use crate::{
@@ -109,7 +109,7 @@ impl Trial {
     /// `causes` has an entry for each host. Also returns the position of the one chosen.
     fn choose(
         &mut self,
-        mut pod: berth_ledger::Pod,
+        mut pod: berth_model::Pod,
         wants: &Wants,
         mut causes: Vec<Option<Cause>>,
     ) -> Result<(Placement, Option<usize>)> {
@@ -143,7 +143,7 @@ impl Trial {
     }
 
     /// As the scheduler does, asks only about the nodes that are left.
-    fn ask_ledger(&mut self, pod: &berth_ledger::Pod, causes: &mut [Option<Cause>]) -> Result<()> {
+    fn ask_ledger(&mut self, pod: &berth_model::Pod, causes: &mut [Option<Cause>]) -> Result<()> {
         let (positions, names) = candidates(&self.cluster, causes);
         if let Answer::Nodes { needs, verdicts } = self.snapshot.ledger.verdicts(pod, &names, self.snapshot.now)? {
             for (position, verdict) in positions.into_iter().zip(verdicts) {
@@ -157,7 +157,7 @@ impl Trial {
     }
 
     /// The scheduler breaks a tie at random. Here the node with fewer pods wins, and then the first by name.
-    fn best(&mut self, pod: &berth_ledger::Pod, wants: &Wants, causes: &[Option<Cause>]) -> Option<usize> {
+    fn best(&mut self, pod: &berth_model::Pod, wants: &Wants, causes: &[Option<Cause>]) -> Option<usize> {
         let (positions, names) = candidates(&self.cluster, causes);
         let points = self.snapshot.ledger.prioritize(pod, &names, self.snapshot.now).unwrap_or(vec![0; names.len()]);
         let spread = self.cluster.spread_scores(wants, &positions);

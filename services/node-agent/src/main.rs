@@ -14,12 +14,12 @@ mod mount_table;
 mod udev;
 mod volumes;
 
-use berth_tool as tool;
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use berth_ceph::CephArgs;
 use berth_model::{MAX_POOLS_PER_NODE, NodeName};
 use berth_runtime::CommonArgs;
+use berth_tool as tool;
 use clap::Parser;
 use tokio::sync::Notify;
 

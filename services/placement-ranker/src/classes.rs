@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use berth_model::{Class, ClassError, ClassName};
-use berth_runtime::{Change, Events, Service, parse_class};
+use berth_runtime::{Change, Events, Service};
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Api, ResourceExt, runtime::watcher};
@@ -50,7 +50,7 @@ impl Reader {
     }
 
     fn parse(&mut self, object: &StorageClass) -> Option<Class> {
-        let parsed = parse_class(object);
+        let parsed = berth_k8s::class::parse(object);
         let (reason, effect, faults) = match &parsed {
             Err(error) => ("InvalidClass", "the class is set aside", vec![error.clone()]),
             Ok(class) => {

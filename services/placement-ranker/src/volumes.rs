@@ -1,7 +1,6 @@
 //! Keeps the rankings of replicated volumes and of snapshots current.
 
 mod facts;
-mod multimap;
 mod objects;
 mod ranker;
 #[cfg(test)]

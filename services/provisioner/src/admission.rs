@@ -160,7 +160,6 @@ fn member<'a>(cluster: &'a Cluster, name: &VolumeName) -> Option<Member<'a>> {
         class: class.placement.as_ref().ok()?,
         bytes: claim.request(Driver::Local).ok()?,
         block: claim.block,
-        xfs: class.terms.fs_type.as_deref() == Some("xfs"),
     };
     Some(Member { claim, class, request })
 }

@@ -1,13 +1,9 @@
 //! Claims and the pods that use them, reduced to what provisioning reads.
 
-use std::collections::BTreeMap;
-
+use berth_k8s::claim;
 use berth_model::{Bytes, ClaimUid, ClassName, Driver, NodeName, ObjectRef, Plan, VolumeName, keys};
 use berth_trace::Parent;
-use k8s_openapi::{
-    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
-    apimachinery::pkg::api::resource::Quantity,
-};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 
 const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
@@ -45,10 +41,10 @@ pub struct Size {
 
 impl Size {
     fn read(claim: &PersistentVolumeClaim) -> Self {
-        let storage = |sizes: Option<&BTreeMap<String, Quantity>>| Bytes::from_quantity(&sizes?.get("storage")?.0).ok();
+        let storage = |sizes| berth_k8s::storage(sizes)?.ok();
         let status = claim.status.as_ref();
         Self {
-            wanted: storage(claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref())),
+            wanted: claim::request(claim).and_then(Result::ok),
             capacity: storage(status.and_then(|status| status.capacity.as_ref())),
             allocated: storage(status.and_then(|status| status.allocated_resources.as_ref())),
             stage: status.and_then(|status| status.allocated_resource_statuses.as_ref()?.get("storage").cloned()),
@@ -65,8 +61,8 @@ pub struct PendingPod {
 impl PendingPod {
     /// `None` for a pod that waits for no claim.
     pub fn read(pod: &Pod) -> Option<Self> {
-        let node = pod.spec.as_ref()?.node_name.as_deref().filter(|node| !node.is_empty()).map(NodeName::from);
-        let claims = claims_of(pod);
+        let node = berth_k8s::pod::node(pod).map(NodeName::from);
+        let claims = Vec::from_iter(berth_k8s::pod::claims(pod).into_iter().map(|claim| claim.at));
         (!claims.is_empty() && pod.metadata.deletion_timestamp.is_none()).then_some(Self { claims, node })
     }
 }
@@ -80,7 +76,7 @@ pub enum Unsupported {
     DataSource(String),
     #[error("the claim is left to its volume populator")]
     Populated,
-    #[error("access mode {0} is not possible for a volume of {1}; use {modes}", modes = .1.access_modes().join(" or "))]
+    #[error("access mode {0} is not possible for a volume of {1}; use {modes}", modes = .1.rules().access_modes.join(" or "))]
     AccessMode(String, Driver),
     #[error("the claim's storage request cannot be used: {0}")]
     Size(String),
@@ -89,21 +85,21 @@ pub enum Unsupported {
 impl Claim {
     pub fn read(claim: &PersistentVolumeClaim) -> Self {
         let spec = claim.spec.clone().unwrap_or_default();
-        let annotation = |key| claim.annotations().get(key).map(|value: &String| value.trim());
+        let annotation = |key| berth_k8s::annotation(&claim.metadata, key).map(str::trim);
         let uid = ClaimUid::from(claim.uid().unwrap_or_default());
-        let node = annotation(keys::SELECTED_NODE).filter(|node| !node.is_empty()).map(NodeName::from);
+        let node = claim::selected_node(claim).map(NodeName::from);
         let applies = |plan: &Plan| Some(&plan.node) == node.as_ref() && plan.volume_for(&uid).is_some();
-        let plan = annotation(keys::PLAN).and_then(|text| text.parse().ok()).filter(applies);
+        let plan = claim::plan(claim).filter(applies);
         Self {
-            at: ObjectRef::new(&claim.namespace().unwrap_or_default(), &claim.name_any()),
-            class: annotation(keys::BETA_CLASS).or(spec.storage_class_name.as_deref()).map(ClassName::from),
-            bound_to: spec.volume_name.as_deref().filter(|name| !name.is_empty()).map(VolumeName::from),
+            at: berth_k8s::address(&claim.metadata),
+            class: claim::class(claim).map(ClassName::from),
+            bound_to: claim::pv(claim).map(VolumeName::from),
             deleting: claim.metadata.deletion_timestamp.is_some(),
             trace: plan.as_ref().and(annotation(keys::TRACEPARENT)).and_then(Parent::parse),
             plan,
             delegated: annotation(STORAGE_PROVISIONER).is_some(),
             block: spec.volume_mode.as_deref() == Some("Block"),
-            request: request(&spec),
+            request: request(claim),
             size: Size::read(claim),
             resource_version: claim.resource_version().unwrap_or_default(),
             access_modes: spec.access_modes.unwrap_or_default(),
@@ -115,7 +111,7 @@ impl Claim {
     /// The size of the new volume that the claim asks of this driver.
     pub fn request(&self, driver: Driver) -> Result<Bytes, Unsupported> {
         let bytes = self.request.clone()?;
-        let impossible = self.access_modes.iter().find(|mode| !driver.access_modes().contains(&mode.as_str()));
+        let impossible = self.access_modes.iter().find(|mode| !driver.rules().access_modes.contains(&mode.as_str()));
         impossible.map_or(Ok(bytes), |mode| Err(Unsupported::AccessMode(mode.clone(), driver)))
     }
 
@@ -133,28 +129,15 @@ impl Claim {
     }
 }
 
-fn request(spec: &PersistentVolumeClaimSpec) -> Result<Bytes, Unsupported> {
-    let by_reference = spec.data_source_ref.as_ref().map(|source| (&source.api_group, &source.kind));
-    if let Some((group, kind)) = by_reference.or(spec.data_source.as_ref().map(|from| (&from.api_group, &from.kind))) {
-        return Err(match group.as_deref().unwrap_or_default() {
-            "" | "snapshot.storage.k8s.io" => Unsupported::DataSource(kind.clone()),
+fn request(claim: &PersistentVolumeClaim) -> Result<Bytes, Unsupported> {
+    if let Some(source) = claim::data_source(claim) {
+        return Err(match source.api_group.as_deref().unwrap_or_default() {
+            "" | "snapshot.storage.k8s.io" => Unsupported::DataSource(source.kind),
             _ => Unsupported::Populated,
         });
     }
-    if spec.selector.is_some() {
+    if claim.spec.as_ref().is_some_and(|spec| spec.selector.is_some()) {
         return Err(Unsupported::Selector);
     }
-    let size = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref()?.get("storage"));
-    Bytes::from_quantity(size.map_or("", |size| &size.0)).map_err(|error| Unsupported::Size(error.to_string()))
-}
-
-/// The claims that a pod mounts, its ephemeral ones included.
-pub fn claims_of(pod: &Pod) -> Vec<ObjectRef> {
-    let namespace = pod.namespace().unwrap_or_default();
-    let volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-    let names = volumes.filter_map(|volume| match &volume.persistent_volume_claim {
-        Some(source) => Some(source.claim_name.clone()),
-        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name_any(), volume.name)),
-    });
-    names.map(|name| ObjectRef::new(&namespace, &name)).collect()
+    claim::request(claim).unwrap_or_else(|| Bytes::from_quantity("")).map_err(|it| Unsupported::Size(it.to_string()))
 }

@@ -14,13 +14,12 @@ use std::{
 };
 
 use berth_crds::{LocalVolume, LocalVolumeSpec};
-use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
+use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, VolumeName};
 
 use self::{erasures::Erasures, roll_call::RollCall};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
-    index::Index,
     lifecycle::Facts,
     nodes::{Nodes, Presence},
     published::Published,
@@ -33,28 +32,28 @@ pub struct Cluster {
     pub rbd: rbd::View,
     claims: HashMap<VolumeName, Claim>,
     claims_by_address: HashMap<ObjectRef, VolumeName>,
-    unbound_by_class: Index<ClassName, VolumeName>,
-    waiting_by_node: Index<NodeName, VolumeName>,
+    unbound_by_class: MultiMap<ClassName, VolumeName>,
+    waiting_by_node: MultiMap<NodeName, VolumeName>,
     selected_at: HashMap<VolumeName, Instant>,
     handed_back_at: HashMap<VolumeName, Instant>,
     short_of_room: BTreeSet<VolumeName>,
     pods: HashMap<ObjectRef, PendingPod>,
-    pods_by_claim: Index<ObjectRef, ObjectRef>,
+    pods_by_claim: MultiMap<ObjectRef, ObjectRef>,
     classes: HashMap<ClassName, OwnClass>,
     pools: HashMap<NodeName, Vec<Pool>>,
     /// The nodes whose reports list each volume.
-    listed_by: Index<VolumeName, NodeName>,
+    listed_by: MultiMap<VolumeName, NodeName>,
     roll_call: RollCall,
     erasures: Erasures,
     volumes: HashMap<VolumeName, LocalVolume>,
-    volumes_by_node: Index<NodeName, VolumeName>,
+    volumes_by_node: MultiMap<NodeName, VolumeName>,
     /// LocalVolumes being written, which take room before the watch shows them, and when to stop expecting them.
     admitted: HashMap<VolumeName, (LocalVolumeSpec, Instant)>,
     /// New sizes being written, which take room before the watch shows them.
     resizing: HashMap<VolumeName, Bytes>,
     published: HashMap<VolumeName, Published>,
-    published_by_node: Index<NodeName, VolumeName>,
-    published_by_handle: Index<VolumeName, VolumeName>,
+    published_by_node: MultiMap<NodeName, VolumeName>,
+    published_by_handle: MultiMap<VolumeName, VolumeName>,
 }
 
 impl Cluster {

@@ -10,7 +10,6 @@ mod csi;
 #[cfg(test)]
 mod fixtures;
 mod full_pools;
-mod index;
 mod lifecycle;
 mod nodes;
 mod published;

@@ -5,7 +5,7 @@ mod tests;
 mod view;
 
 use berth_crds::{ClaimReference, Intent, LocalVolume, NetworkVolume, NetworkVolumeSpec, Phase};
-use berth_model::{Bytes, Driver};
+use berth_model::{Bytes, Driver, cost};
 use kube::ResourceExt;
 pub use view::View;
 
@@ -79,7 +79,7 @@ impl Facts {
         let (namespace, name) = (claim.at.namespace.to_string(), claim.at.name.to_string());
         let spec = NetworkVolumeSpec {
             pool: placement.pools.names.first()?.clone(),
-            bytes: placement.round(request),
+            bytes: placement.volume_size(request),
             intent: Intent::Create,
             claim: Some(ClaimReference { namespace, name, uid: claim.uid.clone() }),
         };
@@ -149,7 +149,7 @@ impl Facts {
         } else if !Progress::is_growing(claim) && !Progress::Refused(String::new()).is_known_refusal(claim) {
             Resize::Report(claim.clone(), Progress::Growing)
         } else {
-            return Some(Step::GrowImage(volume, claim, Driver::Rbd.round(wanted)));
+            return Some(Step::GrowImage(volume, claim, cost::of_driver(Driver::Rbd, wanted, None)));
         };
         Some(Step::Resize(Box::new(step)))
     }

@@ -62,7 +62,7 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, facts: &Facts) -> Option<Res
         };
     }
 
-    let target = pool.map_or(wanted, |pool| pool.allocation(wanted));
+    let target = pool.map_or(wanted, |pool| pool.cost(wanted));
     let is_asked = (wanted..=target).contains(&volume.spec.bytes);
     let obstacle = if is_asked {
         refusal(volume).map(str::to_owned)

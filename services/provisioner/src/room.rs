@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use berth_crds::{Intent, Phase};
-use berth_model::{Bytes, Class, Driver, Health, NodeName, Pool, PoolId, VolumeName, XFS_MINIMUM};
-use berth_placement::{Bins, Item, PoolSet, Reason};
+use berth_model::{
+    Bytes, Class, Driver, Health, NodeName, Pool, PoolId, VolumeName,
+    cost::{NoGrowth, cost, growth_fits},
+};
+use berth_placement::{Bins, Item, Reason};
 
 use crate::cluster::Cluster;
 
@@ -16,16 +19,12 @@ pub struct Request<'a> {
     pub class: &'a Class,
     pub bytes: Bytes,
     pub block: bool,
-    pub xfs: bool,
 }
 
 impl Request<'_> {
     fn item(&self, pools: &[Pool]) -> Item {
-        let is_device = |pool: usize| pools[pool].makes_devices();
-        let serves = |pool: &usize| self.class.names(&pools[*pool]) && (!self.block || is_device(*pool));
-        let serving: PoolSet = (0..pools.len()).filter(serves).collect();
-        let may_be_formatted = self.xfs && !self.block && serving.iter().any(is_device);
-        Item::new(self.class, if may_be_formatted { self.bytes.max(XFS_MINIMUM) } else { self.bytes }, serving)
+        let serving = self.class.serving(pools).filter(|pool| !self.block || pools[*pool].makes_devices()).collect();
+        Item::new(self.class, self.bytes, serving)
     }
 }
 
@@ -75,10 +74,11 @@ impl Room {
             let claim = cluster.claim(&name).filter(|claim| claim.needs_volume() && !cluster.is_begun(&name));
             let claim = claim.filter(|claim| claim.node.as_ref().is_none_or(|given| given == node));
             // By the claim's request, so that no plan can set aside more than its claims will take.
-            if let Some(request) = claim.and_then(|claim| claim.request(Driver::Local).ok())
-                && let Some(pool) = self.pool(&volume.pool)
+            if let Some(claim) = claim
+                && let Some((request, pool)) = claim.request(Driver::Local).ok().zip(self.pool(&volume.pool))
             {
-                self.take(&volume.pool, pool.allocation(request));
+                let filesystem = cluster.class_of(claim).and_then(|class| class.terms.fs_type.as_deref());
+                self.take(&volume.pool, cost(request, filesystem, pool));
             }
         }
         self
@@ -101,15 +101,12 @@ impl Room {
         Ok((pool.clone(), bytes))
     }
 
-    /// A cordon stops only new volumes; a reserve stops growth too.
     pub fn can_grow(&self, id: &PoolId, extra: Bytes) -> Result<(), NoRoom> {
         let pool = self.pool(id).ok_or_else(|| NoRoom::PoolGone(id.clone()))?;
-        let free = pool.shared.as_ref().map_or(pool.free, |shared| shared.free.min(pool.free)) - pool.reserve;
-        match pool.health {
-            Health::Healthy if extra <= free => Ok(()),
-            Health::Healthy => Err(NoRoom::CannotGrow { extra, free }),
-            health => Err(NoRoom::Unhealthy(health)),
-        }
+        growth_fits(extra, pool, pool.usable()).map_err(|refusal| match refusal {
+            NoGrowth::Unhealthy(health) => NoRoom::Unhealthy(health),
+            NoGrowth::NoRoom { room } => NoRoom::CannotGrow { extra, free: room },
+        })
     }
 
     /// The room in all pools that could hold such a volume.
@@ -138,6 +135,6 @@ fn fit(pools: &[Pool], requests: &[Request<'_>]) -> Result<Vec<(PoolId, Bytes)>,
         return Err(NoRoom::OnlyDirectories);
     }
     let chosen = berth_placement::pack(&Bins::of(pools), &items, &[]).map_err(NoRoom::Refused)?;
-    let place = |(pool, item): (usize, &Item)| (pools[pool].id.clone(), pools[pool].allocation(item.bytes));
+    let place = |(pool, item): (usize, &Item)| (pools[pool].id.clone(), pools[pool].cost(item.bytes));
     Ok(chosen.into_iter().zip(&items).map(place).collect())
 }

@@ -9,7 +9,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
-use kube::{Api, Client, Resource, ResourceExt, runtime::watcher::Config};
+use kube::{Api, Client, Resource, runtime::watcher::Config};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -97,7 +97,7 @@ where
     let updates = watch(api, config).flat_map(move |change| {
         stream::iter(match change {
             Change::Applied(object) => {
-                let at = ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any());
+                let at = berth_k8s::address(object.meta());
                 vec![changed(at, Some(object))]
             }
             Change::Deleted(at) => vec![changed(at, None)],

@@ -15,8 +15,9 @@ pub struct Hold {
 impl Ledger {
     pub(super) fn holds_on(&self, slot: Slot, ranking: &NodeRanking, view: &View) -> Vec<Hold> {
         let (nodes, listed) = (|| self.nodes.drawing_on(slot), listed(ranking));
-        let is_counted =
-            |uid: &ClaimUid| self.provisioned.contains_key(uid) || listed.contains_key(&VolumeName::for_claim(uid));
+        let is_counted = |uid: &ClaimUid| {
+            self.provisioned.contains_key(uid) || listed.contains_key(VolumeName::for_claim(uid).as_str())
+        };
         let claims = nodes().flat_map(|node| &node.claims).filter_map(|at| Some((at, self.claims.get(at)?)));
         let selected = claims.filter(|(_, claim)| !claim.lost && !is_counted(&claim.uid));
         let lingering = nodes()

@@ -63,7 +63,7 @@ impl Ledger {
         let volumes = group.iter().zip(pools).map(|(need, position)| {
             let pool = &ranking.pools[position].pool;
             let claim = need.at.name.to_string();
-            PlannedVolume { claim, uid: need.uid.clone(), pool: pool.id.clone(), bytes: pool.allocation(need.bytes) }
+            PlannedVolume { claim, uid: need.uid.clone(), pool: pool.id.clone(), bytes: pool.cost(need.bytes) }
         });
         Some(Plan { node: ranking.node.clone(), volumes: volumes.collect() })
     }

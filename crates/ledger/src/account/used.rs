@@ -2,13 +2,15 @@
 
 use std::time::Instant;
 
-use berth_model::{Bytes, Class, Driver, Health, NodeRanking, PoolId, PoolKind, PoolName, RankedPool, VolumeName};
+use berth_model::{
+    Bytes, Class, Driver, Health, NodeRanking, PoolId, PoolKey, PoolKind, PoolName, Pv, RankedPool, cost::growth_fits,
+};
 use berth_placement::{Item, PoolSet};
 use foldhash::HashMap;
 
 use super::{View, holds::Hold};
 use crate::{
-    Ledger, OutsideChange, PoolKey, Volume,
+    Ledger, OutsideChange,
     nodes::Slot,
     outside::{Figures, Outside},
 };
@@ -29,30 +31,30 @@ impl Tally {
     }
 }
 
-/// The size of each volume that a node's reports list.
-pub fn listed(ranking: &NodeRanking) -> HashMap<&VolumeName, Bytes> {
-    ranking.pools.iter().flat_map(|ranked| &ranked.pool.volumes).map(|volume| (&volume.name, volume.bytes)).collect()
+/// The size of each volume that a node's reports list, by its handle.
+pub fn listed(ranking: &NodeRanking) -> HashMap<&str, Bytes> {
+    ranking.pools.iter().flat_map(|ranked| &ranked.pool.volumes).map(|it| (it.name.as_str(), it.bytes)).collect()
 }
 
 fn pools_where(ranking: &NodeRanking, wanted: impl Fn(&RankedPool) -> bool) -> PoolSet {
     (0..ranking.pools.len()).filter(|position| wanted(&ranking.pools[*position])).collect()
 }
 
-fn openebs_pool(ranking: &NodeRanking, group: &PoolName, kind: PoolKind) -> PoolSet {
+fn pool_in_group(ranking: &NodeRanking, driver: Driver, group: &PoolName, kind: PoolKind) -> PoolSet {
     pools_where(ranking, |RankedPool { pool, .. }| {
-        pool.driver == Driver::OpenEbsLvm && pool.group() == group.as_str() && pool.kind == kind
+        pool.driver == driver && pool.group() == group.as_str() && pool.kind == kind
     })
 }
 
 impl Ledger {
     /// The pools that the volume may be in.
-    pub(crate) fn pools_of(&self, volume: &Volume, ranking: &NodeRanking) -> PoolSet {
-        match volume.home.as_ref().map(|home| &home.pool) {
+    pub(crate) fn pools_of(&self, volume: &Pv, ranking: &NodeRanking) -> PoolSet {
+        match volume.location.as_ref().map(|location| &location.pool) {
             None => PoolSet::default(),
             Some(PoolKey::Id(id)) => pools_where(ranking, |ranked| ranked.pool.id == *id),
-            Some(PoolKey::Group(group)) => {
+            Some(PoolKey::Group(driver, group)) => {
                 let kind = self.class_of_volume(volume).and_then(|class| class.pools.kind);
-                openebs_pool(ranking, group, kind.unwrap_or(PoolKind::Thick))
+                pool_in_group(ranking, *driver, group, kind.unwrap_or(PoolKind::Thick))
             }
             Some(PoolKey::Class) => pools_where(ranking, |ranked| {
                 ranked.classes.iter().any(|class| Some(&class.name) == volume.class.as_ref())
@@ -60,15 +62,15 @@ impl Ledger {
         }
     }
 
-    fn class_of_volume(&self, volume: &Volume) -> Option<&Class> {
+    fn class_of_volume(&self, volume: &Pv) -> Option<&Class> {
         self.classes.get(volume.class.as_ref()?)?.known().map(AsRef::as_ref)
     }
 
     /// A new volume whose pool is not known is held until a report must show it.
-    fn hold_unplaced(&self, volume: &Volume, pools: PoolSet, ranking: &NodeRanking, view: &mut View) {
-        let pools = match volume.home.as_ref().map(|home| &home.pool) {
+    fn hold_unplaced(&self, volume: &Pv, pools: PoolSet, ranking: &NodeRanking, view: &mut View) {
+        let pools = match volume.location.as_ref().map(|location| &location.pool) {
             // A thin pool that is too new to be reported takes its space from the group.
-            Some(PoolKey::Group(group)) => openebs_pool(ranking, group, PoolKind::Thick),
+            Some(PoolKey::Group(driver, group)) => pool_in_group(ranking, *driver, group, PoolKind::Thick),
             _ => pools,
         };
         if let Some((class, link)) =
@@ -108,14 +110,14 @@ impl Ledger {
                 continue;
             };
             let pool = &ranking.pools[position].pool;
-            let mut bytes = pool.allocation(volume.bytes);
+            let mut bytes = pool.cost(volume.bytes);
             if pool.driver.follows_plans() {
-                match listed.get(name) {
+                match listed.get(volume.handle(name)) {
                     _ if volume.released => {}
                     None => view.bins.take(position, bytes),
                     Some(counted) => view.bins.grow(position, bytes - *counted),
                 }
-                bytes = bytes.max(listed.get(name).copied().unwrap_or_default());
+                bytes = bytes.max(listed.get(volume.handle(name)).copied().unwrap_or_default());
             } else if !is_young && !volume.released {
                 tallies[position].add(bytes, |figures| &mut figures.settled);
                 if self.nodes[slot].reported_at.is_some_and(|reported| known.settles_at <= reported) {
@@ -124,7 +126,7 @@ impl Ledger {
             }
             tallies[position].add(bytes, |figures| &mut figures.volumes);
             let claim = volume.claim.as_ref().and_then(|link| self.linked_claim(link));
-            let growth = claim.map_or(Bytes::ZERO, |claim| pool.allocation(claim.request) - bytes);
+            let growth = claim.map_or(Bytes::ZERO, |claim| pool.cost(claim.request) - bytes);
             if growth > Bytes::ZERO {
                 tallies[position].add(growth, |figures| &mut figures.passing);
                 growing.push((growth, position));
@@ -134,7 +136,7 @@ impl Ledger {
         // A resize that cannot be carried out must not close the pool to everything else.
         growing.sort_unstable();
         for (growth, position) in growing {
-            if growth <= view.bins.free(position) {
+            if growth_fits(growth, &ranking.pools[position].pool, view.bins.free(position)).is_ok() {
                 view.change_bins(|bins| bins.grow(position, growth));
             }
         }
@@ -166,12 +168,12 @@ impl Ledger {
             }
             let held = holds.iter().filter(|hold| hold.selected && view.pools(&hold.need.class.uid).contains(position));
             let departed = node.departed.iter().filter(|volume| volume.pool == pool.id).map(|volume| volume.bytes);
-            for bytes in held.map(|hold| pool.allocation(hold.need.bytes)).chain(departed) {
+            for bytes in held.map(|hold| pool.cost(hold.need.bytes)).chain(departed) {
                 tally.add(bytes, |figures| &mut figures.passing);
             }
             let last = node.outside.get(&pool.id).copied().unwrap_or_default();
             // The estimate works as well from any size that is large enough: it then takes in the difference.
-            let size = if pool.driver.reports_sizes() { pool.size } else { UNKNOWN_SIZE };
+            let size = if pool.driver.rules().reports_sizes { pool.size } else { UNKNOWN_SIZE };
             let figures = Figures { size: size.get().into(), used: (size - pool.free).get().into(), ..tally.bytes };
             let bytes = figures.estimate(last.bytes);
             by_volumes.bin_mut(position).free = Bytes::new(figures.left(bytes));
@@ -180,8 +182,8 @@ impl Ledger {
                 let figures = Figures { size: limit.max.into(), used: limit.used.into(), ..tally.volumes };
                 let volumes = figures.estimate(last.volumes);
                 let slots = u32::try_from(figures.left(volumes)).unwrap_or(u32::MAX);
-                by_volumes.bin_mut(position).slots = slots;
-                view.bins.bin_mut(position).slots = slots.min(limit.max.saturating_sub(limit.used));
+                by_volumes.bin_mut(position).volumes_left = slots;
+                view.bins.bin_mut(position).volumes_left = slots.min(limit.max.saturating_sub(limit.used));
                 volumes
             });
             estimates.insert(pool.id.clone(), Outside { bytes: Some(bytes), volumes });

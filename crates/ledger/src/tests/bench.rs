@@ -79,8 +79,8 @@ impl Bench {
     }
 
     pub fn provision(&mut self, claim: &str, node: &str, size: u64) {
-        self.ledger.set_volume(volume_name(claim), Some(volume(claim, self.driver, node, "p0", size)), self.now);
-        self.edit(claim, |bound| bound.volume = Some(volume_name(claim)));
+        self.ledger.set_pv(pv_name(claim), Some(volume(claim, self.driver, node, "p0", size)), self.now);
+        self.edit(claim, |bound| bound.volume = Some(pv_name(claim)));
     }
 
     pub fn pass(&mut self, time: Duration) -> Chores {

@@ -25,12 +25,8 @@ fn locate(bench: &mut Bench, key: VolumeKey, replicas: &[(&str, bool)]) {
 fn replicated_pod(bench: &mut Bench, access: &str) -> Pod {
     let pod = bench.pod("db", &[1]);
     let replicated = Some(Box::new(Replicated { key: "db".into(), access: access.parse().unwrap() }));
-    bench.ledger.set_volume(
-        volume_name("db-0"),
-        Some(Volume { replicated, ..volume("db-0", Linstor, "", "", 1) }),
-        bench.now,
-    );
-    bench.edit("db-0", |claim| claim.volume = Some(volume_name("db-0")));
+    bench.ledger.set_pv(pv_name("db-0"), Some(Pv { replicated, ..volume("db-0", Linstor, "", "", 1) }), bench.now);
+    bench.edit("db-0", |claim| claim.volume = Some(pv_name("db-0")));
     locate(bench, "db".into(), &[("a", true), ("b", false)]);
     pod
 }
@@ -122,9 +118,9 @@ fn a_copy_is_made_where_its_source_is() {
     bench.pod("source", &[1]);
     bench.provision("source-0", "b", 1);
     let copy = bench.pod("copy", &[1]);
-    bench.edit("copy-0", |claim| claim.source = Some(Box::new(Source::Claim(at("source-0")))));
+    bench.edit("copy-0", |claim| claim.source = Some(Box::new(DataSource::Claim(at("source-0")))));
     assert_eq!(bench.filter(&copy), "far-from-source fits");
-    bench.edit("copy-0", |claim| claim.source = Some(Box::new(Source::Snapshot(at("nightly")))));
+    bench.edit("copy-0", |claim| claim.source = Some(Box::new(DataSource::Snapshot(at("nightly")))));
     assert_eq!(bench.filter(&copy), "far-from-source far-from-source");
     locate(&mut bench, VolumeKey::for_snapshot(&at("nightly")), &[("a", true)]);
     assert_eq!(bench.filter(&copy), "fits far-from-source");

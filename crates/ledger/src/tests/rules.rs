@@ -143,8 +143,8 @@ fn a_resize_is_held_if_it_can_be_carried_out() {
 fn a_free_pv_costs_nothing_and_is_offered_to_one_pod() {
     let mut bench = Bench::new(OpenEbsLvm, &[("a", &[20]), ("b", &[10])]);
     let terms = Available { labels: Labels::new(), modes: AccessModes::default(), affinity: None };
-    let free = Volume { claim: None, available: Some(Box::new(terms)), ..volume("", OpenEbsLvm, "a", "p0", 20) };
-    bench.ledger.set_volume("kept".into(), Some(free), bench.now);
+    let free = Pv { claim: None, available: Some(Box::new(terms)), ..volume("", OpenEbsLvm, "a", "p0", 20) };
+    bench.ledger.set_pv("kept".into(), Some(free), bench.now);
     assert_eq!(bench.probe(&[15, 15]), "no-room no-room");
     let first = bench.pod("first", &[15]);
     assert_eq!(bench.filter(&first), "fits no-room");

@@ -23,7 +23,7 @@ impl Disk {
 
 pub enum Event {
     Claim(String, Option<Claim>),
-    Volume(String, Option<Volume>),
+    Pv(String, Option<Pv>),
     Pod(String, Option<Pod>),
     Ranking(NodeRanking),
 }
@@ -38,7 +38,7 @@ pub struct World {
     pub nodes: Vec<&'static str>,
     pub disks: Vec<Disk>,
     pub claims: BTreeMap<String, Claim>,
-    pub volumes: BTreeMap<String, (Volume, Instant)>,
+    pub volumes: BTreeMap<String, (Pv, Instant)>,
     pub pending: BTreeMap<String, Pod>,
     /// What the gateway has yet to see of each kind, in order, with when it happened.
     pub watches: [VecDeque<(Instant, Event)>; 4],
@@ -100,11 +100,11 @@ impl World {
         let claim = self.claims[name].clone();
         let size = claim.request.get() >> 30;
         if self.volumes.contains_key(name) {
-            self.update_claim(name, None, |claim| claim.volume = Some(volume_name(name)));
+            self.update_claim(name, None, |claim| claim.volume = Some(pv_name(name)));
         } else if let Some(disk) = self.disk_of(name).map(|disk| &self.disks[disk]) {
             let volume = volume(name, disk.driver, disk.node, &disk.name, size);
             self.volumes.insert(name.into(), (volume.clone(), self.now));
-            self.watches[VOLUMES].push_back((self.now, Event::Volume(name.into(), Some(volume))));
+            self.watches[VOLUMES].push_back((self.now, Event::Pv(name.into(), Some(volume))));
         } else {
             let is_local = claim.class == Some("local".into());
             let planned = claim.plan.as_ref().and_then(|plan| plan.volume_for(&claim.uid));
@@ -131,8 +131,8 @@ impl World {
         let Some(disk) = self.disk_of(name) else { return };
         self.disks[disk].volumes.remove(name);
         self.report(self.disks[disk].node);
-        let released = self.volumes.remove(name).map(|(volume, _)| Volume { released: true, ..volume });
-        self.watches[VOLUMES].extend([released, None].map(|volume| (self.now, Event::Volume(name.into(), volume))));
+        let released = self.volumes.remove(name).map(|(volume, _)| Pv { released: true, ..volume });
+        self.watches[VOLUMES].extend([released, None].map(|volume| (self.now, Event::Pv(name.into(), volume))));
     }
 
     fn report(&mut self, node: &str) {
@@ -161,7 +161,7 @@ impl World {
         let Some((happened, event)) = self.watches[watch].pop_front() else { return };
         match event {
             Event::Claim(name, claim) => ledger.set_claim(at(&name), claim, self.now),
-            Event::Volume(name, volume) => ledger.set_volume(volume_name(&name), volume, self.now),
+            Event::Pv(name, volume) => ledger.set_pv(pv_name(&name), volume, self.now),
             Event::Pod(_, Some(pod)) => ledger.put_pod(pod),
             Event::Pod(name, None) => ledger.remove_pod(&name.into()),
             Event::Ranking(ranking) => {
@@ -189,7 +189,7 @@ impl World {
         self.pending.values().for_each(|pod| ledger.put_pod(pod.clone()));
         self.claims.iter().for_each(|(name, claim)| ledger.set_claim(at(name), Some(claim.clone()), self.now));
         for (name, (volume, created)) in &self.volumes {
-            ledger.set_volume(volume_name(name), Some(Volume { age: self.now - *created, ..volume.clone() }), self.now);
+            ledger.set_pv(pv_name(name), Some(Pv { age: self.now - *created, ..volume.clone() }), self.now);
         }
         ledger.caches_synced();
         ledger.rankings_complete();

@@ -41,11 +41,6 @@ impl Signature {
     }
 }
 
-/// The identity in a Lease's holder: in a pod, the pod's name. `None` if no service of Berth's signed it.
-pub fn holder_identity(holder: &str) -> Option<&str> {
-    holder.rsplitn(3, '_').nth(2)
-}
-
 fn place() -> io::Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     Ok(format!("{}.{}", boot.trim(), fs::metadata("/proc/self/ns/net")?.ino()))
@@ -57,6 +52,8 @@ fn occupy(process: &str) -> io::Result<UnixDatagram> {
 
 #[cfg(test)]
 mod tests {
+    use berth_k8s::holder_identity;
+
     use super::*;
 
     #[test]

@@ -4,9 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_e2e::{Cluster, NAMESPACE, Program, Service, eventually};
+use berth_k8s::holder_identity;
 use berth_model::keys;
 use berth_proto::v1::{ListAttachmentsRequest, attachments_client::AttachmentsClient};
-use berth_runtime::holder_identity;
 use futures::stream;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};

@@ -2,7 +2,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use berth_e2e::{Cluster, OpenEbs, Program, Scheduler, TopoLvm, VolumeGroup, eventually, fixtures};
-use berth_model::{Bytes, Driver, keys};
+use berth_model::{Bytes, Driver, drivers, keys};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ async fn set_ready(cluster: &Cluster, pod: &str) -> Result<()> {
 /// A PV of OpenEBS whose claim has been deleted.
 fn abandoned_volume(name: &str, node: &str, policy: &str) -> Value {
     let (driver, rule) =
-        (Driver::OpenEbsLvm.name(), json!({"key": keys::OPENEBS_TOPOLOGY, "operator": "In", "values": [node]}));
+        (Driver::OpenEbsLvm.name(), json!({"key": drivers::openebs::TOPOLOGY, "operator": "In", "values": [node]}));
     json!({
         "apiVersion": "v1",
         "kind": "PersistentVolume",

@@ -35,7 +35,7 @@ async fn an_abandoned_offer_is_fenced_and_its_room_comes_back() -> Result<()> {
 
     cluster.create_all(fixtures::pod_with_claims("rival", "lvm", &["20Gi"])).await?;
     assert_eq!(cluster.scheduled("rival").await?, "n0");
-    assert!(cluster.get::<PersistentVolumeClaim>("doomed").await?.annotations().contains_key(keys::FENCE));
+    assert!(cluster.get::<PersistentVolumeClaim>("doomed").await?.annotations().contains_key(keys::REVOKE));
     let mut late_write = read_before_filter;
     late_write.annotations_mut().insert(keys::SELECTED_NODE.into(), "n0".into());
     let conflict = cluster.api().replace("doomed", &Default::default(), &late_write).await.unwrap_err();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use berth_model::{ClaimUid, NodeName, ObjectRef, VolumeName};
+use berth_model::{ClaimUid, NodeName, ObjectRef, PvName};
 use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim};
 use kube::{Api, Client, ResourceExt, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub struct Reassignment {
 #[serde(rename_all = "camelCase")]
 pub struct Replacement {
     pub old_uid: ClaimUid,
-    pub volume: VolumeName,
+    pub volume: PvName,
     pub driver: String,
     pub node: NodeName,
     pub new: PersistentVolumeClaim,

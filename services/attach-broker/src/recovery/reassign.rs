@@ -40,7 +40,7 @@ pub fn verdict(
         return volumes().find_map(|(claim, volume)| on_unready_node(view, claim, volume));
     };
     let wait = |why: String| {
-        let node = &volume.home.as_ref()?.node;
+        let node = &volume.node.as_ref()?.name;
         Some(Verdict::Wait(format!("claim {} has its data on node {node}, which no longer exists. {why}", claim.name)))
     };
     if !pod.allows_reassignment {
@@ -68,7 +68,7 @@ pub fn verdict(
 }
 
 fn on_unready_node(view: &View, claim: &ObjectRef, volume: &LocalPv) -> Option<Verdict> {
-    let node = &volume.home.as_ref()?.node;
+    let node = &volume.node.as_ref()?.name;
     (view.nodes.get(node)?.health != Health::Ready).then(|| {
         Verdict::Wait(format!(
             "claim {} has its data on node {node}, which is NotReady. The pod waits for that node. If it is gone for \
@@ -124,7 +124,7 @@ pub fn empty_copy(old: &PersistentVolumeClaim) -> PersistentVolumeClaim {
     let mut annotations = old.annotations().clone();
     annotations.retain(|key, _| {
         !BOOKKEEPING.iter().any(|prefix| key.starts_with(prefix))
-            && ![keys::PLAN, keys::FENCE, keys::WAKE].contains(&key.as_str())
+            && ![keys::PLAN, keys::REVOKE, keys::WAKE].contains(&key.as_str())
     });
     let ObjectMeta { name, namespace, labels, owner_references, .. } = old.metadata.clone();
     let unbound = |spec| PersistentVolumeClaimSpec {

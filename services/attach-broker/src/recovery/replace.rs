@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use berth_k8s::pv::{PROVISIONER_FINALIZER, PvNode};
 use berth_model::{Driver, keys};
 use berth_proto::v1::{AttachmentEvent, AttachmentKind};
 use k8s_openapi::{
@@ -26,10 +27,9 @@ use super::{
     reassign::{Progress, Verdict, empty_copy, is_operators, progress, verdict},
     report,
 };
-use crate::view::{Home, LocalPv, PodFacts};
+use crate::view::{LocalPv, PodFacts};
 
 const WAITING: &str = "WaitingForLostNode";
-const PROVISIONER_FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 /// In one pass, so that failover is not kept waiting.
 const MAX_REMOVALS: usize = 20;
 
@@ -85,14 +85,14 @@ impl Recovery {
             return Ok(None);
         }
         let mut claims = Vec::new();
-        for LocalPv { name: volume, driver, home, claim, .. } in volumes {
-            let Some((home, (at, old_uid))) = home.zip(claim) else { return Ok(None) };
+        for LocalPv { name: volume, driver, node, claim, .. } in volumes {
+            let Some((node, (at, old_uid))) = node.zip(claim) else { return Ok(None) };
             let old =
                 Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &at.namespace).get_opt(&at.name).await?;
             let is_bound = |old: &PersistentVolumeClaim| {
                 old.uid().as_deref() == Some(old_uid.as_str())
                     && old.metadata.deletion_timestamp.is_none()
-                    && old.spec.as_ref().and_then(|spec| spec.volume_name.as_deref()) == Some(volume.as_str())
+                    && berth_k8s::claim::pv(old) == Some(volume.as_str())
             };
             let Some(old) = old.filter(is_bound) else { return Ok(None) };
             if !self.can_provision(&old).await? {
@@ -103,25 +103,29 @@ impl Recovery {
                 self.warn(&reference(pod), WAITING, note);
                 return Ok(None);
             }
-            if self.exists(&home).await? {
+            if self.exists(&node).await? {
                 return Ok(None);
             }
-            claims.push(Replacement { old_uid, volume, driver, node: home.node, new: empty_copy(&old) });
+            claims.push(Replacement { old_uid, volume, driver, node: node.name, new: empty_copy(&old) });
         }
         Ok(Some(Reassignment { workload: pod.workload.clone(), pod: pod.at.name.to_string(), claims, replaced: false }))
     }
 
     async fn can_provision(&self, claim: &PersistentVolumeClaim) -> Result<bool> {
-        let name = claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref());
+        let name = berth_k8s::claim::class(claim);
         let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(false) };
         let class = Api::<StorageClass>::all(self.client.clone()).get_opt(name).await?;
         Ok(class.is_some_and(|class| Driver::named(&class.provisioner).is_some()))
     }
 
-    async fn exists(&self, home: &Home) -> Result<bool> {
+    async fn exists(&self, node: &PvNode) -> Result<bool> {
         let nodes = Api::<Node>::all(self.client.clone());
-        Ok(nodes.get_metadata_opt(home.node.as_str()).await?.is_some()
-            || !nodes.list_metadata(&ListParams::default().labels(&home.selector)).await?.items.is_empty())
+        Ok(nodes.get_metadata_opt(node.name.as_str()).await?.is_some()
+            || !nodes
+                .list_metadata(&ListParams::default().labels(&format!("{}={}", node.label.0, node.label.1)))
+                .await?
+                .items
+                .is_empty())
     }
 
     /// No new claim is made while an old one exists, so that they are all placed together.
@@ -249,14 +253,14 @@ impl Recovery {
         for seen in dead {
             let live =
                 volumes.get_opt(seen.name.as_str()).await?.filter(|live| LocalPv::read(live).as_ref() == Some(&seen));
-            let Some((live, home)) = live.zip(seen.home) else { continue };
-            if self.exists(&home).await? {
+            let Some((live, node)) = live.zip(seen.node) else { continue };
+            if self.exists(&node).await? {
                 continue;
             }
             let others: Vec<_> = live.finalizers().iter().filter(|other| *other != PROVISIONER_FINALIZER).collect();
             if live.metadata.deletion_timestamp.is_none() {
                 volumes.delete(seen.name.as_str(), &only(live.uid(), live.resource_version())).await?;
-                warn!(volume = %seen.name, node = %home.node, "removing a PV that its driver cannot erase");
+                warn!(volume = %seen.name, node = %node.name, "removing a PV that its driver cannot erase");
             } else if others.len() < live.finalizers().len() {
                 let patch = json!({"metadata": {"resourceVersion": live.resource_version(), "finalizers": others}});
                 volumes.patch(seen.name.as_str(), &Default::default(), &Patch::Merge(patch)).await?;

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use berth_model::{NodeName, keys};
+use berth_model::{NodeName, drivers, keys};
 use clap::Parser;
 use serde_json::{Value, from_value, json};
 
@@ -89,7 +89,7 @@ fn only_its_own_taint_is_removed_and_only_after_the_detach() {
 }
 
 fn set_volume(view: &mut View, claim: &str, node: &str) {
-    let rule = json!({"key": keys::OPENEBS_TOPOLOGY, "operator": "In", "values": [node]});
+    let rule = json!({"key": drivers::openebs::TOPOLOGY, "operator": "In", "values": [node]});
     let volume = json!({"metadata": {"name": claim}, "status": {"phase": "Bound"}, "spec": {
         "csi": {"driver": "local.csi.openebs.io", "volumeHandle": claim},
         "claimRef": {"namespace": "shop", "name": claim, "uid": claim},

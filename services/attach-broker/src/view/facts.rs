@@ -1,9 +1,10 @@
 //! The few fields that are kept of each object.
 
-use berth_model::{ClaimUid, Driver, NodeName, ObjectRef, PodUid, VolumeName, keys};
+use berth_k8s::pv::{self, PvNode};
+use berth_model::{ClaimUid, Driver, NodeName, ObjectRef, PodUid, PvName, keys};
 use k8s_openapi::{
     api::{
-        core::v1::{Node, PersistentVolume, PersistentVolumeSpec, Pod, Volume},
+        core::v1::{Node, PersistentVolume, Pod},
         storage::v1::VolumeAttachment,
     },
     jiff::{SignedDuration, Timestamp},
@@ -13,15 +14,6 @@ use kube::ResourceExt;
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 /// The value that tells the broker's taint from an admin's.
 pub const OWN_TAINT: &str = "berth-failover";
-/// Labels whose value names one node.
-const NODE_LABELS: [&str; 5] = [
-    keys::NODE_TOPOLOGY,
-    keys::OPENEBS_TOPOLOGY,
-    keys::TOPOLVM_TOPOLOGY[0],
-    keys::TOPOLVM_TOPOLOGY[1],
-    "kubernetes.io/hostname",
-];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     Ready,
@@ -58,11 +50,12 @@ impl NodeFacts {
         let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
         let is_own =
             taints.filter(|taint| taint.key == OUT_OF_SERVICE).map(|taint| taint.value.as_deref() == Some(OWN_TAINT));
+        let labels = Driver::ALL.iter().flat_map(|driver| driver.node_labels());
         Self {
             uid: node.uid().unwrap_or_default(),
             health,
             out_of_service: is_own.max().map(|is_own| if is_own { Taint::Own } else { Taint::Foreign }),
-            aliases: NODE_LABELS.iter().filter_map(|key| Some(node.labels().get(*key)?.as_str().into())).collect(),
+            aliases: labels.filter_map(|key| Some(node.labels().get(key)?.as_str().into())).collect(),
         }
     }
 }
@@ -91,20 +84,12 @@ impl Attachment {
     }
 }
 
-/// The one node that a PV's affinity admits.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Home {
-    pub node: NodeName,
-    /// Finds the Node by its label, should it have another name.
-    pub selector: String,
-}
-
 /// A PV of a driver whose volumes stay on one node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LocalPv {
-    pub name: VolumeName,
+    pub name: PvName,
     pub driver: String,
-    pub home: Option<Home>,
+    pub node: Option<PvNode>,
     /// Only while it is bound.
     pub claim: Option<(ObjectRef, ClaimUid)>,
     /// Another driver's, which that driver is to erase now that its claim is deleted.
@@ -113,32 +98,18 @@ pub struct LocalPv {
 
 impl LocalPv {
     pub fn read(volume: &PersistentVolume) -> Option<Self> {
-        let spec = volume.spec.as_ref()?;
-        let name = &spec.csi.as_ref()?.driver;
-        let driver = Driver::named(name).filter(|driver| driver.is_node_local())?;
-        let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
-        let claim = spec.claim_ref.clone().filter(|_| phase == Some("Bound"));
+        let driver = Some(pv::driver(volume)).filter(|driver| driver.is_node_local())?;
         Some(Self {
             name: volume.name_any().into(),
-            driver: name.clone(),
-            home: home(spec),
-            claim: claim.and_then(|claim| Some((ObjectRef::new(&claim.namespace?, &claim.name?), claim.uid?.into()))),
-            awaits_erasure: driver != Driver::Local
-                && phase == Some("Released")
-                && spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete")
-                && volume.annotations().get("pv.kubernetes.io/provisioned-by") == Some(name),
+            driver: pv::csi(volume)?.driver.clone(),
+            node: pv::node(volume),
+            claim: pv::bound_claim(volume).map(|claim| (claim.at, claim.uid)),
+            awaits_erasure: !driver.rules().is_own
+                && pv::phase(volume) == "Released"
+                && pv::is_erased_on_release(volume)
+                && pv::is_provisioned(volume),
         })
     }
-}
-
-fn home(spec: &PersistentVolumeSpec) -> Option<Home> {
-    let [term] = &spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms[..] else { return None };
-    let mut rules = term.match_expressions.iter().flatten();
-    let rule = rules.find(|rule| rule.operator == "In" && NODE_LABELS.contains(&rule.key.as_str()))?;
-    let [value] = rule.values.as_deref()? else { return None };
-    // A label shortens a long name, so Berth's own PVs carry the full one too.
-    let full_name = spec.csi.as_ref()?.volume_attributes.as_ref().and_then(|given| given.get(keys::NODE_TOPOLOGY));
-    Some(Home { node: full_name.unwrap_or(value).as_str().into(), selector: format!("{}={value}", rule.key) })
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -162,13 +133,7 @@ pub struct PodFacts {
 impl PodFacts {
     /// `None` for a pod without claims.
     pub fn read(pod: &Pod) -> Option<Self> {
-        let (spec, at) = (pod.spec.as_ref()?, ObjectRef::new(&pod.namespace()?, &pod.name_any()));
-        let claim = |volume: &Volume| {
-            let named = volume.persistent_volume_claim.as_ref().map(|claim| claim.claim_name.clone());
-            let name = named.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{}", at.name, volume.name)))?;
-            Some(ObjectRef::new(&at.namespace, &name))
-        };
-        let mut claims: Vec<_> = spec.volumes.iter().flatten().filter_map(claim).collect();
+        let mut claims = Vec::from_iter(berth_k8s::pod::claims(pod).into_iter().map(|claim| claim.at));
         claims.sort();
         claims.dedup();
         claims.first()?;
@@ -181,7 +146,7 @@ impl PodFacts {
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let scheduled = since("PodScheduled").unwrap_or(created);
         let grace = SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or_default());
-        let node = spec.node_name.as_deref().filter(|node| !node.is_empty());
+        let (at, node) = (berth_k8s::address(&pod.metadata), berth_k8s::pod::node(pod));
         Some(Self {
             uid: pod.uid()?.into(),
             workload: format!("{}/{}", at.namespace, workload(pod)),
@@ -196,7 +161,7 @@ impl PodFacts {
             // The object states the end of its grace period.
             deleted: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0.checked_sub(grace).unwrap_or(time.0)),
             is_ready: since("Ready").is_some(),
-            has_ended: matches!(phase, Some("Succeeded" | "Failed")),
+            has_ended: berth_k8s::pod::has_ended(pod),
             at,
             claims,
         })

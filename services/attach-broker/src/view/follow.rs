@@ -7,7 +7,7 @@ use berth_model::ObjectRef;
 use berth_runtime::{Change, Gate, Service, watch};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use tokio::{
     sync::{Mutex, oneshot},
@@ -131,9 +131,7 @@ where
     K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
 {
     let reduce = move |change: Change<K>| match change {
-        Change::Applied(object) => {
-            input(ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any()), read(&object))
-        }
+        Change::Applied(object) => input(berth_k8s::address(object.meta()), read(&object)),
         Change::Deleted(at) => input(at, None),
         Change::Synced => Input::Listed,
     };

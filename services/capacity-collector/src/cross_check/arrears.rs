@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, Driver, NodeName, Pool, PoolKind};
+use berth_model::{Bytes, Driver, NodeName, Pool, PoolKind, drivers::Reporting};
 
 /// A fall in free space that no PV has followed for this long was not for one.
 const CREDIT_LASTS: Duration = Duration::from_secs(3600);
@@ -33,13 +33,13 @@ struct Balance {
 
 impl Reporter {
     pub fn node(&self) -> Option<&str> {
-        (self.driver != Driver::Other).then_some(&self.of)
+        (self.driver.rules().reporting == Reporting::NodePlugin).then_some(&self.of)
     }
 
     fn of(pool: &Pool, node: &NodeName) -> Option<Self> {
-        let of = match (pool.driver, pool.kind) {
-            (Driver::OpenEbsLvm | Driver::TopoLvm, PoolKind::Thick) => node.as_str(),
-            (Driver::Other, _) => pool.name.as_str(),
+        let of = match (pool.driver.rules().reporting, pool.kind) {
+            (Reporting::NodePlugin, PoolKind::Thick) => node.as_str(),
+            (Reporting::StorageCapacity, _) => pool.name.as_str(),
             _ => return None,
         };
         Some(Self { driver: pool.driver, of: of.into() })
@@ -48,7 +48,7 @@ impl Reporter {
 
 impl Arrears {
     pub fn made(&mut self, reporter: &Reporter, bytes: Bytes, now: Instant) {
-        if reporter.driver != Driver::Other || self.measuring.contains(reporter) {
+        if reporter.node().is_some() || self.measuring.contains(reporter) {
             self.add(reporter, bytes.get().into(), now);
         }
     }
@@ -68,7 +68,7 @@ impl Arrears {
         for (reporter, rise) in rises.into_iter().filter(|(_, rise)| *rise != 0) {
             let owed = self.balances.get(&reporter).map_or(0, |balance| balance.owed);
             self.add(&reporter, rise.min(-owed), now);
-            if reporter.driver == Driver::Other && rise < 0 && after.len() >= before.len() {
+            if reporter.node().is_none() && rise < 0 && after.len() >= before.len() {
                 self.measuring.insert(reporter);
             }
         }

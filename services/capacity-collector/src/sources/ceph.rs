@@ -36,10 +36,6 @@ impl CephPools {
 }
 
 impl Source for CephPools {
-    fn name(&self) -> &'static str {
-        "ceph"
-    }
-
     fn silence(&self) -> Option<&Silence> {
         Some(&self.silence)
     }
@@ -48,7 +44,7 @@ impl Source for CephPools {
         let (sender, readings) = unbounded();
         service.spawn("ceph", poll(self.ceph.clone(), self.pause, sender));
         let mut state = State::default();
-        let silence = self.silence.start(&service.meter(), self.name());
+        let silence = self.silence.start(&service.meter(), super::name(Driver::Rbd));
         let readings = readings.inspect(move |reading| match reading {
             Input::Pools(_) => silence.end(),
             _ => silence.begin(),

@@ -11,11 +11,11 @@ use std::{
     sync::Arc,
 };
 
-use berth_model::{Class, ClassName, Driver, Labels, NodeName, ObjectRef};
+use berth_model::{Class, ClassName, Driver, Labels, MultiMap, NodeName, ObjectRef};
 use berth_runtime::{Change, Service, watch};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::storage::v1::CSIStorageCapacity;
-use kube::{Api, ResourceExt, runtime::watcher};
+use kube::{Api, runtime::watcher};
 
 use self::{
     labels::LabelIndex,
@@ -28,15 +28,7 @@ const NOT_OUR_OWN: &str = "csi.storage.k8s.io/managed-by!=berth";
 
 pub struct CsiCapacities;
 
-impl CsiCapacities {
-    pub const NAME: &str = "csi-storage-capacity";
-}
-
 impl Source for CsiCapacities {
-    fn name(&self) -> &'static str {
-        Self::NAME
-    }
-
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let objects = watch(Api::all(service.kube()), watcher::Config::default().labels(NOT_OUR_OWN));
         let inputs = stream::select_all([
@@ -63,7 +55,7 @@ struct State {
     objects: HashMap<ObjectRef, String>,
     segments: HashMap<String, Segment>,
     /// The topologies that each report is made of.
-    reports: HashMap<NodeName, BTreeSet<String>>,
+    reports: MultiMap<NodeName, String>,
     /// Topologies whose report must be worked out again.
     changed: BTreeSet<String>,
     objects_synced: bool,
@@ -108,7 +100,7 @@ impl State {
     }
 
     fn add_object(&mut self, object: &CSIStorageCapacity) {
-        let address = ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any());
+        let address = berth_k8s::address(&object.metadata);
         self.remove_object(&address);
         let (topology, offer) = offer::read(object);
         let name = topology.name.clone();
@@ -151,9 +143,7 @@ impl State {
         for name in std::mem::take(&mut self.changed) {
             let Some(mut segment) = self.segments.remove(&name) else { continue };
             if let Some(report) = segment.report.take() {
-                if self.reports.get_mut(&report).is_some_and(|names| names.remove(&name) && names.is_empty()) {
-                    self.reports.remove(&report);
-                }
+                self.reports.remove(&report, &name);
                 left.insert(report);
             }
             if segment.offers.values().any(|offer| self.opted_in.contains(&offer.class)) {
@@ -161,7 +151,7 @@ impl State {
                     [node] => node.clone(),
                     _ => format!("shared/{name}").into(),
                 };
-                self.reports.entry(report.clone()).or_default().insert(name.clone());
+                self.reports.insert(&report, &name);
                 entered.insert(report.clone());
                 segment.report = Some(report);
             }
@@ -175,7 +165,7 @@ impl State {
 
     fn finding(&self, report: &NodeName) -> Finding {
         let mut finding = Finding::default();
-        let segments = self.reports.get(report).into_iter().flatten().filter_map(|name| self.segments.get(name));
+        let segments = self.reports.get(report).filter_map(|name| self.segments.get(name));
         for Segment { topology, offers, .. } in segments {
             let selects_a_node = self.nodes.select(topology).next().is_some();
             let mut offers: Vec<_> = offers.iter().filter(|(_, offer)| self.opted_in.contains(&offer.class)).collect();

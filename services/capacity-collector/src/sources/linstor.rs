@@ -51,10 +51,6 @@ impl Linstor {
 }
 
 impl Source for Linstor {
-    fn name(&self) -> &'static str {
-        "linstor"
-    }
-
     fn silence(&self) -> Option<&Silence> {
         Some(&self.silence)
     }
@@ -65,7 +61,7 @@ impl Source for Linstor {
         let stale = gauge("berth.collector.linstor.stale", "1 while LINSTOR's controller does not answer");
         let unmatched = gauge("berth.collector.linstor.unmatched_satellites", "Satellites that match no node");
         service.spawn("linstor", poll(self.client.clone(), self.pause, sender));
-        let silence = self.silence.start(&service.meter(), self.name());
+        let silence = self.silence.start(&service.meter(), super::name(Driver::Linstor));
         let readings = readings.inspect(move |reading| match reading {
             Input::View(_) => silence.end(),
             _ => silence.begin(),

@@ -20,10 +20,6 @@ const LAPSE_CHECK: Duration = Duration::from_millis(500);
 pub struct NodeStorages;
 
 impl Source for NodeStorages {
-    fn name(&self) -> &'static str {
-        "node-storage"
-    }
-
     fn observe(&self, service: &Service, _: &mut Cluster) -> BoxStream<'static, Observation> {
         let storages = watch_optional(Api::all(service.kube())).map(|change| Input::Storage(Box::new(change)));
         let agents = watcher::Config::default().labels(AGENT_LEASE_SELECTOR);

@@ -20,27 +20,17 @@ use super::{Finding, Observation, Source, watch_optional};
 use crate::cluster::Cluster;
 
 #[derive(Clone, Copy, clap::Args)]
-pub struct OpenEbsArgs {
+pub struct OpenEbs {
     /// How many times its size an OpenEBS thin pool may promise, such as 2.5. Uncapped if not given.
     #[arg(long, env = "BERTH_OPENEBS_THIN_OVERCOMMIT", value_name = "RATIO")]
     openebs_thin_overcommit: Option<Ratio>,
 }
 
-pub struct OpenEbs(pub OpenEbsArgs);
-
-impl OpenEbs {
-    pub const NAME: &str = "openebs";
-}
-
 impl Source for OpenEbs {
-    fn name(&self) -> &'static str {
-        Self::NAME
-    }
-
     fn observe(&self, service: &Service, _: &mut Cluster) -> BoxStream<'static, Observation> {
         let kind = GroupVersionKind::gvk("local.openebs.io", "v1alpha1", "LVMNode");
         let api = Api::all_with(service.kube(), &ApiResource::from_gvk_with_plural(&kind, "lvmnodes"));
-        let mut state = State { overcommit: self.0.openebs_thin_overcommit, nodes: HashMap::new() };
+        let mut state = State { overcommit: self.openebs_thin_overcommit, nodes: HashMap::new() };
         watch_optional(api).map(move |change| state.step(change)).boxed()
     }
 }

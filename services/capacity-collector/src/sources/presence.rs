@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use berth_model::{Driver, NodeName};
+use berth_model::{Driver, NodeName, drivers::Reporting};
 use berth_runtime::{Change, Service, watch};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::storage::v1::CSINode;
@@ -15,16 +15,9 @@ use kube::{Api, ResourceExt};
 use super::{Finding, Observation, Source};
 use crate::cluster::{Cluster, ClusterNode};
 
-/// Their figures are written by the pod that registers the driver.
-const REPORT_FROM_THE_NODE: [Driver; 2] = [Driver::OpenEbsLvm, Driver::TopoLvm];
-
 pub struct Presence;
 
 impl Source for Presence {
-    fn name(&self) -> &'static str {
-        "csi-nodes"
-    }
-
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let registrations = watch(Api::all(service.kube()), Default::default());
         let registrations = registrations.map(|change| Input::Registration(Box::new(change)));
@@ -87,7 +80,7 @@ impl State {
 
     fn register(&mut self, object: &CSINode) -> Vec<NodeName> {
         let named = object.spec.drivers.iter().filter_map(|driver| Driver::named(&driver.name));
-        let drivers = BTreeSet::from_iter(named.filter(|driver| REPORT_FROM_THE_NODE.contains(driver)));
+        let drivers = BTreeSet::from_iter(named.filter(|driver| driver.rules().reporting == Reporting::NodePlugin));
         let (node, has_new_driver) = (NodeName::from(object.name_any()), !drivers.is_subset(&self.seen));
         self.seen.extend(&drivers);
         self.registered.insert(node.clone(), drivers);
@@ -96,7 +89,11 @@ impl State {
 
     fn silent_on(&self, node: &NodeName) -> Vec<Driver> {
         if self.unreachable.contains(node) {
-            return REPORT_FROM_THE_NODE.into_iter().chain([Driver::Other]).collect();
+            return Driver::ALL
+                .iter()
+                .copied()
+                .filter(|driver| driver.rules().reporting != Reporting::Heartbeat)
+                .collect();
         }
         self.registered.get(node).into_iter().flat_map(|drivers| self.seen.difference(drivers)).copied().collect()
     }

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use berth_model::{Bytes, Driver, NodeName, Pool, PoolKind};
+use berth_model::{Bytes, Driver, NodeName, Pool, PoolKind, drivers::topolvm::DEFAULT_POOL};
 use berth_runtime::{Change, Service};
 use futures::{StreamExt, stream, stream::BoxStream};
 
@@ -17,7 +17,7 @@ const PREFIXES: [&str; 2] = ["capacity.topolvm.io/", "capacity.topolvm.cybozu.co
 /// LVM's default. The annotations do not give the extent size.
 const EXTENT: Bytes = Bytes::mib(4);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct TopoLvm {
     /// The volume groups behind TopoLVM's device classes, for noticing one that another driver uses too. A class that
     /// is not listed is taken to have its group's name.
@@ -33,15 +33,7 @@ fn class_and_group(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-impl TopoLvm {
-    pub const NAME: &str = "topolvm";
-}
-
 impl Source for TopoLvm {
-    fn name(&self) -> &'static str {
-        Self::NAME
-    }
-
     fn observe(&self, _: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let mut state = State { groups: self.topolvm_volume_groups.iter().cloned().collect(), ..State::default() };
         cluster.nodes().flat_map(move |change| stream::iter(state.step(change))).boxed()
@@ -93,7 +85,7 @@ impl State {
         let mut candidates = Vec::new();
         // Alone, the default's figure stands for a class whose name is unknown.
         if free.len() > 1
-            && let Some(default) = free.remove(Pool::DEFAULT)
+            && let Some(default) = free.remove(DEFAULT_POOL)
         {
             candidates = narrow(before, &free, default);
             candidates.sort_by_key(|class| !self.proven.contains(class));
@@ -106,7 +98,7 @@ impl State {
             let is_default = candidates.first().is_some_and(|first| first == class);
             let pool = Pool {
                 granularity: EXTENT,
-                aliases: is_default.then(|| Pool::DEFAULT.into()).into_iter().collect(),
+                aliases: is_default.then(|| DEFAULT_POOL.into()).into_iter().collect(),
                 ..Pool::new(id, class.into(), Driver::TopoLvm, PoolKind::Thick, Bytes::ZERO, free)
             };
             finding.volume_groups.insert(pool.id.clone(), self.groups.get(class).map_or(class, String::as_str).into());
@@ -166,7 +158,7 @@ mod tests {
     fn the_default_is_an_alias_of_one_class_also_when_figures_are_equal() {
         let state = &mut State::default();
         let mut pools =
-            |default, hdd, ssd| summary(&read(state, &[(0, Pool::DEFAULT, default), (0, "hdd", hdd), (0, "ssd", ssd)]));
+            |default, hdd, ssd| summary(&read(state, &[(0, DEFAULT_POOL, default), (0, "hdd", hdd), (0, "ssd", ssd)]));
         assert_eq!(pools("9", "9", "9"), ["hdd*=9", "ssd=9"]);
         assert_eq!(pools("5", "9", "5"), ["hdd=9", "ssd*=5"]);
         assert_eq!(pools("5", "5", "5"), ["hdd=5", "ssd*=5"], "hdd has been ruled out");
@@ -177,7 +169,7 @@ mod tests {
     #[test]
     fn another_nodes_default_settles_a_tie() {
         let applied = |name, hdd| {
-            let figures = [(Pool::DEFAULT, "9"), ("ssd", "9"), ("hdd", hdd)];
+            let figures = [(DEFAULT_POOL, "9"), ("ssd", "9"), ("hdd", hdd)];
             let annotations = BTreeMap::from(figures.map(|(class, free)| (format!("{}{class}", PREFIXES[0]), free)));
             let node: Node = from_value(json!({"metadata": {"name": name, "annotations": annotations}})).unwrap();
             Change::Applied(Arc::new(node.into()))
@@ -192,9 +184,9 @@ mod tests {
     #[test]
     fn legacy_annotations_count_only_without_current_ones() {
         let pools = |annotations| summary(&read(&mut State::default(), annotations));
-        assert_eq!(pools(&[(1, "ssd", "7"), (1, Pool::DEFAULT, "7")]), ["ssd*=7"]);
+        assert_eq!(pools(&[(1, "ssd", "7"), (1, DEFAULT_POOL, "7")]), ["ssd*=7"]);
         assert_eq!(pools(&[(1, "old", "7"), (0, "ssd", " 3\n")]), ["ssd=3"]);
-        assert_eq!(pools(&[(0, Pool::DEFAULT, "7")]), ["00default=7"]);
+        assert_eq!(pools(&[(0, DEFAULT_POOL, "7")]), ["00default=7"]);
         assert_eq!(read(&mut State::default(), &[]), Finding::default());
     }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
-use berth_ledger::Pod;
-use berth_objects::PodObject;
+use berth_k8s::PodObject;
+use berth_model::Pod;
 use serde::{Deserialize, Serialize};
 
 use super::{BadRequest, Name, reply::write_json};

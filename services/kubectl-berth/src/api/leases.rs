@@ -78,7 +78,7 @@ pub async fn leader(kube: &Client, namespace: &str, service: Service) -> Result<
     let port = lease.annotations().get(keys::API_PORT).and_then(|port| port.parse().ok()).ok_or_else(|| {
         Problem::new(format!("{name} announces no API in its Lease"), "Upgrade Berth to this plugin's version.")
     })?;
-    let identity = berth_runtime::holder_identity(signature).unwrap_or(signature).to_owned();
+    let identity = berth_k8s::holder_identity(signature).unwrap_or(signature).to_owned();
     Ok(Leader { is_here: is_of_this_machine(signature), identity, port })
 }
 

@@ -15,7 +15,7 @@ const REMAKE: &str = "Parameters cannot be edited: delete the class and make it 
 pub fn check(classes: &[StorageClass], reports: &[NodeReport]) -> Check {
     let (mut check, mut valid, mut invalid) = (Check::new(""), Vec::new(), 0);
     for class in classes {
-        match berth_runtime::parse_class(class) {
+        match berth_k8s::class::parse(class) {
             Ok(class) => valid.extend(class),
             Err(error) => {
                 invalid += 1;

@@ -36,9 +36,9 @@ pub fn check(
         None => "Name the scheduler that has the gateway in schedulerName, and make the pods again.".into(),
     };
     for pod in managed {
-        let (name, at) = (scheduler(pod), berth_objects::address(&pod.metadata));
+        let (name, at) = (scheduler(pod), berth_k8s::address(&pod.metadata));
         let is_ours = ours.map(|ours| ours.iter().any(|ours| ours == name));
-        let is_placed = pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+        let is_placed = berth_k8s::pod::node(pod).is_some();
         let patience =
             if is_ours == Some(true) || alive.contains(name) { KNOWN_SCHEDULER_WAIT } else { UNKNOWN_SCHEDULER_WAIT };
         let has_waited = pod.creation_timestamp().is_some_and(|made| now.duration_since(made.0) > patience);
@@ -68,19 +68,13 @@ fn with_managed_claims<'a>(
     claims: &[PersistentVolumeClaim],
     classes: &[StorageClass],
 ) -> Vec<&'a Pod> {
-    let classes = classes.iter().filter_map(|class| berth_runtime::parse_class(class).ok()?);
+    let classes = classes.iter().filter_map(|class| berth_k8s::class::parse(class).ok()?);
     let classes: HashSet<_> = classes.filter(|class| class.managed).map(|class| class.name).collect();
-    let is_managed = |claim: &&PersistentVolumeClaim| {
-        claim.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).is_some_and(|it| classes.contains(it))
-    };
-    let claims: HashSet<_> = claims.iter().filter(is_managed).map(|it| berth_objects::address(&it.metadata)).collect();
-    let has_ended = |pod: &Pod| {
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-        pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
-    };
-    let uses_one = |pod: &Pod| {
-        crate::snapshot::ledger_pod(pod).is_ok_and(|pod| pod.claims.iter().any(|claim| claims.contains(&claim.at)))
-    };
+    let is_managed =
+        |claim: &&PersistentVolumeClaim| berth_k8s::claim::class(claim).is_some_and(|it| classes.contains(it));
+    let claims: HashSet<_> = claims.iter().filter(is_managed).map(|it| berth_k8s::address(&it.metadata)).collect();
+    let has_ended = |pod: &Pod| pod.metadata.deletion_timestamp.is_some() || berth_k8s::pod::has_ended(pod);
+    let uses_one = |pod: &Pod| berth_k8s::pod::claims(pod).iter().any(|claim| claims.contains(&claim.at));
     // The default scheduler places Berth's own pods, so that they start without Berth.
     pods.iter().filter(|pod| !has_ended(pod) && wiring::component(*pod).is_none() && uses_one(pod)).collect()
 }

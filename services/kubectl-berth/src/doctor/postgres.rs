@@ -19,23 +19,21 @@ const MOVE: &str = "An update that would have lost history was refused. Dump his
 pub fn check(mut check: Check, pods: &[Pod], claims: &[PersistentVolumeClaim]) -> Check {
     for pod in pods.iter().filter(|pod| wiring::component(*pod) == Some("postgres")) {
         let mut claims = claims.iter().filter(|claim| claim.namespace() == pod.namespace());
-        let mut volumes = pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
-        let Some(used) = volumes.find_map(|volume| volume.persistent_volume_claim.as_ref()) else {
+        let Some(used) = berth_k8s::pod::claims(pod).into_iter().find(|claim| !claim.ephemeral) else {
             check.summary += "; it has no claim, so history ends with its pod";
             if let Some(unused) = claims.find(|claim| wiring::component(*claim) == Some("postgres")) {
-                let at = berth_objects::address(&unused.metadata);
+                let at = berth_k8s::address(&unused.metadata);
                 check.note(Status::Warning, "Postgres does not use its claim", MOVE).about(at);
             }
             continue;
         };
-        let Some(claim) = claims.find(|claim| claim.name_any() == used.claim_name) else { continue };
-        let spec = claim.spec.clone().unwrap_or_default();
-        let (message, advice) = match (spec.volume_name, spec.storage_class_name) {
+        let Some(claim) = claims.find(|claim| claim.name_any() == *used.at.name) else { continue };
+        let (message, advice) = match (berth_k8s::claim::pv(claim), berth_k8s::claim::class(claim)) {
             (Some(_), _) => continue,
             (None, None) => ("Postgres waits for a claim that has no class", GIVE_A_CLASS),
             (None, Some(_)) => ("Postgres waits for its claim to get a volume", MAKE_ROOM),
         };
-        check.note(Status::Fault, message, advice).about(berth_objects::address(&claim.metadata));
+        check.note(Status::Fault, message, advice).about(berth_k8s::address(&claim.metadata));
     }
     check
 }

@@ -12,9 +12,8 @@ use super::{
     report::{Drain, Hindrance, Leaver, Verdict},
 };
 use crate::{
-    scheduler::{Wants, is_finished, node_of, unweighed},
-    snapshot::ledger_pod,
-    trial::{Placement, Trial, affinity_of},
+    scheduler::{Wants, unweighed},
+    trial::{Placement, Trial},
 };
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -24,7 +23,7 @@ pub fn plan(node: &str, mut trial: Trial, pods: &[Pod], budgets: &[PodDisruption
     let host = host.with_context(|| format!("node {node} does not exist; `kubectl get nodes` lists them"))?;
     trial.cluster.host_mut(host).is_leaving = true;
     let mut queue = Vec::new();
-    for pod in pods.iter().filter(|pod| node_of(pod) == Some(node)) {
+    for pod in pods.iter().filter(|pod| berth_k8s::pod::node(pod) == Some(node)) {
         let wants = Wants::of(pod)?;
         let priority = pod.spec.as_ref().and_then(|spec| spec.priority).unwrap_or_default();
         queue.push(((wants.follows_others(), Reverse(priority), wants.at), pod));
@@ -39,7 +38,7 @@ fn judge(trial: &mut Trial, node: &str, at: &ObjectRef, pod: &Pod, budgets: &[Po
     let mut leaver = Leaver::new(at, controller.map(|owner| format!("{}/{}", owner.kind, owner.name)));
     leaver.verdict = match controller {
         _ if pod.annotations().contains_key(MIRROR) => Verdict::Mirror,
-        _ if is_finished(pod) => Verdict::Finished,
+        _ if berth_k8s::pod::has_ended(pod) => Verdict::Finished,
         Some(owner) if owner.kind == "DaemonSet" => Verdict::DaemonSet,
         _ if pod.metadata.deletion_timestamp.is_some() => Verdict::Terminating,
         _ => Verdict::Stuck,
@@ -77,15 +76,15 @@ fn judge(trial: &mut Trial, node: &str, at: &ObjectRef, pod: &Pod, budgets: &[Po
 /// Data that stays behind. An ephemeral volume is made afresh.
 fn data_ties(trial: &Trial, node: &str, pod: &Pod) -> Result<Vec<Hindrance>> {
     let mut ties = Vec::new();
-    for claim in ledger_pod(pod)?.claims.into_iter().filter(|claim| !claim.ephemeral) {
+    for claim in berth_k8s::pod::claims(pod).into_iter().filter(|claim| !claim.ephemeral) {
         let (outcome, name) = (trial.outcome_of(&claim.at), &claim.at.name);
         let volume = outcome.volume.and_then(|volume| trial.snapshot.volumes.get(volume.as_str()));
-        let affinity = volume.map(affinity_of).transpose()?.flatten();
+        let affinity = volume.map(berth_k8s::pv::affinity).transpose()?.flatten();
         let mut others = trial.cluster.hosts().iter().filter(|host| !host.is_leaving);
         let current = trial.snapshot.ledger.replicas(&claim.at).iter().filter(|replica| replica.current);
         if Vec::from_iter(current.map(|replica| replica.node.as_str())) == [node] {
             ties.push(Hindrance::new("only-replica", format!("claim {name} has its only usable replica here")));
-        } else if affinity.is_some_and(|terms| !others.any(|host| terms.allow(host))) {
+        } else if affinity.is_some_and(|terms| !others.any(|host| terms.matches(&host.labels))) {
             let message = format!("claim {name} ({}) has a volume that only this node can use", outcome.bytes);
             ties.push(Hindrance::new("local-volume", message));
         }

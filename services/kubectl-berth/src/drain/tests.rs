@@ -1,4 +1,4 @@
-use berth_model::{Driver, Replica, Version, VolumeKey, VolumeRanking};
+use berth_model::{Driver, Replica, Version, VolumeRanking, drivers};
 use serde_json::{Value, from_value, json};
 
 use super::{plan::plan, report::Leaver};
@@ -55,7 +55,7 @@ fn a_replica_that_is_behind_does_not_free_a_pod() {
     let objects = [claim, with(&volume, changes), running("db", &["data"])];
     for (is_current, expected) in [(false, "db only-replica"), (true, "db to b")] {
         let replicas = [("a", true), ("b", is_current)].map(|(node, current)| Replica { node: node.into(), current });
-        let (volume, version) = (VolumeKey::for_linstor("data"), Version::default());
+        let (volume, version) = (drivers::linstor::volume_key("data"), Version::default());
         let ranking = VolumeRanking { volume, version, replicas: replicas.into(), near: vec![], last_attached: None };
         assert_eq!(drain(&objects, json!([]), Rankings { volumes: vec![ranking], ..Rankings::default() }), [expected]);
     }

@@ -6,8 +6,8 @@ mod tests;
 
 use std::{cmp::Reverse, collections::HashMap, time::Instant};
 
-use berth_ledger::{Ledger, Need, NodeVerdict, Pod, Supposition};
-use berth_model::{Bytes, Health, NodeName, NodeRanking, Pool};
+use berth_ledger::{Ledger, Need, NodeVerdict, Supposition};
+use berth_model::{Bytes, Health, NodeName, NodeRanking, Pod, Pool};
 use serde::Serialize;
 
 pub use self::change::Change;

@@ -1,6 +1,7 @@
 //! Why a pod went where it did.
 
-use berth_placement::{Preferences, TOP_SCORE};
+use berth_model::Preferences;
+use berth_placement::{TOP_SCORE, capacity_points};
 use berth_proto::v1::{DecisionClaim, Outcome};
 
 use super::{
@@ -107,7 +108,9 @@ fn basis(claims: &[DecisionClaim], top: Option<u32>) -> String {
     };
     match top.unwrap_or_default() {
         0 => "Room earns no points where the pod has a weight-100 preference, or where no node has room.".into(),
-        top if top > Preferences::None.points().into() => format!("Scores are for {locality}; then for {policy}."),
+        top if top > capacity_points(Preferences::None).into() => {
+            format!("Scores are for {locality}; then for {policy}.")
+        }
         _ => format!("Class {} gives the most points for {policy}.", largest.class),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_ledger::ClassEntry;
+use berth_model::ClassEntry;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
@@ -11,8 +11,7 @@ use crate::output::some_of;
 
 /// Finds what keeps a pending pod from every scheduler's filters.
 pub fn blockers(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>) {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    if pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed")) {
+    if pod.metadata.deletion_timestamp.is_some() || berth_k8s::pod::has_ended(pod) {
         return explanation.find("ended", "It has ended or is being deleted, so no scheduler will place it.");
     }
     let gates = Vec::from_iter(pod.spec.iter().flat_map(|spec| &spec.scheduling_gates).flatten());
@@ -37,7 +36,7 @@ pub fn blockers(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>) {
             }
             Some(claim) => {
                 let Some(class) = claim.class.as_ref().filter(|_| claim.volume.is_none()) else { continue };
-                match snapshot.classes.get(class.as_str()).map(berth_objects::class) {
+                match snapshot.classes.get(class.as_str()).map(berth_k8s::class::read) {
                     None => (
                         "missing-class",
                         format!(
@@ -77,7 +76,7 @@ pub fn placed(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>, has
     if let Some(live) = live {
         let Live { snapshot, wanted, .. } = live;
         let claims = wanted.claims.iter().filter_map(|used| snapshot.ledger.claim(&used.at));
-        let is_managed = |class: &str| matches!(snapshot.classes.get(class).map(berth_objects::class), Some(ClassEntry::Known(it)) if it.managed);
+        let is_managed = |class: &str| matches!(snapshot.classes.get(class).map(berth_k8s::class::read), Some(ClassEntry::Known(it)) if it.managed);
         let managed = Vec::from_iter(claims.filter(|it| it.class.as_ref().is_some_and(|it| is_managed(it.as_str()))));
         if managed.is_empty() {
             let text = "It has no claim of a class that Berth manages, so Berth had no part in placing it.";

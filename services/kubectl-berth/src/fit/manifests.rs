@@ -230,7 +230,7 @@ fn check(object: &Object) -> Result<()> {
             })
         }
         Object::Claim(claim) => check_claim(claim.spec.as_ref()),
-        Object::Volume(volume) => crate::trial::affinity_of(volume).map(drop),
+        Object::Volume(volume) => berth_k8s::pv::affinity(volume).map(drop).context("node affinity"),
         Object::Class(class) => {
             ensure!(!class.provisioner.is_empty(), "it has no provisioner");
             one_of("volumeBindingMode", class.volume_binding_mode.iter(), &["Immediate", "WaitForFirstConsumer"])

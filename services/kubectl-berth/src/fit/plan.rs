@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
+use berth_k8s::address;
 use berth_model::{ObjectRef, keys};
-use berth_objects::address;
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
@@ -17,7 +17,7 @@ use super::{
     workloads::{Member, Workload},
 };
 use crate::{
-    scheduler::{is_finished, node_of, unweighed},
+    scheduler::unweighed,
     snapshot::ledger_pod,
     trial::{ClaimOutcome, ClaimState, Placement, Refused, Trial},
 };
@@ -111,14 +111,17 @@ impl Plan<'_> {
             // A controller replaces a pod that has ended. Nothing replaces a bare one.
             let is_kept = |known: &&Pod| {
                 matches!(workload, Workload::Pod(_))
-                    || (!is_finished(known) && known.metadata.deletion_timestamp.is_none())
+                    || (!berth_k8s::pod::has_ended(known) && known.metadata.deletion_timestamp.is_none())
             };
             let known = self.by_name.get(&at).copied().filter(is_kept);
             let mut item = match (known, &holding_up) {
-                (Some(known), _) if node_of(known).is_some() => {
+                (Some(known), _) if berth_k8s::pod::node(known).is_some() => {
                     let claims = ledger_pod(known)?.claims.into_iter().map(|claim| self.trial.outcome_of(&claim.at));
-                    let found =
-                        Placement { node: node_of(known).map(Into::into), claims: claims.collect(), ..<_>::default() };
+                    let found = Placement {
+                        node: berth_k8s::pod::node(known).map(Into::into),
+                        claims: claims.collect(),
+                        ..<_>::default()
+                    };
                     Item { verdict: Verdict::Exists, ..Item::new("Pod", &at, found) }
                 }
                 (Some(pending), _) => Item::new("Pod", &at, self.trial.place(pending)?),

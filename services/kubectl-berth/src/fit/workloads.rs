@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::scheduler::{is_finished, label_selector};
+use crate::scheduler::label_selector;
 
 #[derive(Debug, PartialEq)]
 pub enum Workload {
@@ -165,7 +165,8 @@ impl Workload {
                 && selector.matches(pod.labels())
                 && pod.owner_references().iter().any(|owner| Some(&owner.name) == set.as_ref())
         };
-        let living = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none() && !is_finished(pod));
+        let living =
+            pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none() && !berth_k8s::pod::has_ended(pod));
         Ok(living.filter(is_own).map(ResourceExt::name_any).collect())
     }
 }

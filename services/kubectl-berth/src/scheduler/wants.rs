@@ -1,11 +1,11 @@
 //! A pod, cut down to what the filters read.
 
-use anyhow::Result;
-use berth_model::{Labels, NodeName, ObjectRef};
+use anyhow::{Context, Result};
+use berth_model::{Labels, NodeName, NodeSelector, ObjectRef};
 use k8s_openapi::api::core::v1::{Pod, PodAffinityTerm, PodSpec, Toleration};
 use kube::ResourceExt;
 
-use super::{NodeTerms, neighbours::PodTerm, node_of, resources::Resources};
+use super::{neighbours::PodTerm, resources::Resources};
 
 const EVERY_ADDRESS: &str = "0.0.0.0";
 
@@ -16,7 +16,7 @@ pub struct Wants {
     pub(super) family: Option<String>,
     pub(super) node_name: Option<NodeName>,
     pub(super) node_selector: Labels,
-    pub(super) node_affinity: Option<NodeTerms>,
+    pub(super) node_affinity: Option<NodeSelector>,
     pub(super) tolerations: Vec<Toleration>,
     pub(super) affinity: Vec<PodTerm>,
     pub(super) anti_affinity: Vec<PodTerm>,
@@ -34,7 +34,7 @@ pub struct HostPort {
 
 impl Wants {
     pub fn of(pod: &Pod) -> Result<Self> {
-        let (at, none) = (berth_objects::address(&pod.metadata), PodSpec::default());
+        let (at, none) = (berth_k8s::address(&pod.metadata), PodSpec::default());
         let spec = pod.spec.as_ref().unwrap_or(&none);
         let rules = spec.affinity.clone().unwrap_or_default();
         let terms = |terms: Option<Vec<PodAffinityTerm>>| -> Result<Vec<PodTerm>> {
@@ -43,19 +43,19 @@ impl Wants {
         let nodes = rules.node_affinity.and_then(|rule| rule.required_during_scheduling_ignored_during_execution);
         let near = rules.pod_affinity.and_then(|rule| rule.required_during_scheduling_ignored_during_execution);
         let far = rules.pod_anti_affinity.and_then(|rule| rule.required_during_scheduling_ignored_during_execution);
-        let claims = spec.volumes.iter().flatten().filter_map(|volume| volume.persistent_volume_claim.as_ref());
+
         Ok(Self {
             labels: pod.labels().clone(),
             family: super::spread::family(pod),
-            node_name: node_of(pod).map(Into::into),
+            node_name: berth_k8s::pod::node(pod).map(Into::into),
             node_selector: spec.node_selector.clone().unwrap_or_default(),
-            node_affinity: nodes.as_ref().map(NodeTerms::of).transpose()?,
+            node_affinity: nodes.as_ref().map(berth_k8s::selector).transpose().context("node affinity")?,
             tolerations: spec.tolerations.clone().unwrap_or_default(),
             affinity: terms(near)?,
             anti_affinity: terms(far)?,
             requests: Resources::requested_by(spec)?,
             ports: host_ports(spec),
-            claims: claims.map(|source| ObjectRef::new(&at.namespace, &source.claim_name)).collect(),
+            claims: berth_k8s::pod::claims(pod).into_iter().map(|claim| claim.at).collect(),
             at,
         })
     }

@@ -3,20 +3,18 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use berth_ledger::{Claim, Landing, PodClaim};
-use berth_model::{Bytes, ClassName, NodeName, ObjectRef, PoolName, VolumeName, keys};
+use berth_k8s::{class, pv};
+use berth_ledger::Landing;
+use berth_model::{Bytes, Claim, ClassName, NodeName, NodeSelector, ObjectRef, PodClaim, PoolName, PvName, keys};
 use k8s_openapi::api::{
-    core::v1::{PersistentVolume, PersistentVolumeClaim, Pod, TopologySelectorTerm, TypedObjectReference},
+    core::v1::{PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
 };
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 
 use super::{Cause, Trial};
-use crate::scheduler::{Host, NodeTerms, topologies_allow};
-
-const DEFAULT_CLASS: [&str; 2] =
-    ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+use crate::scheduler::Host;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,7 +26,7 @@ pub struct ClaimOutcome {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<PoolName>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub volume: Option<VolumeName>,
+    pub volume: Option<PvName>,
     /// Why it is unchecked, or what else to know.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -82,18 +80,19 @@ pub struct Standing {
     /// Why no pod can use it.
     pub fault: Option<String>,
     pub concerns_ledger: bool,
-    affinity: Option<NodeTerms>,
+    affinity: Option<NodeSelector>,
     node: Option<NodeName>,
-    topologies: Vec<TopologySelectorTerm>,
+    topologies: Option<NodeSelector>,
 }
 
 impl Standing {
     pub fn keeps_off(&self, host: &Host) -> Option<Cause> {
+        let bars = |nodes: &Option<NodeSelector>| nodes.as_ref().is_some_and(|nodes| !nodes.matches(&host.labels));
         let is_elsewhere = self.node.as_ref().is_some_and(|node| *node != host.name);
-        if is_elsewhere || self.affinity.as_ref().is_some_and(|terms| !terms.allow(host)) {
+        if is_elsewhere || bars(&self.affinity) {
             return Some(Cause::OutOfReach(self.outcome.name.clone()));
         }
-        self.outcome.class.clone().filter(|_| !topologies_allow(&self.topologies, &host.labels)).map(Cause::Topology)
+        self.outcome.class.clone().filter(|_| bars(&self.topologies)).map(Cause::Topology)
     }
 }
 
@@ -104,14 +103,10 @@ impl Trial {
         let spec = claim.spec.get_or_insert_default();
         // The beta annotation, if there is one, overrides this.
         spec.storage_class_name = spec.storage_class_name.take().or_else(|| self.default_class());
-        if let Some(source) = spec.data_source.clone() {
-            let (api_group, kind, name) = (source.api_group, source.kind, source.name);
-            spec.data_source_ref.get_or_insert(TypedObjectReference { api_group, kind, name, namespace: None });
-        }
         // The ledger would take a node written here as room that is held already.
         let node = claim.annotations_mut().remove(keys::SELECTED_NODE);
         claim.annotations_mut().remove(keys::PLAN);
-        let at = berth_objects::address(&claim.metadata);
+        let at = berth_k8s::address(&claim.metadata);
         self.snapshot.put_claim(claim);
         self.made.remove(&at);
         if let Some((claim, node)) = self.snapshot.claims.get_mut(&at).zip(node) {
@@ -126,7 +121,7 @@ impl Trial {
                 continue;
             };
             let mut metadata = template.metadata.unwrap_or_default();
-            metadata.name = Some(format!("{}-{}", pod.name_any(), volume.name));
+            metadata.name = Some(berth_k8s::pod::ephemeral_claim_name(&pod.name_any(), &volume.name));
             metadata.namespace = pod.namespace();
             metadata.owner_references = pod.controller_owner_ref(&()).map(|owner| vec![owner]);
             let is_kept = |known: &PersistentVolumeClaim| {
@@ -134,19 +129,15 @@ impl Trial {
                 owners.iter().all(|owner| owner.kind != "Pod")
                     || owners.iter().any(|it| Some(&it.uid) == pod.metadata.uid.as_ref())
             };
-            if !self.snapshot.claims.get(&berth_objects::address(&metadata)).is_some_and(is_kept) {
+            if !self.snapshot.claims.get(&berth_k8s::address(&metadata)).is_some_and(is_kept) {
                 self.create_claim(PersistentVolumeClaim { metadata, spec: Some(template.spec), status: None });
             }
         }
     }
 
-    /// Of several, the newest. One that has no time is about to be created.
     fn default_class(&self) -> Option<String> {
-        let is_default = |class: &&StorageClass| {
-            DEFAULT_CLASS.iter().any(|key| class.annotations().get(*key).is_some_and(|value| value == "true"))
-        };
-        let age = |class: &&StorageClass| (class.creation_timestamp().is_none(), class.creation_timestamp());
-        self.snapshot.classes.values().rev().filter(is_default).max_by_key(age).map(ResourceExt::name_any)
+        let marked = self.snapshot.classes.iter().filter_map(|(name, class)| Some((class::default_rank(class)?, name)));
+        marked.max().map(|(_, name)| name.clone())
     }
 
     /// Whether a node-local volume is about to be made for it, whatever any pod needs.
@@ -154,14 +145,14 @@ impl Trial {
         let open =
             self.snapshot.ledger.claim(at).filter(|claim| claim.volume.is_none() && claim.selected_node.is_none());
         let class = open.and_then(|claim| self.class_of(claim));
-        class.is_some_and(|class| is_immediate(class) && is_node_local(class))
+        class.is_some_and(|class| !class::waits_for_pod(class) && is_node_local(class))
     }
 
     fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {
         self.snapshot.classes.get(claim.class.as_ref()?.as_str())
     }
 
-    pub(super) fn standing(&self, wanted: &PodClaim, pod: &berth_ledger::Pod) -> Result<Standing> {
+    pub(super) fn standing(&self, wanted: &PodClaim, pod: &berth_model::Pod) -> Result<Standing> {
         let (at, name) = (&wanted.at, &wanted.at.name);
         let mut standing = Standing {
             outcome: self.outcome_of(at),
@@ -169,7 +160,7 @@ impl Trial {
             concerns_ledger: true,
             affinity: None,
             node: None,
-            topologies: Vec::new(),
+            topologies: None,
         };
         let Some((claim, object)) = self.snapshot.ledger.claim(at).zip(self.snapshot.claims.get(at)) else {
             return Ok(Standing { fault: Some(format!("claim {at} does not exist")), ..standing });
@@ -184,19 +175,19 @@ impl Trial {
             standing.fault = Some(format!("claim {name} is ReadWriteOncePod, and pod {} has it", rival.name));
         } else if let Some(volume) = &claim.volume {
             match self.snapshot.volumes.get(volume.as_str()) {
-                Some(object) if owner_of(object).is_some_and(|owner| owner != *at) => {
+                Some(object) if pv::claim_address(object).is_some_and(|owner| owner != *at) => {
                     standing.fault = Some(format!("volume {volume} of claim {name} belongs to another claim"));
                 }
-                Some(volume) => standing.affinity = affinity_of(volume)?,
+                Some(volume) => standing.affinity = pv::affinity(volume)?,
                 None => standing.fault = Some(format!("volume {volume} of claim {name} does not exist")),
             }
         } else if let Some(class) = self.class_of(claim) {
             if is_node_local(class) {
-                standing.node = object.annotations().get(keys::SELECTED_NODE).map(|node| node.as_str().into());
+                standing.node = berth_k8s::claim::selected_node(object).map(Into::into);
             }
             // Once it is bound, a volume that is not node-local confines the next pod no longer.
             standing.concerns_ledger = is_node_local(class) || !self.made.contains(at);
-            standing.topologies = class.allowed_topologies.clone().unwrap_or_default();
+            standing.topologies = class::allowed_nodes(class);
         } else if self.has_free_volume(claim.class.as_ref()) {
             standing.concerns_ledger = false;
         } else {
@@ -225,11 +216,11 @@ impl Trial {
             None if self.has_free_volume(claim.class.as_ref()) => outcome.leave_unchecked("a PV that exists must suit"),
             None => {}
             // The ledger refuses a class that it cannot read.
-            Some(class) if !self.snapshot.ledger.is_managed(at) && berth_runtime::parse_class(class).is_ok() => {
+            Some(class) if !self.snapshot.ledger.is_managed(at) && class::parse(class).is_ok() => {
                 outcome.leave_unchecked("Berth does not manage it")
             }
             Some(_) if claim.selected_node.is_some() => outcome.state = ClaimState::Existing,
-            Some(class) if is_immediate(class) => {
+            Some(class) if !class::waits_for_pod(class) => {
                 let class = class.name_any();
                 outcome.note = Some(format!("class {class} is Immediate: its driver picks the node, before any pod"));
             }
@@ -239,28 +230,11 @@ impl Trial {
     }
 
     fn has_free_volume(&self, class: Option<&ClassName>) -> bool {
-        self.snapshot.volumes.values().any(|volume| {
-            let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
-            let own = volume.spec.as_ref().and_then(|spec| spec.storage_class_name.as_deref()).unwrap_or_default();
-            matches!(phase, None | Some("Available" | "Pending")) && own == class.map_or("", ClassName::as_str)
-        })
+        let mut free = self.snapshot.volumes.values().filter(|it| matches!(pv::phase(it), "Available" | "Pending"));
+        free.any(|volume| pv::class(volume) == class.map(ClassName::as_str))
     }
 }
 
-pub fn affinity_of(volume: &PersistentVolume) -> Result<Option<NodeTerms>> {
-    let required = volume.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
-    required.map(NodeTerms::of).transpose()
-}
-
-fn owner_of(volume: &PersistentVolume) -> Option<ObjectRef> {
-    let claim = volume.spec.as_ref()?.claim_ref.as_ref()?;
-    Some(ObjectRef::new(claim.namespace.as_deref()?, claim.name.as_deref()?))
-}
-
-fn is_immediate(class: &StorageClass) -> bool {
-    class.volume_binding_mode.as_deref() != Some("WaitForFirstConsumer")
-}
-
 fn is_node_local(class: &StorageClass) -> bool {
-    berth_model::Driver::named(&class.provisioner).is_some_and(berth_model::Driver::is_node_local)
+    berth_model::Driver::of(&class.provisioner).is_node_local()
 }

@@ -101,7 +101,7 @@ fn fstrim(point: &Path, timeout: Duration) {
 
 fn is_own_filesystem(mount: &Mount) -> bool {
     let driver = mount.point.iter().nth_back(2).and_then(|name| Driver::named(name.to_str()?));
-    driver.is_some_and(Driver::is_own)
+    driver.is_some_and(|driver| driver.rules().is_own)
         && kubelet_staging_path(&mount.point) == Some(&mount.point)
         && mount.root == Path::new("/")
         && !mount.is_read_only

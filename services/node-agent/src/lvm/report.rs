@@ -4,7 +4,10 @@ use std::{path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, bail};
 use berth_model::Bytes;
-use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error},
+};
 
 pub const GROUP_FIELDS: &str = "vg_name,vg_uuid,vg_attr,vg_size,vg_free,vg_extent_size,lv_count,max_lv";
 pub const LV_FIELDS: &str = "lv_name,lv_uuid,vg_name,vg_uuid,lv_attr,lv_size,pool_lv,data_percent,metadata_percent,\

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use berth_crds::{LocalVolume, NodeStorageSpec};
-use berth_model::{Bytes, Health, Pool, PoolId, PoolName, VolumeLimit, VolumeName};
+use berth_model::{
+    Bytes, Health, Pool, PoolId, PoolName, VolumeLimit, VolumeName,
+    cost::{NoGrowth, growth_fits},
+};
 
 use crate::backend::{ScannedPool, Stage};
 
@@ -62,14 +65,14 @@ pub fn admit(
                 return Err(Refusal::TooManyVolumes { pool: pool.name, used, max });
             }
         }
-        let bytes = pool.allocation(volume.spec.bytes);
+        let bytes = pool.cost(volume.spec.bytes);
         needs.entry(pool.id.clone()).or_insert((pool, Bytes::ZERO)).1 += bytes;
         sizes.push(bytes);
     }
     check_room(&needs).map(|()| sizes)
 }
 
-/// The size that a volume grows to. A cordon holds back new volumes only.
+/// The size that a volume grows to.
 pub fn admit_growth(
     volume: &LocalVolume,
     from: Bytes,
@@ -77,8 +80,12 @@ pub fn admit_growth(
     policy: &NodeStorageSpec,
 ) -> Result<Bytes, Refusal> {
     let pool = healthy_pool(&volume.spec.pool_id, scanned, policy)?;
-    let bytes = pool.allocation(volume.spec.bytes);
-    check_room(&[(pool.id.clone(), (pool, bytes - from))].into()).map(|()| bytes)
+    let bytes = pool.cost(volume.spec.bytes);
+    match growth_fits(bytes - from, &pool, pool.usable()) {
+        Ok(()) => Ok(bytes),
+        Err(NoGrowth::Unhealthy(health)) => Err(Refusal::Unhealthy(pool.name, health)),
+        Err(NoGrowth::NoRoom { room }) => Err(Refusal::PoolFull { pool: pool.name, needed: bytes - from, room }),
+    }
 }
 
 fn check_room(needs: &BTreeMap<PoolId, (Pool, Bytes)>) -> Result<(), Refusal> {

@@ -1,7 +1,7 @@
 //! What to do about one LocalVolume, given what is on the disk.
 
 use berth_crds::{Intent, Layout, LocalVolume, LocalVolumeStatus, Phase, set_condition};
-use berth_model::{Bytes, Driver, Health, PoolName, VolumeName};
+use berth_model::{Bytes, Driver, Health, PoolName, VolumeName, cost};
 use kube::ResourceExt;
 
 use crate::backend::{ScannedPool, Stage, Stored};
@@ -95,7 +95,7 @@ fn keep(volume: &LocalVolume, found: Found) -> Step {
         Some((Some(Stage::Made), bytes)) if is_growing || bytes < volume.spec.bytes => Step::Grow(found.pool, bytes),
         Some((Some(Stage::Made), bytes)) => Step::Report(Outcome::ready(found.pool, bytes)),
         Some((Some(Stage::Reserved), bytes)) => Step::Adopt(bytes),
-        Some((None, _)) => Step::Adopt(Driver::Local.round(volume.spec.bytes)),
+        Some((None, _)) => Step::Adopt(cost::of_driver(Driver::Local, volume.spec.bytes, None)),
         Some((Some(Stage::Erasing), _)) | None => Step::Report(found.loss()),
     }
 }

@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_model::{Driver, Labels, NodeName, NodeSelector, ObjectRef, VolumeKey, VolumeName, keys};
-
-use super::multimap::MultiMap;
+use berth_model::{Labels, MultiMap, NodeName, NodeSelector, ObjectRef, PvName, VolumeKey};
 
 const WATCH_LAG_MICROS: i64 = 5 * 60 * 1_000_000;
 
@@ -32,7 +30,9 @@ pub struct Handle {
 pub struct Volume {
     pub handle: Handle,
     pub claim: Option<ObjectRef>,
-    pub affinity: NodeSelector,
+    pub replicated: Option<VolumeKey>,
+    pub node: Option<NodeName>,
+    pub affinity: Option<NodeSelector>,
 }
 
 pub struct Snapshot {
@@ -62,17 +62,16 @@ pub struct Facts {
     pub nodes: HashMap<NodeName, Labels>,
     pub contents: HashMap<String, Content>,
     /// With the time, since events can come in any order.
-    pub attached: HashMap<VolumeName, (i64, NodeName)>,
-    volumes: HashMap<VolumeName, Volume>,
-    volumes_by_topic: MultiMap<Topic, VolumeName>,
+    pub attached: HashMap<PvName, (i64, NodeName)>,
+    volumes: HashMap<PvName, Volume>,
+    volumes_by_topic: MultiMap<Topic, PvName>,
     records: HashMap<(&'static str, ObjectRef), Record>,
     recorded_nodes: MultiMap<Handle, NodeName>,
 }
 
 impl Volume {
     fn topics(&self) -> Vec<Topic> {
-        let is_linstor = self.handle.driver == Driver::Linstor.name();
-        let replicated = is_linstor.then(|| Topic::Replicated(VolumeKey::for_linstor(&self.handle.id)));
+        let replicated = self.replicated.clone().map(Topic::Replicated);
         let topics = [Some(Topic::Handle(self.handle.clone())), self.claim.clone().map(Topic::Claim), replicated];
         topics.into_iter().flatten().collect()
     }
@@ -80,7 +79,7 @@ impl Volume {
 
 impl Facts {
     /// Returns what has changed.
-    pub fn set_volume(&mut self, name: VolumeName, volume: Option<Volume>) -> Vec<Topic> {
+    pub fn set_volume(&mut self, name: PvName, volume: Option<Volume>) -> Vec<Topic> {
         if self.volumes.get(&name) == volume.as_ref() {
             return Vec::new();
         }
@@ -91,7 +90,7 @@ impl Facts {
             return topics;
         };
         for topic in volume.topics() {
-            self.volumes_by_topic.insert(topic.clone(), name.clone());
+            self.volumes_by_topic.insert(&topic, &name);
             topics.push(topic);
         }
         self.volumes.insert(name, volume);
@@ -106,7 +105,7 @@ impl Facts {
             topics.push(Topic::Handle(handle));
         }
         if let Some(record) = record {
-            self.recorded_nodes.insert(record.handle.clone(), record.node.clone());
+            self.recorded_nodes.insert(&record.handle, &record.node);
             topics.push(Topic::Handle(record.handle.clone()));
             self.records.insert(key, record);
         }
@@ -114,7 +113,7 @@ impl Facts {
     }
 
     /// Returns what has changed.
-    pub fn see_attached(&mut self, volume: VolumeName, time: i64, node: NodeName) -> Vec<Topic> {
+    pub fn see_attached(&mut self, volume: PvName, time: i64, node: NodeName) -> Vec<Topic> {
         if self.attached.get(&volume).is_some_and(|(latest, _)| *latest > time) {
             return Vec::new();
         }
@@ -153,24 +152,18 @@ impl Facts {
         let volume = source.as_ref().and_then(|topic| self.volumes.get(self.volumes_by_topic.get(topic).next()?));
         read.extend(source);
         match volume {
-            Some(volume) => self.home_of(volume, read).map_or(Whereabouts::Untied, Whereabouts::On),
+            Some(volume) => self.node_of(volume, read).map_or(Whereabouts::Untied, Whereabouts::On),
             None if content.is_some() => Whereabouts::Untied,
             None => Whereabouts::NotKnownYet,
         }
     }
 
-    fn home_of(&self, volume: &Volume, read: &mut Vec<Topic>) -> Option<NodeName> {
-        let naming_labels: &[&str] = match Driver::named(&volume.handle.driver) {
-            Some(Driver::Linstor) => return None,
-            Some(Driver::OpenEbsLvm) => &[keys::OPENEBS_TOPOLOGY],
-            Some(Driver::TopoLvm) => &keys::TOPOLVM_TOPOLOGY,
-            _ if volume.affinity == NodeSelector::default() => return None,
-            _ => &[],
-        };
-        if let Some(node) = naming_labels.iter().find_map(|label| volume.affinity.required_value(label)) {
-            return Some(node.into());
+    fn node_of(&self, volume: &Volume, read: &mut Vec<Topic>) -> Option<NodeName> {
+        if volume.node.is_some() || volume.replicated.is_some() {
+            return volume.node.clone();
         }
-        let selected = self.nodes.iter().filter(|(_, labels)| volume.affinity.matches(labels));
+        let affinity = volume.affinity.as_ref()?;
+        let selected = self.nodes.iter().filter(|(_, labels)| affinity.matches(labels));
         let mut selected: Vec<_> = selected.map(|(node, _)| node.clone()).take(2).collect();
         read.extend(selected.iter().cloned().map(Topic::Node).chain(selected.is_empty().then_some(Topic::AnyNode)));
         selected.pop().filter(|_| selected.is_empty())

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use berth_model::{Driver, ObjectRef};
+use berth_k8s::pv;
+use berth_model::{Driver, ObjectRef, keys};
 use berth_runtime::{Change, watch};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
@@ -10,7 +11,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PartialObjectMeta},
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::{
     facts::{Content, Handle, Record, Snapshot, Volume},
@@ -62,9 +63,7 @@ fn follow<K: Resource + DeserializeOwned + Send + 'static>(
     read: impl Fn(ObjectRef, Option<K>) -> Input + Send + 'static,
 ) -> Inputs {
     let input = move |change: Change<K>| match change {
-        Change::Applied(object) => {
-            read(ObjectRef::new(&object.namespace().unwrap_or_default(), &object.name_any()), Some(object))
-        }
+        Change::Applied(object) => read(berth_k8s::address(object.meta()), Some(object)),
         Change::Deleted(at) => read(at, None),
         Change::Synced => Input::Listed(kind),
     };
@@ -91,15 +90,15 @@ fn follow_optional(
     stream::select(stream::once(absence).flat_map(stream::iter), changes).boxed()
 }
 
-fn volume(object: PersistentVolume) -> Option<Volume> {
-    let is_bound = object.status.and_then(|status| status.phase).as_deref() == Some("Bound");
-    let spec = object.spec?;
-    let (csi, claim) = (spec.csi?, spec.claim_ref.filter(|_| is_bound));
-    let required = serde_json::to_value(spec.node_affinity.and_then(|affinity| affinity.required)).ok();
+pub(super) fn volume(object: PersistentVolume) -> Option<Volume> {
+    let csi = pv::csi(&object)?;
     Some(Volume {
-        handle: Handle { driver: csi.driver, id: csi.volume_handle },
-        claim: claim.and_then(|claim| Some(ObjectRef::new(&claim.namespace?, &claim.name?))),
-        affinity: required.and_then(|required| Deserialize::deserialize(required).ok()).unwrap_or_default(),
+        handle: Handle { driver: csi.driver.clone(), id: csi.volume_handle.clone() },
+        claim: pv::bound_claim(&object).map(|claim| claim.at),
+        replicated: pv::replicated(&object).map(|replicated| replicated.key),
+        // A host's name need not be its Node's, so that one is looked up through the affinity.
+        node: pv::node(&object).filter(|node| node.label.0 != keys::HOSTNAME).map(|node| node.name),
+        affinity: pv::affinity(&object).ok()?,
     })
 }
 

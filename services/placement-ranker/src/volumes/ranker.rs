@@ -8,12 +8,13 @@ use std::{
 };
 
 use berth_bus::{Replayed, Update};
-use berth_model::{Driver, Labels, NodeName, ObjectRef, Replica, Version, VolumeKey, VolumeRanking, VolumeReport};
+use berth_model::{
+    Driver, Labels, MultiMap, NodeName, ObjectRef, Replica, Version, VolumeKey, VolumeRanking, VolumeReport,
+};
 use berth_proto::v1::{AttachmentEvent, AttachmentKind};
 
 use super::{
     facts::{Content, Facts, Record, Snapshot, Topic, Volume, Whereabouts},
-    multimap::MultiMap,
     objects::{KINDS, NODES, VOLUMES},
 };
 
@@ -102,7 +103,7 @@ impl VolumeRanker {
             }
             Input::Report(Update::Complete) => self.reports_completed = true,
             Input::Attachment(Replayed::Event(event)) => {
-                if event.kind() == AttachmentKind::Attached && event.driver == Driver::Linstor.name() {
+                if event.kind() == AttachmentKind::Attached && Driver::of(&event.driver).is_replicated() {
                     return self.facts.see_attached(event.volume.into(), event.time_unix_micros, event.node.into());
                 }
             }
@@ -135,7 +136,7 @@ impl VolumeRanker {
         self.topics.remove(&key).into_iter().flatten().for_each(|topic| self.readers.remove(&topic, &key));
         let mut read = Vec::new();
         let ranking = self.rank(&key, &mut read);
-        read.iter().for_each(|topic| self.readers.insert(topic.clone(), key.clone()));
+        read.iter().for_each(|topic| self.readers.insert(topic, &key));
         set(&mut self.topics, key.clone(), Some(read).filter(|read| !read.is_empty()));
         if self.rankings.get(&key) == ranking.as_ref() {
             return None;

@@ -1,10 +1,10 @@
 use berth_bus::{Replayed, Update};
-use berth_model::{Driver, ObjectRef, Replica, Version, VolumeKey, VolumeRanking, VolumeReport, keys};
+use berth_model::{Driver, ObjectRef, Replica, Version, VolumeRanking, VolumeReport, drivers, keys};
 use berth_proto::v1::{AttachmentEvent, AttachmentKind};
 use serde_json::{from_value, json};
 
 use super::{
-    facts::{Content, Handle, Record, Snapshot, Volume},
+    facts::{Content, Handle, Record, Snapshot},
     objects::{NODES, VOLUMES},
     ranker::{Input, VolumeRanker},
 };
@@ -25,12 +25,19 @@ fn node(name: &str, zone: &str) -> Input {
 
 fn volume(name: &str, handle: Handle, label: &str, value: &str) -> Input {
     let term = json!({"matchExpressions": [{"key": label, "operator": "In", "values": [value]}]});
-    let affinity = from_value(json!({"nodeSelectorTerms": [term]})).unwrap();
-    Input::Volume(at(name), Some(Volume { handle, claim: Some(at("data")), affinity }))
+    let spec = json!({
+        "csi": {"driver": handle.driver, "volumeHandle": handle.id},
+        "claimRef": {"namespace": "", "name": "data", "uid": "u"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    });
+    Input::Volume(
+        at(name),
+        super::objects::volume(from_value(json!({"spec": spec, "status": {"phase": "Bound"}})).unwrap()),
+    )
 }
 
 fn report(name: &str, node: &str) -> Input {
-    let (volume, replicas) = (VolumeKey::for_linstor(name), vec![Replica { node: node.into(), current: true }]);
+    let (volume, replicas) = (drivers::linstor::volume_key(name), vec![Replica { node: node.into(), current: true }]);
     Input::Report(Update::Put(VolumeReport { volume, version: Version::default(), replicas }))
 }
 
@@ -97,7 +104,7 @@ fn the_latest_attachment_counts_in_any_order_and_outlives_its_event() {
 #[test]
 fn a_snapshot_stays_with_its_source_when_the_claims_name_is_reused() {
     let (ranker, driver) = (&mut VolumeRanker::default(), Driver::TopoLvm.name());
-    let pv = |name, node| volume(name, handle(driver, name), keys::TOPOLVM_TOPOLOGY[0], node);
+    let pv = |name, node| volume(name, handle(driver, name), drivers::topolvm::TOPOLOGY[0], node);
     assert_eq!(after(ranker, lists().chain([snapshot(None)])), NONE);
     assert_eq!(after(ranker, [pv("first", "a")]), ["snapshot//s on a"]);
     let content = Content { volume: Some(handle(driver, "first")), snapshot: Some(handle(driver, "id")) };

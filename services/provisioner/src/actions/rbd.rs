@@ -56,7 +56,8 @@ impl RbdActions {
                 self.patch(volume, intent_patch(volume, Intent::Keep, Some(PUBLISHING))).await?;
                 let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
                 let mut manifest = published::outline(Driver::Rbd, name, bytes, claim, &class.terms);
-                manifest["spec"]["nodeAffinity"] = class.node_affinity();
+                manifest["spec"]["nodeAffinity"] =
+                    json!(class.allowed_nodes.as_ref().map(|nodes| json!({"required": nodes})));
                 self.shared.published.create(&Default::default(), &serde_json::from_value(manifest)?).await?;
                 self.shared.announce(claim, format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool));
             }

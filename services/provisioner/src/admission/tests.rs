@@ -3,7 +3,7 @@ use berth_model::{ObjectRef, keys};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{claim::claims_of, fixtures::*};
+use crate::fixtures::*;
 
 const AT_ONCE: Duration = Duration::ZERO;
 const LATER: Duration = PATIENCE.plan_wait;
@@ -310,5 +310,8 @@ fn ephemeral_claims_belong_to_their_pod() {
         {"name": "scratch", "ephemeral": {}},
         {"name": "tmp", "emptyDir": {}},
     ]}}));
-    assert_eq!(claims_of(&pod), ["x", "web-scratch"].map(|name| ObjectRef::new("ns", name)));
+    assert_eq!(
+        crate::claim::PendingPod::read(&pod).unwrap().claims,
+        ["x", "web-scratch"].map(|name| ObjectRef::new("ns", name))
+    );
 }

@@ -74,5 +74,8 @@ fn on_best_node(cluster: &Cluster, own: Member<'_>) -> Admission {
 }
 
 fn is_allowed(cluster: &Cluster, member: &Member<'_>, node: &NodeName) -> bool {
-    cluster.nodes.get(node).is_some_and(|node| member.class.allows(&node.labels))
+    cluster
+        .nodes
+        .get(node)
+        .is_some_and(|node| member.class.allowed_nodes.as_ref().is_none_or(|allowed| allowed.matches(&node.labels)))
 }

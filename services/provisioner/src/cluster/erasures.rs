@@ -6,11 +6,9 @@ use std::{
 };
 
 use berth_crds::LocalVolume;
-use berth_model::VolumeName;
+use berth_model::{MultiMap, VolumeName};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-
-use crate::index::Index;
 
 /// Nodes that are replaced every day would otherwise fill etcd with them.
 pub const MAX_TOMBSTONES: usize = 5000;
@@ -18,7 +16,7 @@ pub const MAX_TOMBSTONES: usize = 5000;
 #[derive(Default)]
 pub struct Erasures {
     /// By the volume that they stand for.
-    tombstones: Index<VolumeName, VolumeName>,
+    tombstones: MultiMap<VolumeName, VolumeName>,
     oldest_first: BTreeSet<(Option<Timestamp>, VolumeName)>,
     /// With the first review that found the pool missing.
     lacking_pool: HashMap<VolumeName, Option<Instant>>,

@@ -29,7 +29,6 @@ pub struct Wanted {
 pub struct Needs {
     class: Class,
     block: bool,
-    xfs: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -87,12 +86,13 @@ impl Needs {
         }
         let (provisioner, annotations) = (Driver::Local.name(), &BTreeMap::new());
         let class = Class::parse(ClassSource { name: "", uid: "", provisioner, parameters, annotations });
-        let class = class.map_err(invalid)?.ok_or_else(|| Status::internal("the driver is unknown"))?;
-        Ok(Self { class, block, xfs })
+        let mut class = class.map_err(invalid)?.ok_or_else(|| Status::internal("the driver is unknown"))?;
+        class.filesystem = xfs.then(|| "xfs".into()).or(class.filesystem);
+        Ok(Self { class, block })
     }
 
     pub fn request(&self, bytes: Bytes) -> Request<'_> {
-        Request { class: &self.class, bytes, block: self.block, xfs: self.xfs }
+        Request { class: &self.class, bytes, block: self.block }
     }
 
     pub fn objection_to(&self, pool: &Pool) -> Option<String> {
@@ -116,8 +116,8 @@ impl Range {
 
     /// The size of a new volume in this pool, or `None` if the pool makes no size within the range.
     pub fn size_in(self, pool: &Pool) -> Option<Bytes> {
-        let fallback = DEFAULT_SIZE.min(self.limit).round_down_to(pool.allocation(Bytes::new(1)));
-        let bytes = pool.allocation(if self.required == Bytes::ZERO { fallback } else { self.required });
+        let fallback = DEFAULT_SIZE.min(self.limit).round_down_to(pool.cost(Bytes::new(1)));
+        let bytes = pool.cost(if self.required == Bytes::ZERO { fallback } else { self.required });
         (bytes <= self.limit).then_some(bytes)
     }
 }

@@ -127,7 +127,7 @@ impl Volumes {
 
     pub async fn expand(&self, mut volume: LocalVolume, pool: &Pool, range: Range) -> Result<Bytes> {
         let (name, wait) = (volume.volume_name(), Wait::begin());
-        let bytes = pool.allocation(range.required);
+        let bytes = pool.cost(range.required);
         if size_of(&volume) >= range.required {
             return Ok(size_of(&volume));
         }

@@ -3,20 +3,20 @@
 use std::collections::HashMap;
 
 use berth_crds::NetworkVolume;
-use berth_model::{ClassName, Driver, VolumeName};
+use berth_model::{ClassName, Driver, MultiMap, VolumeName};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 
 use super::Facts;
-use crate::{class::OwnClass, cluster::Cluster, index::Index, published::Published};
+use crate::{class::OwnClass, cluster::Cluster, published::Published};
 
 #[derive(Default)]
 pub struct View {
     classes: HashMap<ClassName, OwnClass>,
     volumes: HashMap<VolumeName, NetworkVolume>,
     published: HashMap<VolumeName, Published>,
-    published_by_handle: Index<VolumeName, VolumeName>,
+    published_by_handle: MultiMap<VolumeName, VolumeName>,
     attachments: HashMap<String, VolumeName>,
-    attachments_by_volume: Index<VolumeName, String>,
+    attachments_by_volume: MultiMap<VolumeName, String>,
 }
 
 impl View {

@@ -36,7 +36,7 @@ impl World {
     fn opt_in(&mut self, class: &str) {
         let metadata = json!({"name": class, "annotations": {keys::MANAGED: "true"}});
         let class = from_value(json!({"metadata": metadata, "provisioner": "disks.example.com"})).unwrap();
-        self.step(Input::Class(Change::Applied(berth_runtime::parse_class(&class).unwrap().unwrap().into())));
+        self.step(Input::Class(Change::Applied(berth_k8s::class::parse(&class).unwrap().unwrap().into())));
     }
 
     fn object(&mut self, year: u32, class: &str, topology: Value, mut fields: Value) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use berth_model::{Health, LabelSelector, NodeName, Pool, Replica, Satellite, VolumeKey};
+use berth_model::{Health, LabelSelector, NodeName, Pool, Replica, Satellite, VolumeKey, drivers};
 
 use super::{
     api::{Node, View},
@@ -75,7 +75,7 @@ impl Survey {
 
     fn add_volumes(&mut self, view: &View, matched: &Matched) {
         for resource in &view.resources {
-            let replicas = self.volumes.entry(VolumeKey::for_linstor(&resource.name)).or_default();
+            let replicas = self.volumes.entry(drivers::linstor::volume_key(&resource.name)).or_default();
             let satellite = resource.node_name.to_ascii_lowercase();
             replicas.extend(resource.is_replica().then(|| match matched.get(&satellite) {
                 Some((satellite, node)) => {

@@ -135,7 +135,7 @@ fn add_room(pools: &mut [Pool], id: &PoolId, bytes: Bytes) {
     // A cap below what is free is the source's own, and more room does not move it.
     pool.largest_volume = pool.largest_volume.map(|cap| if cap < pool.free { cap } else { cap + bytes });
     pool.free += bytes;
-    if pool.driver.reports_sizes() {
+    if pool.driver.rules().reports_sizes {
         pool.size += bytes;
     }
     let space = pool.shared.as_ref().map(|shared| shared.id.clone());

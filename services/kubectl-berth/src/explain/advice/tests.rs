@@ -1,7 +1,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use berth_ledger::{AccessModes, Claim, ClassEntry, PodClaim};
-use berth_model::{Class, ClassSource, Driver, NodeReport, ObjectRef, PoolKind, SharedSpace, Version, VolumeLimit};
+use berth_model::{
+    AccessModes, Claim, Class, ClassEntry, ClassSource, Driver, NodeReport, ObjectRef, PodClaim, PoolKind, SharedSpace,
+    Version, VolumeLimit,
+};
 use berth_placement::rank;
 
 use super::*;

@@ -3,16 +3,16 @@ use std::{
     hash::Hash,
 };
 
-/// A one-to-many map that keeps no empty entries.
-pub struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+/// Sets by key. A key goes with its last value.
+pub struct MultiMap<K, V>(HashMap<K, BTreeSet<V>>);
 
-impl<K, V> Default for Index<K, V> {
+impl<K, V> Default for MultiMap<K, V> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<K: Clone + Eq + Hash, V: Clone + Ord> Index<K, V> {
+impl<K: Clone + Eq + Hash, V: Clone + Ord> MultiMap<K, V> {
     pub fn insert(&mut self, key: &K, value: &V) {
         self.0.entry(key.clone()).or_default().insert(value.clone());
     }

@@ -1,12 +1,11 @@
-//! The parts of Kubernetes' objects that the ledger reads.
+//! The parts of Kubernetes' objects that decide where a pod goes. The crate `berth-k8s` fills them in.
 
 use std::{sync::Arc, time::Duration};
 
-use berth_model::{
+use crate::{
     Bytes, ClaimUid, Class, ClassName, Driver, LabelSelector, Labels, NodeName, NodeSelector, ObjectRef, Plan, PodUid,
-    PoolId, PoolName, RemoteAccess, VolumeKey, VolumeName,
+    PoolId, PoolName, PvName, RemoteAccess, VolumeKey, VolumeName,
 };
-use berth_placement::Preferences;
 
 #[derive(Clone, Debug)]
 pub enum ClassEntry {
@@ -18,7 +17,7 @@ pub enum ClassEntry {
 }
 
 impl ClassEntry {
-    pub(crate) fn known(&self) -> Option<&Arc<Class>> {
+    pub fn known(&self) -> Option<&Arc<Class>> {
         match self {
             Self::Known(class) => Some(class),
             Self::Invalid(_) | Self::Foreign => None,
@@ -34,11 +33,11 @@ pub struct Claim {
     pub request: Bytes,
     pub modes: AccessModes,
     pub selector: Option<Box<LabelSelector>>,
-    pub source: Option<Box<Source>>,
+    pub source: Option<Box<DataSource>>,
     pub selected_node: Option<NodeName>,
     pub plan: Option<Arc<Plan>>,
     /// The PV that it is bound to, or is about to be.
-    pub volume: Option<VolumeName>,
+    pub volume: Option<PvName>,
     /// Its PV is gone.
     pub lost: bool,
     pub deleting: bool,
@@ -48,19 +47,19 @@ pub struct Claim {
 
 /// What a claim's volume is to be a copy of.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum DataSource {
     Claim(ObjectRef),
     Snapshot(ObjectRef),
 }
 
 impl Claim {
     /// Whether the scheduler may yet give it a node.
-    pub(crate) fn is_open(&self) -> bool {
+    pub fn is_open(&self) -> bool {
         self.selected_node.is_none() && self.volume.is_none()
     }
 
-    pub(crate) fn can_be_made_by(&self, driver: Driver) -> bool {
-        !driver.is_own() || (self.selector.is_none() && self.source.is_none() && self.modes.suit(driver))
+    pub fn can_be_made_by(&self, driver: Driver) -> bool {
+        !driver.rules().is_own || (self.selector.is_none() && self.source.is_none() && self.modes.suit(driver))
     }
 }
 
@@ -68,7 +67,7 @@ impl Claim {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AccessModes {
     access: u8,
-    pub(crate) block: bool,
+    pub block: bool,
 }
 
 impl AccessModes {
@@ -82,17 +81,19 @@ impl AccessModes {
     }
 
     fn suit(self, driver: Driver) -> bool {
-        Self::new(driver.access_modes(), None).satisfy(Self { block: false, ..self })
+        Self::new(driver.rules().access_modes, None).satisfy(Self { block: false, ..self })
     }
 
-    pub(crate) fn satisfy(self, wanted: Self) -> bool {
+    pub fn satisfy(self, wanted: Self) -> bool {
         self.block == wanted.block && self.access & wanted.access == wanted.access
     }
 }
 
 /// A PersistentVolume.
 #[derive(Clone, Debug)]
-pub struct Volume {
+pub struct Pv {
+    /// Given if its driver lists volumes, and this one by another name than the PV's.
+    pub handle: Option<VolumeName>,
     pub bytes: Bytes,
     pub class: Option<ClassName>,
     pub claim: Option<ClaimLink>,
@@ -100,10 +101,17 @@ pub struct Volume {
     pub released: bool,
     pub age: Duration,
     /// Where its bytes are. If the PV does not say, they are taken to be on the node that its claim was given.
-    pub home: Option<Home>,
+    pub location: Option<Location>,
     pub replicated: Option<Box<Replicated>>,
     /// Given if a claim could bind it.
     pub available: Option<Box<Available>>,
+}
+
+impl Pv {
+    /// What its driver's reports call the volume, given the PV's own name.
+    pub fn handle<'a>(&'a self, name: &'a PvName) -> &'a str {
+        self.handle.as_ref().map_or(name.as_str(), VolumeName::as_str)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,7 +121,7 @@ pub struct ClaimLink {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Home {
+pub struct Location {
     pub node: NodeName,
     pub pool: PoolKey,
 }
@@ -121,8 +129,8 @@ pub struct Home {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PoolKey {
     Id(PoolId),
-    /// An OpenEBS volume group. The volume's class says whether it is in the group's thin pool.
-    Group(PoolName),
+    /// A volume group of this driver's. The volume's class says whether it is in the group's thin pool.
+    Group(Driver, PoolName),
     /// Whichever pool serves the volume's class.
     Class,
 }
@@ -161,4 +169,15 @@ pub struct Pod {
 pub struct PodClaim {
     pub at: ObjectRef,
     pub ephemeral: bool,
+}
+
+/// How strongly a pod asks for some nodes over others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Preferences {
+    #[default]
+    None,
+    /// A preferred affinity of less than full weight, or a soft spread constraint.
+    Light,
+    /// A preferred affinity or anti-affinity of weight 100.
+    Full,
 }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, collections::HashSet, hash::Hash, sync::Arc};
 
-use berth_model::{ClassName, NodeName, ObjectRef, PoolId};
+use berth_model::{ClassName, NodeName, ObjectRef, PoolId, PoolKey};
 
 /// Forgetting names only stops them from being shared, so a table that churn has filled starts again.
 const MAX_NAMES: usize = 1 << 15;
@@ -28,8 +28,8 @@ impl Names {
         share(&mut self.nodes, name)
     }
 
-    pub fn pool(&mut self, id: &str) -> PoolId {
-        share(&mut self.pools, id)
+    pub fn pool(&mut self, key: PoolKey) -> PoolKey {
+        if let PoolKey::Id(id) = &key { PoolKey::Id(share(&mut self.pools, id.as_str())) } else { key }
     }
 }
 

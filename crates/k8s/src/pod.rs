@@ -1,17 +1,55 @@
-use berth_ledger::{Pod, PodClaim};
-use berth_model::{ObjectRef, keys, parse_go_bool};
-use berth_placement::Preferences;
-use k8s_openapi::api::core::v1;
-use kube::{Resource, core::ObjectMeta};
+//! Pods.
+
+use berth_model::{ObjectRef, Pod, PodClaim, Preferences, keys, parse_go_bool};
+use k8s_openapi::{
+    Metadata, NamespaceResourceScope, Resource, api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{address, annotation, given};
 
 /// The label by which the coscheduling plugin knows the members of a gang.
 const POD_GROUP: &str = "scheduling.x-k8s.io/pod-group";
 const FULL_WEIGHT: i32 = 100;
 
-/// The few fields of a Pod that matter here. The rest is passed over unread.
-#[derive(Clone, Debug, Deserialize, Resource)]
-#[resource(inherit = v1::Pod)]
+/// The claims that it mounts, its ephemeral ones included.
+pub fn claims(pod: &v1::Pod) -> Vec<PodClaim> {
+    let (at, volumes) = (address(&pod.metadata), pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()));
+    volumes.filter_map(|it| claim(&at, &it.name, it.persistent_volume_claim.as_ref(), it.ephemeral.is_some())).collect()
+}
+
+/// The claim that Kubernetes makes for an ephemeral volume.
+pub fn ephemeral_claim_name(pod: &str, volume: &str) -> String {
+    format!("{pod}-{volume}")
+}
+
+fn claim(
+    pod: &ObjectRef,
+    volume: &str,
+    named: Option<&v1::PersistentVolumeClaimVolumeSource>,
+    ephemeral: bool,
+) -> Option<PodClaim> {
+    let name = match named {
+        Some(source) => source.claim_name.as_str().into(),
+        None => ephemeral.then(|| ephemeral_claim_name(&pod.name, volume))?.into(),
+    };
+    Some(PodClaim { at: ObjectRef { namespace: pod.namespace.clone(), name }, ephemeral })
+}
+
+pub fn node(pod: &v1::Pod) -> Option<&str> {
+    given(&pod.spec.as_ref()?.node_name)
+}
+
+pub fn has_ended(pod: &v1::Pod) -> bool {
+    is_final(pod.status.as_ref().and_then(|status| status.phase.as_deref()))
+}
+
+fn is_final(phase: Option<&str>) -> bool {
+    matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+/// The few fields of a Pod that placement reads. The rest is passed over, since the scheduler waits meanwhile.
+#[derive(Clone, Debug, Deserialize)]
 pub struct PodObject {
     #[serde(default)]
     metadata: ObjectMeta,
@@ -69,36 +107,47 @@ struct Status {
     conditions: Option<Vec<v1::PodCondition>>,
 }
 
+impl Resource for PodObject {
+    const API_VERSION: &str = v1::Pod::API_VERSION;
+    const GROUP: &str = v1::Pod::GROUP;
+    const KIND: &str = v1::Pod::KIND;
+    const VERSION: &str = v1::Pod::VERSION;
+    const URL_PATH_SEGMENT: &str = v1::Pod::URL_PATH_SEGMENT;
+    type Scope = NamespaceResourceScope;
+}
+
+impl Metadata for PodObject {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
 impl PodObject {
     /// Whether the scheduler will still try to place it.
     pub fn is_pending(&self) -> bool {
         let phase = self.status.as_ref().and_then(|status| status.phase.as_deref());
-        self.metadata.deletion_timestamp.is_none() && !matches!(phase, Some("Succeeded" | "Failed"))
+        self.metadata.deletion_timestamp.is_none() && !is_final(phase)
     }
 
     pub fn into_pod(self) -> Pod {
         let (meta, spec, status) = (self.metadata, self.spec.unwrap_or_default(), self.status.unwrap_or_default());
         let at =
             ObjectRef::new(meta.namespace.as_deref().unwrap_or("default"), meta.name.as_deref().unwrap_or_default());
-        let claim = |volume: &Volume| {
-            let name = match (&volume.persistent_volume_claim, volume.ephemeral) {
-                (Some(source), _) => source.claim_name.as_str().into(),
-                (None, Some(_)) => format!("{}-{}", at.name, volume.name).into(),
-                (None, None) => return None,
-            };
-            Some(PodClaim {
-                at: ObjectRef { namespace: at.namespace.clone(), name },
-                ephemeral: volume.ephemeral.is_some(),
-            })
-        };
+        let claim_of = |it: &Volume| claim(&at, &it.name, it.persistent_volume_claim.as_ref(), it.ephemeral.is_some());
         let mut conditions = status.conditions.into_iter().flatten();
         let failure = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-        let is_set = |key| meta.annotations.as_ref().and_then(|all| parse_go_bool(all.get(key)?)).unwrap_or_default();
+        let is_set = |key| annotation(&meta, key).and_then(parse_go_bool).unwrap_or_default();
         Pod {
             local_only: is_set(keys::LOCAL_ONLY),
             ignores_locality: is_set(keys::IGNORE_LOCALITY),
             uid: meta.uid.unwrap_or_else(|| at.to_string()).into(),
-            claims: spec.volumes.iter().flatten().filter_map(claim).collect(),
+            claims: spec.volumes.iter().flatten().filter_map(claim_of).collect(),
             preferences: preferences(spec),
             in_gang: meta.labels.is_some_and(|labels| labels.contains_key(POD_GROUP)),
             nominated_node: status.nominated_node_name.filter(|node| !node.is_empty()).map(Into::into),

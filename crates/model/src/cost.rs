@@ -1,0 +1,56 @@
+//! What a claim takes from a pool, and whether a volume may grow. The gateway, the provisioner, the agent and the
+//! plugin all ask here, so that what is held for a claim is what is then taken.
+
+use crate::{Bytes, Class, Driver, Health, Pool};
+
+/// What a volume for `request` takes from `pool`. A cost is its own cost, so it can be handed on as a request.
+pub fn cost(request: Bytes, filesystem: Option<&str>, pool: &Pool) -> Bytes {
+    of_pool(of_driver(pool.driver, request, filesystem), pool.granularity)
+}
+
+/// The first half of [`cost`], for while the pool is not known: the size that the driver asks for.
+pub fn of_driver(driver: Driver, request: Bytes, filesystem: Option<&str>) -> Bytes {
+    (driver.rules().volume_size)(request.max(Bytes::new(1)), filesystem)
+}
+
+/// The second half, which packing applies to each pool that it tries.
+#[inline]
+pub fn of_pool(size: Bytes, granularity: Bytes) -> Bytes {
+    size.round_up_to(granularity)
+}
+
+/// The smallest device that mkfs takes. Most drivers raise a request to it.
+pub(crate) fn smallest(filesystem: Option<&str>) -> Bytes {
+    if filesystem == Some("xfs") { Bytes::mib(300) } else { Bytes::ZERO }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoGrowth {
+    Unhealthy(Health),
+    NoRoom { room: Bytes },
+}
+
+/// Whether a volume may take `extra` more from a pool that has `free` left, once all promises are counted.
+/// A cordon stops only new volumes. A reserve stops growth too, but other drivers know nothing of it.
+pub fn growth_fits(extra: Bytes, pool: &Pool, free: Bytes) -> Result<(), NoGrowth> {
+    let is_own = pool.driver.rules().is_own;
+    match if is_own { free - pool.reserve } else { free } {
+        _ if is_own && pool.health != Health::Healthy => Err(NoGrowth::Unhealthy(pool.health)),
+        room if extra > room => Err(NoGrowth::NoRoom { room }),
+        _ => Ok(()),
+    }
+}
+
+impl Class {
+    /// [`of_driver`], for a claim of this class.
+    pub fn volume_size(&self, request: Bytes) -> Bytes {
+        of_driver(self.driver, request, self.filesystem.as_deref())
+    }
+}
+
+impl Pool {
+    /// [`cost`], for a size that already allows for its filesystem.
+    pub fn cost(&self, size: Bytes) -> Bytes {
+        cost(size, None, self)
+    }
+}

@@ -1,0 +1,28 @@
+//! TopoLVM. Its pools are device classes.
+
+use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules};
+use crate::{Bytes, PoolKey, PoolSelector, RemoteAccess, cost};
+
+/// On a Node, current and legacy.
+pub const TOPOLOGY: [&str; 2] = ["topology.topolvm.io/node", "topology.topolvm.cybozu.com/node"];
+/// The alias of a node's default device class.
+pub const DEFAULT_POOL: &str = "00default";
+
+pub(super) const RULES: Rules = Rules {
+    names: &["topolvm.io", "topolvm.cybozu.com"],
+    is_own: false,
+    access_modes: EVERY_ACCESS_MODE,
+    reach: Reach::Node { labels: &TOPOLOGY, pool: |_| Some(PoolKey::Class) },
+    reporting: Reporting::NodePlugin,
+    reports_sizes: false,
+    pool_choice: PoolChoice::Any,
+    volume_size: |request, filesystem| {
+        let least = Bytes::mib(if filesystem == Some("btrfs") { 200 } else { 32 });
+        request.max(least).max(cost::smallest(filesystem)).round_up_to(Bytes::kib(4))
+    },
+    parameters: |class| {
+        let name = class.parameters.get(&format!("{}/device-class", class.provisioner)).filter(|name| !name.is_empty());
+        Ok((PoolSelector::named([name.map_or(DEFAULT_POOL, String::as_str)]), RemoteAccess::Never))
+    },
+    serves: PoolSelector::selects,
+};
