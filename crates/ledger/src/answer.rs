@@ -1,37 +1,27 @@
 //! The scheduler's three questions.
 
-use std::{
-    fmt,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use berth_model::{ClassName, ObjectRef, Pod, PvName};
-use berth_placement::{MAX_CLAIMS_PER_POD, Refusal};
+use berth_model::{Pod, PvName};
 use fixedbitset::FixedBitSet;
 
 use crate::{
-    GANG_OFFER_LIFE, Ledger, Need, OFFER_LIFE,
-    chores::Refused,
     demand::Demand,
-    nodes::{Nodes, Slot},
-    offers::Offer,
     question::Question,
     scores::{best, policy_of},
+    state::{
+        Ledger,
+        need::Need,
+        nodes::Nodes,
+        offers::{GANG_OFFER_LIFE, OFFER_LIFE, Offer},
+        pods::Refused,
+        slots::Slot,
+    },
+    verdict::{NodeVerdict, Unanswerable, Unknown},
 };
 
 /// How long room is kept for a pod between the answer to preempt and its nomination.
 const NOMINATION_GAP: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum NodeVerdict {
-    Fits,
-    /// It fits unless an open offer lands there.
-    Doubtful,
-    /// It fits, but so does another node, and this one has handed a claim back or the pod is in a gang.
-    PassedOver,
-    Refused(Refusal),
-}
 
 #[derive(Debug)]
 pub enum Answer {
@@ -41,36 +31,6 @@ pub enum Answer {
     Wait(Instant),
     /// A verdict for each node that was asked about, in order. Refusals refer to `needs` by position.
     Nodes { needs: Vec<Need>, verdicts: Vec<NodeVerdict> },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unanswerable {
-    /// Asking again may help.
-    #[error("{0}")]
-    NotYet(Unknown),
-    #[error("storage class {0} is not valid: {1}")]
-    BadClass(ClassName, Arc<str>),
-    #[error("the pod asks for more than {MAX_CLAIMS_PER_POD} new volumes")]
-    TooManyClaims,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unknown {
-    Caches,
-    Rankings,
-    Claim(ObjectRef),
-    Class(ClassName),
-}
-
-impl fmt::Display for Unknown {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Caches => out.write_str("the gateway is still reading the cluster"),
-            Self::Rankings => out.write_str("no storage capacity has been reported yet"),
-            Self::Claim(claim) => write!(out, "claim {claim} has not been seen yet"),
-            Self::Class(class) => write!(out, "storage class {class} has not been seen yet"),
-        }
-    }
 }
 
 pub(crate) struct Survey {
@@ -86,7 +46,7 @@ impl Survey {
         let mut nodes = FixedBitSet::with_capacity(all.span());
         let slots = self.slots.iter().zip(&self.verdicts).filter(|(_, verdict)| wanted(verdict));
         slots.filter_map(|(slot, _)| *slot).for_each(|slot| nodes.insert(slot.0));
-        all.with_sites(nodes)
+        all.with_segments(nodes)
     }
 
     pub(crate) fn into_answer(self) -> Answer {
@@ -97,7 +57,7 @@ impl Survey {
 impl Ledger {
     /// Whether the answers about this pod are the same for any nodes, so that their names need not be read.
     pub fn ignores(&mut self, pod: &Pod, now: Instant) -> bool {
-        self.settle(now);
+        self.refresh(now);
         let is_free = self.demand(pod).is_ok_and(|demand| demand.is_empty());
         is_free && self.data_of(pod).is_empty() && !self.refused.contains_key(&pod.uid)
     }
@@ -139,7 +99,7 @@ impl Ledger {
         if !offered.is_clear() && survey.demand.needs().next().is_some() {
             // A selected claim goes in too: it may have been handed back unseen, and be about to be selected again.
             let needs: Vec<Need> = survey.demand.needs().cloned().collect();
-            let favourite = offered.ones().map(Slot).find(|slot| pod.in_gang && !self.nodes.sites.contains(slot));
+            let favourite = offered.ones().map(Slot).find(|slot| pod.in_gang && !self.nodes.segments.contains(slot));
             let mut offer = Offer::new(&needs, offered, now, if pod.in_gang { GANG_OFFER_LIFE } else { OFFER_LIFE });
             (offer.existing, offer.in_gang, offer.favourite) =
                 (std::mem::take(&mut survey.existing), pod.in_gang, favourite);
@@ -158,9 +118,9 @@ impl Ledger {
         let Some(survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
         let candidates = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Fits);
         if !candidates.is_clear() && !survey.demand.open.is_empty() && !self.offers.open.contains_key(&pod.uid) {
-            // The scheduler writes no claim on this answer, so there is nothing to fence.
+            // The scheduler writes no claim on this answer, so there is nothing to revoke.
             let mut offer = Offer::new(&survey.demand.open, candidates, now, NOMINATION_GAP);
-            offer.claims.iter_mut().for_each(|claim| claim.fenced = true);
+            offer.claims.iter_mut().for_each(|claim| claim.revoked = true);
             self.offers.make(&pod.uid, offer);
         }
         Ok(survey.into_answer())
@@ -172,7 +132,7 @@ impl Ledger {
         nodes: &[impl AsRef<str>],
         now: Instant,
     ) -> Result<Option<Survey>, Unanswerable> {
-        self.settle(now);
+        self.refresh(now);
         let demand = self.demand(pod).inspect_err(|_| _ = self.refused.remove(&pod.uid))?;
         if demand.is_empty() {
             self.refused.remove(&pod.uid);

@@ -1,31 +1,13 @@
 //! What a pod's claims ask of a node.
 
-use std::sync::Arc;
-
-use berth_model::{Bytes, Claim, ClaimUid, Class, ClassEntry, NodeName, ObjectRef, Pod, RemoteAccess};
+use berth_model::{Claim, ClassEntry, NodeName, Pod};
 use berth_placement::MAX_CLAIMS_PER_POD;
 
-use crate::{Ledger, Unanswerable, Unknown, ties::Ties};
-
-/// A claim whose volume is yet to be made.
-#[derive(Clone, Debug)]
-pub struct Need {
-    pub at: ObjectRef,
-    pub uid: ClaimUid,
-    pub class: Arc<Class>,
-    /// As the class's driver rounds the request.
-    pub bytes: Bytes,
-    /// A raw device, which a directory pool cannot give.
-    pub(crate) block: bool,
-    pub(crate) can_be_made: bool,
-}
-
-impl Need {
-    /// The volume is made on the pod's node if there is room, and on another if not.
-    pub(crate) fn may_be_remote(&self) -> bool {
-        self.class.remote_access != RemoteAccess::Never
-    }
-}
+use crate::{
+    state::{Ledger, need::Need},
+    ties::Ties,
+    verdict::{Unanswerable, Unknown},
+};
 
 #[derive(Default)]
 pub struct Demand {
@@ -66,7 +48,7 @@ impl Ledger {
             match &claim.selected_node {
                 _ if demand.needs().any(|known| known.uid == need.uid) => {}
                 Some(node) => demand.selected.push((need, node.clone())),
-                None => match self.nodes.holder_of(&need.uid) {
+                None => match self.nodes.node_with_volume_for(&need.uid) {
                     Some(node) => demand.ties.confine_to(node),
                     None => demand.open.push(need),
                 },
@@ -82,32 +64,16 @@ impl Ledger {
     /// all. One whose class matches no pool anywhere is left to the driver, which may set pools up on first use.
     pub(crate) fn manages(&self, need: &Need) -> bool {
         let may_be_watched = !self.rankings_complete && !need.may_be_remote();
-        let is_served = || self.books.standings(&need.class.uid).iter().any(|standing| !standing.pools.is_empty());
+        let is_served = || self.summaries.of(&need.class.uid).iter().any(|summary| !summary.pools.is_empty());
         need.class.managed
             && (!need.class.driver.is_replicated() || (self.knows_satellites() && is_served()) || may_be_watched)
-    }
-
-    pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {
-        self.classes.get(claim.class.as_ref()?)?.known()
-    }
-
-    pub(crate) fn need(&self, at: &ObjectRef, claim: &Claim) -> Option<Need> {
-        let class = self.class_of(claim)?.clone();
-        Some(Need {
-            at: at.clone(),
-            uid: claim.uid.clone(),
-            bytes: class.volume_size(claim.request),
-            block: claim.modes.block,
-            can_be_made: claim.can_be_made_by(class.driver),
-            class,
-        })
     }
 
     /// The pod's managed claims that have neither node nor volume, as far as they are known.
     pub(crate) fn open_needs(&self, pod: &Pod) -> Vec<Need> {
         let open = |at| self.claims.get(at).filter(|claim| claim.is_open()).and_then(|claim| self.need(at, claim));
         let mut needs: Vec<Need> = pod.claims.iter().filter_map(|claim| open(&claim.at)).collect();
-        needs.retain(|need| self.manages(need) && self.nodes.holder_of(&need.uid).is_none());
+        needs.retain(|need| self.manages(need) && self.nodes.node_with_volume_for(&need.uid).is_none());
         needs.sort_by(|one, other| one.at.cmp(&other.at));
         needs.dedup_by(|one, other| one.at == other.at);
         needs

@@ -1,73 +1,54 @@
 //! What has been promised on every node, and what may still be. `docs/ledger.md` gives the rules.
 //!
 //! The ledger does no I/O and reads no clock. Its owner tells it what the API server and the ranker say, asks it the
-//! scheduler's questions, and carries out the writes that [`Ledger::chores`] asks for.
+//! scheduler's questions, and carries out [`Ledger::pending_writes`]. For every pool it keeps
+//! `used + holds + offers ≤ capacity`.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | need | A claim whose volume is yet to be made. It is **open** until it has a node. |
+//! | demand | A pod's needs, and its **ties**: the nodes to which its data confines it. |
+//! | offer | The nodes that filter returned for a pod. Its needs count on all of them until one is chosen. |
+//! | revoke | End an offer, by changing its claims so that a late write by the scheduler conflicts. |
+//! | hold | Room set aside on one node for one claim. It is **planned** once it has a pool, and **unplanned** before. |
+//! | seat | The holds of a pod's open claims, on the one node that the pod can go to. |
+//! | account | A node's pools, less its holds and its PVs that no report shows yet. Offers are not in it. |
+//! | segment | Pools that several nodes share. It has an account, as if it were one more node. |
+//! | outside use | Room taken by something other than a PV, estimated from another driver's late reports. |
+//!
+//! Each module uses only those before it in this list, so read them in order:
+//! `state` (the data), `verdict`, `ties`, `demand`, `existing`, `account` (keeps accounts current), `seats`,
+//! `observe` (takes changes in), `question` (one pod on one node), `scores`, `answer` (filter and preempt), `writes`.
+//! The rest serve explanations and the plugin: `queries`, `trial` and `what_if`.
 
 mod account;
 mod answer;
-mod chores;
 mod demand;
 mod existing;
-mod name_index;
-mod nodes;
 mod observe;
-mod offers;
-mod outside;
-mod pods;
 mod queries;
 mod question;
 mod scores;
+mod seats;
+mod state;
 #[cfg(test)]
 mod tests;
 mod ties;
 mod trial;
+mod verdict;
 mod what_if;
+mod writes;
 
-use std::time::{Duration, Instant};
-
-pub use answer::{Answer, NodeVerdict, Unanswerable, Unknown};
-use berth_model::{Claim, ClaimUid, ClassEntry, ClassName, ObjectRef, PodUid, PvName, VolumeKey, VolumeRanking};
-pub use chores::{Chores, Fence, OutsideChange, PlanWrite, Totals};
-pub use demand::Need;
-use foldhash::HashMap;
+pub use answer::Answer;
+pub use observe::{LINGER, REPORT_AGE};
 pub use queries::{HoldKind, Holder, PoolUse};
+pub use state::{
+    Ledger,
+    need::Need,
+    offers::{CONTENDED_OFFER_LIFE, DECISION_WAIT, GANG_OFFER_LIFE, OFFER_LIFE},
+    outside::OutsideChange,
+};
 pub use trial::Landing;
+pub use verdict::{NodeVerdict, Unanswerable, Unknown};
 pub use what_if::{NODES_WITH_RIVALS, Rival, Supposition};
-
-/// How long an undecided offer is worth waiting for, from the last sign that the scheduler is making progress.
-pub const PATIENCE: Duration = Duration::from_millis(1500);
-/// After this long without progress, an offer that keeps another pod off a node is fenced.
-pub const CONTENDED_OFFER_LIFE: Duration = Duration::from_secs(3);
-/// After this long any offer is fenced.
-pub const OFFER_LIFE: Duration = Duration::from_secs(60);
-/// The same for a member of a gang, which may wait in the scheduler's Permit phase for 15 minutes.
-pub const GANG_OFFER_LIFE: Duration = Duration::from_secs(16 * 60);
-/// How long a deleted claim keeps its hold, in case its volume is being made.
-pub const LINGER: Duration = Duration::from_secs(5);
-/// The oldest that another driver's report is taken to be.
-pub const REPORT_AGE: Duration = Duration::from_secs(90);
-
-#[derive(Default)]
-pub struct Ledger {
-    classes: HashMap<ClassName, ClassEntry>,
-    nodes: nodes::Nodes,
-    claims: HashMap<ObjectRef, Claim>,
-    volumes: HashMap<PvName, observe::KnownPv>,
-    /// The PV that refers to each claim.
-    provisioned: HashMap<ClaimUid, PvName>,
-    locality: HashMap<VolumeKey, VolumeRanking>,
-    available: existing::AvailableVolumes,
-    pods: HashMap<PodUid, pods::PendingPod>,
-    /// The pending pods that use each claim.
-    users: HashMap<ObjectRef, Vec<PodUid>>,
-    offers: offers::Offers,
-    refused: HashMap<PodUid, chores::Refused>,
-    books: account::Books,
-    /// Until every cache has been listed, figures from one would be set against gaps in another.
-    synced: bool,
-    rankings_complete: bool,
-    locality_complete: bool,
-    reviewed_at: Option<Instant>,
-    /// While rankings cannot arrive, the passing of time says nothing about what they include.
-    stale_since: Option<Instant>,
-}
+pub use writes::{PendingWrites, PlanWrite, Revocation, Totals};

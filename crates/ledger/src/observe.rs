@@ -1,22 +1,21 @@
-//! Takes in changes, and marks the nodes whose view they outdate.
+//! Takes in changes, and marks the nodes whose account they outdate.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use berth_model::{
-    Bytes, Claim, ClaimLink, ClassEntry, ClassName, Labels, Location, NodeName, NodeRanking, ObjectRef, PoolId,
-    PoolKey, Pv, PvName, VolumeKey, VolumeRanking,
+    Bytes, Claim, ClassEntry, ClassName, Labels, Location, NodeName, NodeRanking, ObjectRef, PoolId, PoolKey, Pv,
+    PvName, VolumeKey, VolumeRanking,
 };
 
-use crate::{
-    LINGER, Ledger, REPORT_AGE,
+use crate::state::{
+    KnownPv, Ledger,
     nodes::{Departed, Lingering},
 };
 
-pub struct KnownPv {
-    pub volume: Pv,
-    /// From when every report must include it.
-    pub settles_at: Instant,
-}
+/// How long a deleted claim keeps its hold, in case its volume is being made.
+pub const LINGER: Duration = Duration::from_secs(5);
+/// The oldest that another driver's report is taken to be.
+pub const REPORT_AGE: Duration = Duration::from_secs(90);
 
 impl Ledger {
     /// Claims, PVs, classes, nodes and pods have all been listed.
@@ -67,7 +66,7 @@ impl Ledger {
         self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied);
     }
 
-    /// Takes back an estimate that [`Ledger::chores`] gave out. Call it before the node's first ranking.
+    /// Takes back an estimate that [`Ledger::pending_writes`] gave out. Call it before the node's first ranking.
     pub fn restore_outside(&mut self, node: &NodeName, pool: PoolId, bytes: Bytes) {
         self.nodes.edit(node).outside.entry(pool).or_default().bytes.get_or_insert(bytes.get().into());
     }
@@ -84,7 +83,7 @@ impl Ledger {
             Some(class) => self.classes.insert(name, class),
             None => self.classes.remove(&name),
         };
-        self.books.keep_classes(&self.classes);
+        self.summaries.keep_classes(&self.classes);
         self.nodes.touch_all();
         self.refused.values_mut().for_each(|refused| refused.changed = true);
         for pod in self.pods.keys().cloned().collect::<Vec<_>>() {
@@ -99,7 +98,7 @@ impl Ledger {
             self.claim_gone(&at, gone, now);
         }
         if let Some(claim) = claim {
-            // A fence or a wake changes nothing that counts, and must not cause another.
+            // A revocation or a wake changes nothing that counts, and must not cause another.
             let same =
                 |before: &Claim| Claim { resource_version: claim.resource_version.clone(), ..before.clone() } == claim;
             let unchanged = before.as_ref().is_some_and(same);
@@ -175,10 +174,6 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn location_of(&self, claim: &Claim) -> Option<&Location> {
-        self.volumes.get(claim.volume.as_ref()?)?.volume.location.as_ref()
-    }
-
     fn touch_location_of(&mut self, claim: &Claim) {
         if let Some(node) = self.location_of(claim).map(|location| location.node.clone()) {
             self.nodes.edit(&node);
@@ -208,30 +203,26 @@ impl Ledger {
             }
             self.available.insert(name.clone(), class, stated_node, volume.bytes, *terms);
         }
-        let settles_at = match before {
-            Some(before) if before.volume.bytes == volume.bytes => before.settles_at,
+        let old_at = match before {
+            Some(before) if before.volume.bytes == volume.bytes => before.old_at,
             Some(_) => now + REPORT_AGE,
             None => now + REPORT_AGE.saturating_sub(volume.age),
         };
-        self.volumes.insert(name, KnownPv { volume, settles_at });
+        self.volumes.insert(name, KnownPv { volume, old_at });
     }
 
     fn note_departure(&mut self, volume: &Pv, now: Instant) {
         let Some(node) = volume.location.as_ref().and_then(|location| self.nodes.find(location.node.as_str())) else {
             return;
         };
-        for site in [node].into_iter().chain(self.nodes.sites_of(node)).collect::<Vec<_>>() {
-            let Some(ranking) = &self.nodes[site].ranking else { continue };
+        for segment in [node].into_iter().chain(self.nodes.segments_of(node)).collect::<Vec<_>>() {
+            let Some(ranking) = &self.nodes[segment].ranking else { continue };
             let pools = self.pools_of(volume, ranking).iter().map(|position| &ranking.pools[position].pool);
             let until = now + REPORT_AGE;
             let departed: Vec<_> =
                 pools.map(|pool| Departed { pool: pool.id.clone(), bytes: pool.cost(volume.bytes), until }).collect();
-            self.nodes[site].departed.extend(departed);
+            self.nodes[segment].departed.extend(departed);
         }
-    }
-
-    pub(crate) fn linked_claim(&self, link: &ClaimLink) -> Option<&Claim> {
-        self.claims.get(&link.at).filter(|claim| claim.uid == link.uid)
     }
 
     fn link(&mut self, name: &PvName, volume: &Pv, exists: bool) {

@@ -5,10 +5,11 @@ use std::{cmp::Reverse, time::Instant};
 use berth_model::{Bytes, Claim, ClaimUid, ClassName, Health, NodeName, NodeRanking, ObjectRef, Pool, Replica, cost};
 use berth_placement::{Chooser, Item, PoolSet};
 
-use crate::{
+use crate::state::{
     Ledger,
-    account::{View, listed},
-    nodes::Slot,
+    account::{Account, listed},
+    need::Need,
+    slots::Slot,
 };
 
 /// One pool, net of what is promised. Where they are known, `used`, `held` and `free` add up to `size`.
@@ -63,7 +64,7 @@ impl HoldKind {
     }
 }
 
-/// A holder, and whether the view's bins are already net of it.
+/// A holder, and whether the account's bins are already net of it.
 struct Entry {
     uid: ClaimUid,
     holder: Holder,
@@ -88,7 +89,7 @@ impl Ledger {
 
     /// Every pool, by node and name. Open offers are left out: each stands on many nodes and lands on one.
     pub fn pools(&mut self, now: Instant) -> Vec<PoolUse> {
-        self.settle(now);
+        self.refresh(now);
         let ranked = self.nodes.iter().filter_map(|(slot, node)| Some((slot, node.ranking.as_ref()?)));
         let mut pools: Vec<PoolUse> = ranked.flat_map(|(slot, ranking)| self.pools_on(slot, ranking)).collect();
         pools.sort_by(|one, other| (&one.node, &one.pool.name).cmp(&(&other.node, &other.pool.name)));
@@ -96,8 +97,8 @@ impl Ledger {
     }
 
     fn pools_on(&self, slot: Slot, ranking: &NodeRanking) -> Vec<PoolUse> {
-        let view = &self.nodes[slot].view;
-        let (mut bins, mut holders) = (view.bins.clone(), vec![Vec::new(); ranking.pools.len()]);
+        let account = &self.nodes[slot].account;
+        let (mut bins, mut holders) = (account.bins.clone(), vec![Vec::new(); ranking.pools.len()]);
         let mut entries = self.entries_on(slot, ranking);
         entries.sort_by_key(|entry| (Reverse(entry.holder.bytes), entry.holder.claim.clone()));
         for Entry { holder, is_taken, .. } in entries {
@@ -110,7 +111,7 @@ impl Ledger {
             }
             holders[position].push(Holder { bytes, ..holder });
         }
-        let floating = view.floating_items();
+        let unplanned = account.unplanned_items();
         let pools = ranking.pools.iter().zip(holders).enumerate().map(|(position, (ranked, holders))| {
             let pool = &ranked.pool;
             let held = holders.iter().map(|holder| holder.bytes).sum();
@@ -124,23 +125,25 @@ impl Ledger {
                 used: size.zip(free).map(|(size, free)| size - free - held),
                 held,
                 free,
-                largest: free.map(|_| largest_request(view, pool, position, &floating)),
+                largest: free.map(|_| largest_request(account, pool, position, &unplanned)),
                 holders,
             }
         });
         pools.collect()
     }
 
-    fn entries_on(&self, slot: Slot, ranking: &NodeRanking) -> Vec<Entry> {
-        let (node, users) = (&self.nodes[slot], || self.nodes.drawing_on(slot));
-        let claims = users().flat_map(|node| &node.claims).filter_map(|at| self.need(at, self.claims.get(at)?));
-        let lingering = users().flat_map(|node| &node.lingering).map(|hold| hold.need.clone());
-        let pods = users().flat_map(|node| &node.seated).filter_map(|pod| self.pods.get(pod));
+    /// Every claim that may have a hold there, some more than once. The account says which do.
+    pub(crate) fn promised_on(&self, slot: Slot) -> impl Iterator<Item = (Need, HoldKind)> {
+        let pods = self.nodes.drawing_on(slot).flat_map(|node| &node.seated).filter_map(|pod| self.pods.get(pod));
         let seated = pods.flat_map(|pending| self.open_needs(&pending.pod)).map(|need| (need, HoldKind::Seated));
-        let needs = claims.chain(lingering).map(|need| (need, HoldKind::Selected)).chain(seated);
-        let held = needs.filter(|(need, _)| node.view.holds(&need.uid)).map(|(need, kind)| {
+        self.selected_on(slot).map(|need| (need, HoldKind::Selected)).chain(seated)
+    }
+
+    fn entries_on(&self, slot: Slot, ranking: &NodeRanking) -> Vec<Entry> {
+        let (node, needs) = (&self.nodes[slot], self.promised_on(slot));
+        let held = needs.filter(|(need, _)| node.account.holds(&need.uid)).map(|(need, kind)| {
             let planned = self.planned_pool(slot, ranking, &need.uid);
-            let pools = planned.map_or_else(|| node.view.item(&need).pools, PoolSet::only);
+            let pools = planned.map_or_else(|| node.account.item(&need).pools, PoolSet::only);
             Entry { holder: self.holder(&need.at, need.bytes, kind, pools), uid: need.uid, is_taken: planned.is_some() }
         });
         let mut entries: Vec<Entry> = held.chain(self.volume_entries(slot, ranking)).collect();
@@ -149,16 +152,16 @@ impl Ledger {
         entries
     }
 
-    /// The position of the pool that the claim's hold is pinned to.
+    /// The position of the pool that the claim's hold is planned in.
     pub(crate) fn planned_pool(&self, slot: Slot, ranking: &NodeRanking, claim: &ClaimUid) -> Option<usize> {
         let node = &self.nodes[slot];
-        let planned = node.plans.get(claim).filter(|_| node.view.pinned.contains(claim))?.volume_for(claim)?;
+        let planned = node.plans.get(claim).filter(|_| node.account.planned.contains(claim))?.volume_for(claim)?;
         ranking.pools.iter().position(|ranked| ranked.pool.id == planned.pool)
     }
 
     /// Volumes that exist and take more than the report shows.
     fn volume_entries(&self, slot: Slot, ranking: &NodeRanking) -> Vec<Entry> {
-        let (view, listed) = (&self.nodes[slot].view, listed(ranking));
+        let (account, listed) = (&self.nodes[slot].account, listed(ranking));
         let names = self.nodes.drawing_on(slot).flat_map(|node| &node.volumes);
         let entries = names.filter_map(|name| {
             let volume = &self.volumes.get(name)?.volume;
@@ -166,7 +169,7 @@ impl Ledger {
             let entry = |bytes, kind, pools, is_taken| {
                 Some(Entry { uid: link.uid.clone(), holder: self.holder(&link.at, bytes, kind, pools), is_taken })
             };
-            if let Some((_, item)) = view.floating.iter().find(|(claim, _)| *claim == link.uid) {
+            if let Some((_, item)) = account.unplanned.iter().find(|(claim, _)| *claim == link.uid) {
                 return entry(item.bytes, HoldKind::Unreported, item.pools, false);
             }
             let pools = self.pools_of(volume, ranking);
@@ -184,20 +187,19 @@ impl Ledger {
     }
 
     fn holder(&self, claim: &ObjectRef, bytes: Bytes, kind: HoldKind, pools: PoolSet) -> Holder {
-        let user = self.users.get(claim).into_iter().flatten().find_map(|pod| self.pods.get(pod));
-        Holder { claim: claim.clone(), pod: user.map(|pending| pending.pod.at.clone()), bytes, kind, pools }
+        Holder { claim: claim.clone(), pod: self.pods_using(claim).map(|pod| pod.at.clone()).min(), bytes, kind, pools }
     }
 }
 
 /// Holds that have no pool may move aside and drivers round, so the answer is searched for.
-fn largest_request(view: &View, pool: &Pool, position: usize, floating: &[Item]) -> Bytes {
+fn largest_request(account: &Account, pool: &Pool, position: usize, unplanned: &[Item]) -> Bytes {
     let pools = PoolSet::only(position);
     let fits = |request| {
         let item =
             Item { bytes: cost::of_driver(pool.driver, Bytes::new(request), None), pools, chooser: Chooser::Any };
-        view.fits(&[item], floating).is_ok()
+        account.fits(&[item], unplanned).is_ok()
     };
-    let (mut least, mut most) = (0, view.bins.largest_room(pools).get());
+    let (mut least, mut most) = (0, account.bins.largest_room(pools).get());
     if fits(most) {
         least = most;
     }

@@ -1,4 +1,10 @@
 //! Whether one pod fits on one node.
+//!
+//! What stays true: a node `Fits` only if the pod's volumes can all be made there even when every hold is, and every
+//! other pod's open offer lands there too. It is `Refused` only if they cannot even with no offer. Between is `Doubtful`.
+//!
+//! There are three looks, cheapest first: the node's headroom can only accept, `screen` can only refuse, and
+//! `look_closely` searches. The first two give the answer that the search would.
 
 use std::cell::RefCell;
 
@@ -6,7 +12,17 @@ use berth_model::{Bytes, PvName};
 use berth_placement::{Item, PoolSet, Reason, Refusal, screen};
 use foldhash::HashMap;
 
-use crate::{Ledger, Need, NodeVerdict, account::Standing, demand::Demand, nodes::Slot, offers::Offer};
+use crate::{
+    demand::Demand,
+    state::{
+        Ledger,
+        account::Summary,
+        need::Need,
+        offers::{Offer, items_offered},
+        slots::Slot,
+    },
+    verdict::NodeVerdict,
+};
 
 /// Some of a pod's open needs, by position.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,7 +31,7 @@ struct NeedSet(u64);
 /// The needs that a node, or pools shared with it, must take: if free PVs go to this pod, and if they go to others.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Share {
-    site: Slot,
+    segment: Slot,
     at_best: NeedSet,
     at_worst: NeedSet,
 }
@@ -26,9 +42,9 @@ pub struct Question<'a> {
     demand: &'a Demand,
     offers: Vec<&'a Offer>,
     /// Those of each class that must be local.
-    standings: Vec<&'a [Standing]>,
-    /// The open needs that must be local: position, size and the standings of their class.
-    local: Vec<(usize, Item, &'a [Standing])>,
+    summaries: Vec<&'a [Summary]>,
+    /// The open needs that must be local: position, size and the summaries of their class.
+    local: Vec<(usize, Item, &'a [Summary])>,
     /// The pod's claims and every open offer's: a node that could take them all needs no closer look.
     most: (Bytes, u32),
     may_bind_existing: bool,
@@ -48,13 +64,13 @@ impl<'a> Question<'a> {
         let may_bind_existing = ledger.available.any_for(&demand.open);
         let is_plain = |need: &Need| need.can_be_made && !(need.block && need.class.driver.follows_plans());
         let local = demand.open.iter().enumerate().filter(|(_, need)| !need.may_be_remote()).map(|(position, need)| {
-            (position, Item::new(&need.class, need.bytes, PoolSet::default()), ledger.books.standings(&need.class.uid))
+            (position, Item::new(&need.class, need.bytes, PoolSet::default()), ledger.summaries.of(&need.class.uid))
         });
         Self {
             local: local.collect(),
             ledger,
             demand,
-            standings: classes.into_iter().map(|class| ledger.books.standings(class)).collect(),
+            summaries: classes.into_iter().map(|class| ledger.summaries.of(class)).collect(),
             most: (needs().map(|need| need.bytes).sum(), needs().count() as u32),
             may_bind_existing,
             is_plain: !may_bind_existing && demand.selected.is_empty() && demand.open.iter().all(is_plain),
@@ -66,9 +82,9 @@ impl<'a> Question<'a> {
     /// As [`Self::ask`] for each. Reading every node's headroom in order is quicker than reading many out of order.
     pub fn ask_all(&self, slots: &[Option<Slot>], existing: &mut Vec<PvName>) -> Vec<NodeVerdict> {
         let mut roomy = vec![self.is_plain && self.demand.ties.is_empty(); self.ledger.nodes.span()];
-        for standings in &self.standings {
-            roomy.truncate(standings.len());
-            roomy.iter_mut().zip(*standings).for_each(|(is_roomy, standing)| *is_roomy &= self.is_roomy(standing));
+        for summaries in &self.summaries {
+            roomy.truncate(summaries.len());
+            roomy.iter_mut().zip(*summaries).for_each(|(is_roomy, summary)| *is_roomy &= self.is_roomy(summary));
         }
         let mut verdicts = vec![NodeVerdict::Fits; slots.len()];
         for (verdict, slot) in verdicts.iter_mut().zip(slots) {
@@ -80,8 +96,8 @@ impl<'a> Question<'a> {
     }
 
     #[inline]
-    fn is_roomy(&self, standing: &Standing) -> bool {
-        standing.headroom.covers(self.most.0, self.most.1)
+    fn is_roomy(&self, summary: &Summary) -> bool {
+        summary.headroom.covers(self.most.0, self.most.1)
     }
 
     /// Adds to `existing` the PVs that the pod would bind there.
@@ -95,7 +111,7 @@ impl<'a> Question<'a> {
             return refuse(reason);
         }
         let is_roomy = |slot: Slot| {
-            self.standings.iter().all(|standings| standings.get(slot.0).is_some_and(|standing| self.is_roomy(standing)))
+            self.summaries.iter().all(|summaries| summaries.get(slot.0).is_some_and(|summary| self.is_roomy(summary)))
         };
         match slot {
             Some(slot) if self.is_plain && is_roomy(slot) => NodeVerdict::Fits,
@@ -111,17 +127,18 @@ impl<'a> Question<'a> {
     /// Refuses a node that could not take some volume even alone. Most refusals end here, with nothing allocated.
     fn screen(&self, slot: Slot) -> Result<(), Refusal> {
         let nodes = &self.ledger.nodes;
-        let view = &nodes[slot].view;
-        for (position, item, standings) in self.local.iter().filter(|_| self.is_plain) {
-            let pools = standings.get(slot.0).map(|standing| standing.pools).unwrap_or_default();
-            let may_be_shared = pools.is_empty() && !nodes.sites.is_empty();
-            if !may_be_shared && !view.pinned.contains(&self.demand.open[*position].uid) {
-                screen(&view.bins, &Item { pools, ..*item }, *position)?;
+        let account = &nodes[slot].account;
+        for (position, item, summaries) in self.local.iter().filter(|_| self.is_plain) {
+            let pools = summaries.get(slot.0).map(|summary| summary.pools).unwrap_or_default();
+            let may_be_shared = pools.is_empty() && !nodes.segments.is_empty();
+            if !may_be_shared && !account.planned.contains(&self.demand.open[*position].uid) {
+                screen(&account.bins, &Item { pools, ..*item }, *position)?;
             }
         }
         Ok(())
     }
 
+    /// The worst verdict of the node and of its segments, each for the needs that would be made there.
     fn look_closely(&self, slot: Slot, existing: &mut Vec<PvName>) -> NodeVerdict {
         let (nodes, Demand { open, selected, .. }) = (&self.ledger.nodes, self.demand);
         if let Some(position) = selected.iter().position(|(_, other)| *other != nodes[slot].name) {
@@ -139,16 +156,17 @@ impl<'a> Question<'a> {
         let at_best = existing_for(&|_| true);
         let at_worst = existing_for(&|volume| self.offers.iter().all(|offer| !offer.existing.contains(volume)));
         let mut verdict = NodeVerdict::Fits;
-        for site in [slot].into_iter().chain(nodes.sites_of(slot)) {
+        for segment in [slot].into_iter().chain(nodes.segments_of(slot)) {
             let new = |bound: &[Option<&PvName>]| {
                 let is_new = |need: &usize| {
-                    bound.get(*need).is_none_or(Option::is_none) && nodes.site_for(slot, &open[*need].class.uid) == site
+                    bound.get(*need).is_none_or(Option::is_none)
+                        && nodes.segment_for(slot, &open[*need].class.uid) == segment
                 };
                 NeedSet((0..open.len()).filter(is_new).fold(0, |set, need| set | 1 << need))
             };
-            let share = Share { site, at_best: new(&at_best), at_worst: new(&at_worst) };
+            let share = Share { segment, at_best: new(&at_best), at_worst: new(&at_worst) };
             let judge = || self.judge(share).unwrap_or_else(NodeVerdict::Refused);
-            match if site == slot { judge() } else { *self.shared.borrow_mut().entry(share).or_insert_with(judge) } {
+            match if segment == slot { judge() } else { *self.shared.borrow_mut().entry(share).or_insert_with(judge) } {
                 NodeVerdict::Fits => {}
                 NodeVerdict::Doubtful => verdict = NodeVerdict::Doubtful,
                 refused => return refused,
@@ -160,11 +178,13 @@ impl<'a> Question<'a> {
         verdict
     }
 
-    fn judge(&self, Share { site, at_best, at_worst }: Share) -> Result<NodeVerdict, Refusal> {
-        let (view, open) = (&self.ledger.nodes[site].view, &self.demand.open);
+    /// Packs twice: beside the holds alone, with the free PVs; then beside the offers too, with the PVs they leave.
+    fn judge(&self, Share { segment, at_best, at_worst }: Share) -> Result<NodeVerdict, Refusal> {
+        let (account, open) = (&self.ledger.nodes[segment].account, &self.demand.open);
         let members = |set: NeedSet| {
-            let is_member =
-                move |(position, need): &(usize, &Need)| set.0 >> position & 1 == 1 && !view.pinned.contains(&need.uid);
+            let is_member = move |(position, need): &(usize, &Need)| {
+                set.0 >> position & 1 == 1 && !account.planned.contains(&need.uid)
+            };
             open.iter().enumerate().filter(is_member)
         };
         if members(at_worst).all(|(_, need)| need.may_be_remote()) {
@@ -172,24 +192,24 @@ impl<'a> Question<'a> {
         }
         let is_other = |claim: &_| open.iter().all(|need| need.uid != *claim);
         let mut others: Vec<Item> =
-            view.floating.iter().filter(|(claim, _)| is_other(claim)).map(|(_, item)| *item).collect();
+            account.unplanned.iter().filter(|(claim, _)| is_other(claim)).map(|(_, item)| *item).collect();
         let check = |set: NeedSet, others: &[Item]| {
             if let Some((position, need)) = members(set).find(|(_, need)| !need.can_be_made) {
                 return Err(Refusal::without_figures(Reason::Unsupported, position, need.bytes));
             }
             // A volume that may be remote is still made here if it can be, and so competes for the same pools.
             let local = members(set).filter(|(_, need)| !need.may_be_remote());
-            let wanted = local.fold(PoolSet::default(), |pools, (_, need)| pools | view.item(need).pools);
+            let wanted = local.fold(PoolSet::default(), |pools, (_, need)| pools | account.item(need).pools);
             let competes = |(_, need): &(usize, &Need)| {
-                !need.may_be_remote() || (view.item(need).pools.meets(wanted) && view.could_take(need))
+                !need.may_be_remote() || (account.item(need).pools.meets(wanted) && account.could_take(need))
             };
             let (positions, items): (Vec<usize>, Vec<Item>) =
-                members(set).filter(competes).map(|(position, need)| (position, view.item(need))).unzip();
-            view.fits(&items, others).map_err(|refusal| Refusal { volume: positions[refusal.volume], ..refusal })
+                members(set).filter(competes).map(|(position, need)| (position, account.item(need))).unzip();
+            account.fits(&items, others).map_err(|refusal| Refusal { volume: positions[refusal.volume], ..refusal })
         };
         check(at_best, &others)?;
         let held = others.len();
-        others.extend(view.offered(site, self.offers.iter().copied(), is_other));
+        others.extend(items_offered(account, segment, self.offers.iter().copied(), is_other));
         let is_certain = (at_worst == at_best && others.len() == held) || check(at_worst, &others).is_ok();
         Ok(if is_certain { NodeVerdict::Fits } else { NodeVerdict::Doubtful })
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use berth_model::{Bytes, Domain, Pod, Policy};
 use berth_placement::{TOP_SCORE, capacity_points, capacity_scores, locality_scores};
 
-use crate::{Ledger, Need, nodes::Slot};
+use crate::state::{Ledger, need::Need, slots::Slot};
 
 /// What locality keeps of the range when the pod needs new volumes too.
 const LOCALITY_SHARE: u8 = 7;
@@ -13,7 +13,7 @@ const LOCALITY_SHARE: u8 = 7;
 impl Ledger {
     /// A score for each node, or `None` if the pod has neither replicated volumes nor a need for new ones.
     pub fn prioritize(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Option<Vec<u8>> {
-        self.settle(now);
+        self.refresh(now);
         let needs = self.open_needs(pod);
         if needs.is_empty() && self.data_of(pod).is_empty() {
             return None;
@@ -41,7 +41,7 @@ impl Ledger {
         // Filter has passed nodes that have no room. They get nothing, and the policy orders the rest.
         let total: Bytes = needs.iter().map(|need| need.bytes).sum();
         let takes_all = |slot: Slot| {
-            needs.iter().all(|need| self.nodes[self.nodes.site_for(slot, &need.class.uid)].view.could_take(need))
+            needs.iter().all(|need| self.nodes[self.nodes.segment_for(slot, &need.class.uid)].account.could_take(need))
         };
         let roomy: Vec<usize> =
             (0..slots.len()).filter(|node| rooms[*node] >= total && slots[*node].is_some_and(takes_all)).collect();
@@ -60,10 +60,12 @@ impl Ledger {
         classes.sort_unstable();
         classes.dedup();
         for class in classes {
-            let standings = self.books.standings(class);
-            rooms.iter_mut().zip(standings).for_each(|(room, standing)| *room += standing.left);
-            for (site, standing) in self.nodes.sites.iter().filter_map(|site| Some((site, standings.get(site.0)?))) {
-                self.nodes[*site].members.ones().for_each(|member| rooms[member] += standing.left);
+            let summaries = self.summaries.of(class);
+            rooms.iter_mut().zip(summaries).for_each(|(room, summary)| *room += summary.left);
+            for (segment, summary) in
+                self.nodes.segments.iter().filter_map(|segment| Some((segment, summaries.get(segment.0)?)))
+            {
+                self.nodes[*segment].members.ones().for_each(|member| rooms[member] += summary.left);
             }
         }
         for offer in self.offers.besides(&pod.uid) {

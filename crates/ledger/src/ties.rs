@@ -6,10 +6,7 @@ use berth_model::{
 };
 use berth_placement::Reason;
 
-use crate::{
-    Ledger, Need,
-    nodes::{Nodes, Slot},
-};
+use crate::state::{Ledger, need::Need, nodes::Nodes, slots::Slot};
 
 #[derive(Default)]
 pub struct Ties {
@@ -86,7 +83,7 @@ impl Ledger {
         let node = match self.location_of(claim) {
             Some(Location { node, pool: PoolKey::Id(_) }) => self.nodes.find(node.as_str()),
             Some(_) => None,
-            None => self.nodes.holder_of(&claim.uid),
+            None => self.nodes.node_with_volume_for(&claim.uid),
         };
         node.into_iter().for_each(|node| ties.confine_to(node));
     }
@@ -94,7 +91,7 @@ impl Ledger {
     /// A pod is bound for good, so it is worth waiting for replicas that are about to be reported.
     fn ranking_is_due(&self, claim: &Claim) -> bool {
         let known = claim.volume.as_ref().and_then(|name| self.volumes.get(name));
-        let is_new = known.is_some_and(|known| self.reviewed_at.is_none_or(|now| known.settles_at > now));
+        let is_new = known.is_some_and(|known| self.reviewed_at.is_none_or(|now| known.old_at > now));
         self.stale_since.is_none() && (is_new || !self.locality_complete)
     }
 

@@ -4,7 +4,11 @@ use std::time::Instant;
 
 use berth_model::{Claim, NodeName, ObjectRef, Pod, PoolName, PvName};
 
-use crate::{Answer, Ledger, Need, Unanswerable, answer::Survey, nodes::Slot};
+use crate::{
+    answer::{Answer, Survey},
+    state::{Ledger, need::Need, slots::Slot},
+    verdict::Unanswerable,
+};
 
 /// What becomes of a claim once its pod is given a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +40,7 @@ impl Ledger {
             let selected_node = volume.is_none().then(|| node.clone());
             self.set_claim(at.clone(), Some(Claim { selected_node, volume, ..claim }), now);
         }
-        self.settle(now);
+        self.refresh(now);
         self.remove_pod(&pod.uid);
         let landings = needs.into_iter().zip(existing).map(|(need, existing)| {
             let landing = match existing {
@@ -50,9 +54,9 @@ impl Ledger {
     }
 
     fn pool_taken(&self, node: Slot, need: &Need) -> Option<PoolName> {
-        let site = self.nodes.site_for(node, &need.class.uid);
-        let (ranking, pools) = (self.nodes[site].ranking.as_ref()?, self.nodes[site].view.item(need).pools);
+        let segment = self.nodes.segment_for(node, &need.class.uid);
+        let (ranking, pools) = (self.nodes[segment].ranking.as_ref()?, self.nodes[segment].account.item(need).pools);
         let only = pools.iter().next().filter(|_| pools.len() == 1);
-        Some(ranking.pools[self.planned_pool(site, ranking, &need.uid).or(only)?].pool.name.clone())
+        Some(ranking.pools[self.planned_pool(segment, ranking, &need.uid).or(only)?].pool.name.clone())
     }
 }

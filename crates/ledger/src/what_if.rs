@@ -4,7 +4,11 @@ use std::{collections::HashSet, time::Instant};
 
 use berth_model::{Bytes, NodeName, ObjectRef, Pod, Pool};
 
-use crate::{Ledger, Need, NodeVerdict, Unanswerable, nodes::Slot, question::Question};
+use crate::{
+    question::Question,
+    state::{Ledger, need::Need, slots::Slot},
+    verdict::{NodeVerdict, Unanswerable},
+};
 
 /// Finding rivals is slow, so an explanation names them on no more nodes than this.
 pub const NODES_WITH_RIVALS: usize = 16;
@@ -45,9 +49,9 @@ impl Ledger {
         let mut sought = HashSet::new();
         let on_node = |node| {
             let Some(node) = self.nodes.find(node) else { return Vec::new() };
-            let sites = needs.iter().map(|need| (self.nodes.site_for(node, &need.class.uid), need));
-            let sites = sites.filter(|(site, need)| sought.insert((*site, &need.uid)));
-            let mut rivals: Vec<Rival> = sites.flat_map(|(site, need)| self.rivals_of(site, need)).collect();
+            let segments = needs.iter().map(|need| (self.nodes.segment_for(node, &need.class.uid), need));
+            let segments = segments.filter(|(segment, need)| sought.insert((*segment, &need.uid)));
+            let mut rivals: Vec<Rival> = segments.flat_map(|(segment, need)| self.rivals_of(segment, need)).collect();
             rivals.retain(|rival| needs.iter().all(|need| need.at != rival.claim));
             rivals.sort_by(|one, other| (other.bytes, &one.claim).cmp(&(one.bytes, &other.claim)));
             rivals.dedup();
@@ -57,36 +61,39 @@ impl Ledger {
     }
 
     fn rivals_of(&self, slot: Slot, need: &Need) -> Vec<Rival> {
-        let site = &self.nodes[slot];
-        let Some(ranking) = &site.ranking else { return Vec::new() };
-        let wanted = site.view.item(need).pools;
-        // A site may have the holds of a whole burst, so they are not searched one by one.
-        let held: HashSet<_> = site.view.floating.iter().map(|(uid, _)| uid).chain(&site.view.pinned).collect();
+        let segment = &self.nodes[slot];
+        let Some(ranking) = &segment.ranking else { return Vec::new() };
+        let wanted = segment.account.item(need).pools;
+        // A segment may have the holds of a whole burst, so they are not searched one by one.
+        let held: HashSet<_> =
+            segment.account.unplanned.iter().map(|(uid, _)| uid).chain(&segment.account.planned).collect();
         let competes = |other: &Need| {
-            let planned = site.plans.get(&other.uid).and_then(|plan| plan.volume_for(&other.uid));
-            match planned.filter(|_| site.view.pinned.contains(&other.uid)) {
+            let planned = segment.plans.get(&other.uid).and_then(|plan| plan.volume_for(&other.uid));
+            match planned.filter(|_| segment.account.planned.contains(&other.uid)) {
                 Some(volume) => wanted.iter().any(|pool| ranking.pools[pool].pool.id == volume.pool),
-                None => held.contains(&other.uid) && site.view.item(other).pools.meets(wanted),
+                None => held.contains(&other.uid) && segment.account.item(other).pools.meets(wanted),
             }
         };
-        let nodes = || self.nodes.drawing_on(slot);
-        let selected = nodes().flat_map(|node| &node.claims).filter_map(|at| self.need(at, self.claims.get(at)?));
-        let lingering = nodes().flat_map(|node| &node.lingering).map(|hold| hold.need.clone());
-        let seated = nodes().flat_map(|node| &node.seated).filter_map(|pod| self.pods.get(pod));
-        let all = selected.chain(lingering).chain(seated.flat_map(|pending| self.open_needs(&pending.pod)));
-        let rival = |other: Need| {
-            let users = self.users.get(&other.at).into_iter().flatten().filter_map(|pod| self.pods.get(pod));
-            Rival { pod: users.map(|pending| pending.pod.at.clone()).min(), claim: other.at, bytes: other.bytes }
+        let rival = |other: Need| Rival {
+            pod: self.pods_using(&other.at).map(|pod| pod.at.clone()).min(),
+            claim: other.at,
+            bytes: other.bytes,
         };
-        all.filter(competes).map(rival).collect()
+        self.promised_on(slot).map(|(need, _)| need).filter(competes).map(rival).collect()
     }
 
-    /// The pools that could take the volume for a pod on the node, and the node or site that reports them.
+    /// The pools that could take the volume for a pod on the node, and the node or segment that reports them.
     pub fn pools_for(&self, node: &str, need: &Need) -> Vec<(NodeName, Pool)> {
         let Some(slot) = self.nodes.find(node) else { return Vec::new() };
-        let site = &self.nodes[self.nodes.site_for(slot, &need.class.uid)];
-        let Some(ranking) = &site.ranking else { return Vec::new() };
-        site.view.item(need).pools.iter().map(|pool| (site.name.clone(), ranking.pools[pool].pool.clone())).collect()
+        let segment = &self.nodes[self.nodes.segment_for(slot, &need.class.uid)];
+        let Some(ranking) = &segment.ranking else { return Vec::new() };
+        segment
+            .account
+            .item(need)
+            .pools
+            .iter()
+            .map(|pool| (segment.name.clone(), ranking.pools[pool].pool.clone()))
+            .collect()
     }
 
     /// What filter would say of the node if the supposition were true. It makes no offer.
@@ -97,16 +104,16 @@ impl Ledger {
         supposition: &Supposition,
         now: Instant,
     ) -> Result<NodeVerdict, Unanswerable> {
-        self.settle(now);
+        self.refresh(now);
         let Some(slot) = self.nodes.find(node) else { return self.verdict_on(pod, None) };
         let keep = |slot: Slot| {
             let node = &self.nodes[slot];
             (slot, node.ranking.clone(), node.outside.clone(), node.plans.clone())
         };
-        let nodes: Vec<_> = [slot].into_iter().chain(self.nodes.sites_of(slot)).map(keep).collect();
+        let nodes: Vec<_> = [slot].into_iter().chain(self.nodes.segments_of(slot)).map(keep).collect();
         let changed = supposition.requests.iter().map(|(at, _)| at).chain(&supposition.withdrawn);
         let claims: Vec<_> = changed.filter_map(|at| Some((at.clone(), self.claims.get(at)?.clone()))).collect();
-        let estimates_to_save = self.books.outside_changes.len();
+        let estimates_to_save = self.outside_changes.len();
 
         for (at, request) in &supposition.requests {
             self.claims.entry(at.clone()).and_modify(|claim| claim.request = *request);
@@ -120,7 +127,7 @@ impl Ledger {
             }
             self.nodes.touch(*slot);
         }
-        self.settle(now);
+        self.refresh(now);
         let verdict = self.verdict_on(pod, Some(slot));
 
         self.claims.extend(claims);
@@ -129,8 +136,8 @@ impl Ledger {
             (node.ranking, node.outside, node.plans) = (ranking, outside, plans);
             self.nodes.touch(slot);
         }
-        self.books.outside_changes.truncate(estimates_to_save);
-        self.settle(now);
+        self.outside_changes.truncate(estimates_to_save);
+        self.refresh(now);
         verdict
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use backon::{ExponentialBuilder, Retryable};
 use berth_bus::Bus;
-use berth_ledger::{Chores, Fence, OutsideChange, PlanWrite};
+use berth_ledger::{OutsideChange, PendingWrites, PlanWrite, Revocation};
 use berth_model::{ObjectRef, keys};
 use berth_runtime::Service;
 use berth_trace::attribute;
@@ -41,7 +41,7 @@ pub fn start(service: &Service, state: &Arc<State>, bus: &Bus, metrics: &Metrics
         metrics: metrics.clone(),
         permits: Arc::new(Semaphore::new(CONCURRENT_WRITES)),
     };
-    service.spawn("chores", writer.clone().do_chores());
+    service.spawn("writes", writer.clone().write_pending());
     service.spawn("wakes", writer.wake_refused_pods());
 }
 
@@ -63,14 +63,14 @@ enum Written {
 }
 
 impl Writer {
-    async fn do_chores(self) -> anyhow::Result<()> {
+    async fn write_pending(self) -> anyhow::Result<()> {
         let mut reviewed = Instant::now();
         // The latest estimate of each pool waits here while another gateway is in charge.
         let mut unsaved = HashMap::new();
         loop {
             let changed = self.state.changed();
             let now = Instant::now();
-            let (Chores { fences, plans, outside }, in_charge) = {
+            let (PendingWrites { revocations, plans, outside }, in_charge) = {
                 let mut inner = self.state.lock();
                 if now >= reviewed + REVIEW_EVERY {
                     reviewed = now;
@@ -79,7 +79,7 @@ impl Writer {
                         inner.ledger.rankings_cut_off(now);
                     }
                 }
-                (inner.ledger.chores(now), inner.is_in_charge())
+                (inner.ledger.pending_writes(now), inner.is_in_charge())
             };
             unsaved.extend(outside.into_iter().map(|change| ((change.node.clone(), change.pool.clone()), change)));
             if in_charge {
@@ -87,8 +87,8 @@ impl Writer {
                 for write in plans {
                     self.launch(self.clone().write_plan(write)).await?;
                 }
-                for fence in fences {
-                    self.launch(self.clone().fence(fence)).await?;
+                for revocation in revocations {
+                    self.launch(self.clone().revoke(revocation)).await?;
                 }
             }
             _ = timeout(TICK, changed).await;
@@ -125,11 +125,11 @@ impl Writer {
         }
     }
 
-    async fn fence(self, fence: Fence) {
+    async fn revoke(self, revocation: Revocation) {
         let fresh = json!({keys::REVOKE: Uuid::new_v4().to_string()});
-        if self.annotate("fence", &fence.claim, Some(&fence.resource_version), fresh).await == Written::Done {
-            info!(claim = %fence.claim, "fenced an offer");
-            self.state.update(|inner| inner.ledger.fenced(&fence));
+        if self.annotate("fence", &revocation.claim, Some(&revocation.resource_version), fresh).await == Written::Done {
+            info!(claim = %revocation.claim, "revoked an offer");
+            self.state.update(|inner| inner.ledger.revoked(&revocation));
         }
     }
 

@@ -1,4 +1,8 @@
 //! Sets a node's PVs against its reports, which may not show them yet.
+//!
+//! What stays true: every PV is taken from its pool's free space, whichever of the PV and the report came first. It
+//! may count twice for a while, but never not at all. A driver that lists its volumes is corrected volume by volume.
+//! For any other, free space is the less of the report and of `size − outside use − PVs`.
 
 use std::time::Instant;
 
@@ -8,11 +12,12 @@ use berth_model::{
 use berth_placement::{Item, PoolSet};
 use foldhash::HashMap;
 
-use super::{View, holds::Hold};
-use crate::{
-    Ledger, OutsideChange,
-    nodes::Slot,
-    outside::{Figures, Outside},
+use crate::state::{
+    Ledger,
+    account::{Account, listed},
+    need::Hold,
+    outside::{Figures, Outside, OutsideChange},
+    slots::Slot,
 };
 
 const UNKNOWN_SIZE: Bytes = Bytes::new(1 << 62);
@@ -29,11 +34,6 @@ impl Tally {
         *field(&mut self.bytes) += i128::from(bytes.get());
         *field(&mut self.volumes) += 1;
     }
-}
-
-/// The size of each volume that a node's reports list, by its handle.
-pub fn listed(ranking: &NodeRanking) -> HashMap<&str, Bytes> {
-    ranking.pools.iter().flat_map(|ranked| &ranked.pool.volumes).map(|it| (it.name.as_str(), it.bytes)).collect()
 }
 
 fn pools_where(ranking: &NodeRanking, wanted: impl Fn(&RankedPool) -> bool) -> PoolSet {
@@ -67,7 +67,7 @@ impl Ledger {
     }
 
     /// A new volume whose pool is not known is held until a report must show it.
-    fn hold_unplaced(&self, volume: &Pv, pools: PoolSet, ranking: &NodeRanking, view: &mut View) {
+    fn hold_unplaced(&self, volume: &Pv, pools: PoolSet, ranking: &NodeRanking, account: &mut Account) {
         let pools = match volume.location.as_ref().map(|location| &location.pool) {
             // A thin pool that is too new to be reported takes its space from the group.
             Some(PoolKey::Group(driver, group)) => pool_in_group(ranking, *driver, group, PoolKind::Thick),
@@ -76,28 +76,29 @@ impl Ledger {
         if let Some((class, link)) =
             self.class_of_volume(volume).zip(volume.claim.as_ref()).filter(|_| !pools.is_empty())
         {
-            view.floating.push((link.uid.clone(), Item::new(class, volume.bytes, pools)));
+            account.unplanned.push((link.uid.clone(), Item::new(class, volume.bytes, pools)));
         }
     }
 
-    /// Returns when the next PV will be older than any report.
+    /// Afterwards the account is net of every PV, and of each growth that can happen. Holds are counted later.
+    /// Returns when the next PV will be older than any report, since that changes the outcome.
     pub(super) fn count_volumes(
         &mut self,
         slot: Slot,
         ranking: &NodeRanking,
         holds: &[Hold],
-        view: &mut View,
+        account: &mut Account,
         now: Instant,
     ) -> Option<Instant> {
         let listed = listed(ranking);
         let mut tallies = vec![Tally::default(); ranking.pools.len()];
-        let (mut growing, mut next_settled) = (Vec::new(), None::<Instant>);
+        let (mut growing, mut next_old) = (Vec::new(), None::<Instant>);
         let names = self.nodes.drawing_on(slot).flat_map(|node| &node.volumes);
         for (name, known) in names.filter_map(|name| Some((name, self.volumes.get(name)?))) {
             let volume = &known.volume;
-            let is_young = known.settles_at > self.stale_since.unwrap_or(now);
+            let is_young = known.old_at > self.stale_since.unwrap_or(now);
             if is_young {
-                next_settled = Some(next_settled.map_or(known.settles_at, |next| next.min(known.settles_at)));
+                next_old = Some(next_old.map_or(known.old_at, |next| next.min(known.old_at)));
             }
             if self.is_elsewhere(volume) && ranking.facts.shared_by.is_none() {
                 continue;
@@ -105,7 +106,7 @@ impl Ledger {
             let pools = self.pools_of(volume, ranking);
             let Some(position) = pools.iter().next().filter(|_| pools.len() == 1) else {
                 if is_young {
-                    self.hold_unplaced(volume, pools, ranking, view);
+                    self.hold_unplaced(volume, pools, ranking, account);
                 }
                 continue;
             };
@@ -114,46 +115,47 @@ impl Ledger {
             if pool.driver.follows_plans() {
                 match listed.get(volume.handle(name)) {
                     _ if volume.released => {}
-                    None => view.bins.take(position, bytes),
-                    Some(counted) => view.bins.grow(position, bytes - *counted),
+                    None => account.bins.take(position, bytes),
+                    Some(counted) => account.bins.grow(position, bytes - *counted),
                 }
                 bytes = bytes.max(listed.get(volume.handle(name)).copied().unwrap_or_default());
             } else if !is_young && !volume.released {
-                tallies[position].add(bytes, |figures| &mut figures.settled);
-                if self.nodes[slot].reported_at.is_some_and(|reported| known.settles_at <= reported) {
-                    tallies[position].add(bytes, |figures| &mut figures.settled_before_report);
+                tallies[position].add(bytes, |figures| &mut figures.old);
+                if self.nodes[slot].reported_at.is_some_and(|reported| known.old_at <= reported) {
+                    tallies[position].add(bytes, |figures| &mut figures.old_before_report);
                 }
             }
             tallies[position].add(bytes, |figures| &mut figures.volumes);
             let claim = volume.claim.as_ref().and_then(|link| self.linked_claim(link));
             let growth = claim.map_or(Bytes::ZERO, |claim| pool.cost(claim.request) - bytes);
             if growth > Bytes::ZERO {
-                tallies[position].add(growth, |figures| &mut figures.passing);
+                tallies[position].add(growth, |figures| &mut figures.in_flight);
                 growing.push((growth, position));
             }
         }
-        self.correct_reports(slot, ranking, holds, tallies, view);
+        self.correct_reports(slot, ranking, holds, tallies, account);
         // A resize that cannot be carried out must not close the pool to everything else.
         growing.sort_unstable();
         for (growth, position) in growing {
-            if growth_fits(growth, &ranking.pools[position].pool, view.bins.free(position)).is_ok() {
-                view.change_bins(|bins| bins.grow(position, growth));
+            if growth_fits(growth, &ranking.pools[position].pool, account.bins.free(position)).is_ok() {
+                account.change_bins(|bins| bins.grow(position, growth));
             }
         }
-        next_settled
+        next_old
     }
 
-    /// Lowers the free space of other drivers' pools to what their PVs and their use from outside leave.
+    /// Lowers the free space of other drivers' pools to what their PVs and their use from outside leave. It never
+    /// raises it above the report.
     fn correct_reports(
         &mut self,
         slot: Slot,
         ranking: &NodeRanking,
         holds: &[Hold],
         tallies: Vec<Tally>,
-        view: &mut View,
+        account: &mut Account,
     ) {
         let node = &self.nodes[slot];
-        let (mut estimates, mut by_volumes) = (HashMap::default(), view.bins.clone());
+        let (mut estimates, mut by_volumes) = (HashMap::default(), account.bins.clone());
         for (position, (ranked, mut tally)) in ranking.pools.iter().zip(tallies).enumerate() {
             let pool = &ranked.pool;
             if pool.driver.follows_plans() || pool.health == Health::Unmeasured {
@@ -162,14 +164,15 @@ impl Ledger {
             if pool.kind == PoolKind::Thin {
                 let promised = u64::try_from(tally.bytes.volumes).map_or(Bytes::MAX, Bytes::new);
                 let free = pool.overcommit.map_or(pool.free, |ratio| pool.free.min(ratio.of(pool.size) - promised));
-                view.bins.bin_mut(position).free = free;
+                account.bins.bin_mut(position).free = free;
                 by_volumes.bin_mut(position).free = free;
                 continue;
             }
-            let held = holds.iter().filter(|hold| hold.selected && view.pools(&hold.need.class.uid).contains(position));
+            let held =
+                holds.iter().filter(|hold| hold.selected && account.pools(&hold.need.class.uid).contains(position));
             let departed = node.departed.iter().filter(|volume| volume.pool == pool.id).map(|volume| volume.bytes);
             for bytes in held.map(|hold| pool.cost(hold.need.bytes)).chain(departed) {
-                tally.add(bytes, |figures| &mut figures.passing);
+                tally.add(bytes, |figures| &mut figures.in_flight);
             }
             let last = node.outside.get(&pool.id).copied().unwrap_or_default();
             // The estimate works as well from any size that is large enough: it then takes in the difference.
@@ -177,18 +180,18 @@ impl Ledger {
             let figures = Figures { size: size.get().into(), used: (size - pool.free).get().into(), ..tally.bytes };
             let bytes = figures.estimate(last.bytes);
             by_volumes.bin_mut(position).free = Bytes::new(figures.left(bytes));
-            view.bins.bin_mut(position).free = Bytes::new(figures.left(bytes)).min(pool.free);
+            account.bins.bin_mut(position).free = Bytes::new(figures.left(bytes)).min(pool.free);
             let volumes = pool.volume_limit.map(|limit| {
                 let figures = Figures { size: limit.max.into(), used: limit.used.into(), ..tally.volumes };
                 let volumes = figures.estimate(last.volumes);
                 let slots = u32::try_from(figures.left(volumes)).unwrap_or(u32::MAX);
                 by_volumes.bin_mut(position).volumes_left = slots;
-                view.bins.bin_mut(position).volumes_left = slots.min(limit.max.saturating_sub(limit.used));
+                account.bins.bin_mut(position).volumes_left = slots.min(limit.max.saturating_sub(limit.used));
                 volumes
             });
             estimates.insert(pool.id.clone(), Outside { bytes: Some(bytes), volumes });
         }
-        view.by_volumes = (ranking.pools.len() > 1 && by_volumes != view.bins).then_some(by_volumes);
+        account.by_volumes = (ranking.pools.len() > 1 && by_volumes != account.bins).then_some(by_volumes);
         self.keep_outside(slot, estimates);
     }
 
@@ -199,7 +202,7 @@ impl Ledger {
             if bytes(&estimates, pool) != bytes(&node.outside, pool) {
                 let change =
                     OutsideChange { node: node.name.clone(), pool: pool.clone(), bytes: bytes(&estimates, pool) };
-                self.books.outside_changes.push(change);
+                self.outside_changes.push(change);
             }
         }
         node.outside = estimates;

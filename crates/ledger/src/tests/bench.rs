@@ -83,10 +83,10 @@ impl Bench {
         self.edit(claim, |bound| bound.volume = Some(pv_name(claim)));
     }
 
-    pub fn pass(&mut self, time: Duration) -> Chores {
+    pub fn pass(&mut self, time: Duration) -> PendingWrites {
         self.now += time;
         self.ledger.review(self.now);
-        self.ledger.chores(self.now)
+        self.ledger.pending_writes(self.now)
     }
 
     /// A word for each node.

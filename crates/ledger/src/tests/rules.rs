@@ -16,28 +16,28 @@ fn a_pod_waits_for_the_offer_before_it_and_gets_the_serial_answer() {
 }
 
 #[test]
-fn an_abandoned_offer_is_released_only_when_every_claim_is_fenced() {
+fn an_abandoned_offer_is_released_only_when_every_claim_is_revoked() {
     let mut bench = Bench::new(Local, &[("a", &[32])]);
     let first = bench.pod("first", &[10, 10]);
     bench.filter(&first);
     assert_eq!(bench.probe(&[30]), "wait");
-    assert!(bench.pass(PATIENCE).fences.is_empty());
+    assert!(bench.pass(DECISION_WAIT).revocations.is_empty());
     assert_eq!(bench.probe(&[30]), "doubt");
-    let fences = bench.pass(CONTENDED_OFFER_LIFE).fences;
-    bench.ledger.fenced(&fences[0]);
+    let revocations = bench.pass(CONTENDED_OFFER_LIFE).revocations;
+    bench.ledger.revoked(&revocations[0]);
     assert_eq!(bench.probe(&[20]), "doubt");
-    bench.ledger.fenced(&fences[1]);
+    bench.ledger.revoked(&revocations[1]);
     assert_eq!(bench.probe(&[30]), "fits");
 }
 
 #[test]
-fn a_fence_does_not_release_a_newer_offer() {
+fn a_revocation_does_not_release_a_newer_offer() {
     let mut bench = Bench::new(Local, &[("a", &[32])]);
     let first = bench.pod("first", &[20]);
     bench.filter(&first);
-    let fences = bench.pass(OFFER_LIFE).fences;
+    let revocations = bench.pass(OFFER_LIFE).revocations;
     bench.filter(&first);
-    bench.ledger.fenced(&fences[0]);
+    bench.ledger.revoked(&revocations[0]);
     assert_eq!(bench.probe(&[20]), "wait");
 }
 
@@ -50,7 +50,7 @@ fn the_first_selected_claim_keeps_room_for_the_others_while_the_pod_lives() {
     assert_eq!(bench.filter(&first), "fits selected-elsewhere");
     bench.provision("first-0", "a", 40);
     bench.ledger.put_pod(first.clone());
-    bench.pass(OFFER_LIFE).fences.iter().for_each(|fence| bench.ledger.fenced(fence));
+    bench.pass(OFFER_LIFE).revocations.iter().for_each(|revocation| bench.ledger.revoked(revocation));
     assert_eq!(bench.probe(&[30]), "no-room fits");
     bench.ledger.remove_pod(&first.uid);
     assert_eq!(bench.probe(&[30]), "fits fits");
@@ -170,7 +170,7 @@ fn a_gang_forms_with_one_node_for_each_member() {
     let mut bench = Bench::new(Local, &[("a", &[32]), ("b", &[33])]);
     let [first, second] = ["first", "second"].map(|name| Pod { in_gang: true, ..bench.pod(name, &[20]) });
     assert_eq!([bench.filter(&first), bench.filter(&second)], ["passed fits", "fits doubt"]);
-    assert!(bench.pass(OFFER_LIFE).fences.is_empty());
+    assert!(bench.pass(OFFER_LIFE).revocations.is_empty());
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn room_is_kept_for_a_pod_that_evicts_others() {
     assert_eq!(words(bench.ledger.preempt(&urgent, &["a", "b"], bench.now)), "fits no-room");
     assert_eq!(bench.probe(&[20]), "wait");
     bench.ledger.put_pod(Pod { nominated_node: Some("a".into()), ..urgent.clone() });
-    assert!(bench.pass(OFFER_LIFE).fences.is_empty());
+    assert!(bench.pass(OFFER_LIFE).revocations.is_empty());
     assert_eq!([bench.probe(&[20]), bench.filter(&urgent)], ["no-room no-room", "fits no-room"]);
 }
 
@@ -271,4 +271,17 @@ fn a_pod_whose_claim_is_bound_while_it_waits_is_offered_only_the_volumes_node() 
     bench.provision("db-0", "a", 30);
     assert_eq!(bench.filter(&db), "fits far-from-data");
     assert_eq!(bench.filter(&pod("later", ["db-0".into()])), "indifferent");
+}
+
+#[test]
+fn a_pv_is_matched_to_the_report_by_its_handle_so_a_further_copy_counts_once() {
+    let (mut ledger, now) = (Ledger::default(), std::time::Instant::now());
+    let copy = VolumeName::from("pvc-x.copy2");
+    let listed = CountedVolume { name: copy.clone(), bytes: Bytes::gib(4), unmade: false };
+    let pools = vec![Pool { volumes: vec![listed], ..pool(Local, "p", 10, 6) }];
+    let report = NodeReport { node: "a".into(), version: Version::default(), facts: NodeFacts::default(), pools };
+    ledger.put_ranking(berth_placement::rank(&report, [&class(Local)]), now);
+    ledger.set_pv(copy.pv(), Some(Pv { handle: Some(copy), ..volume("x", Local, "a", "p", 4) }), now);
+    ledger.caches_synced();
+    assert_eq!(ledger.pools(now)[0].free, Some(Bytes::gib(6)));
 }

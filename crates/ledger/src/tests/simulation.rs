@@ -21,7 +21,7 @@ enum Without {
 }
 
 enum Write {
-    Fence(Fence),
+    Revocation(Revocation),
     Plan(PlanWrite),
     Wake(ObjectRef),
 }
@@ -142,10 +142,10 @@ impl Run {
         let pod = self.world.pending[&name].clone();
         let claims: Vec<_> =
             pod.claims.iter().map(|claim| (claim.at.name.to_string(), &self.world.claims[&*claim.at.name])).collect();
-        let pinned = claims.iter().find_map(|(_, claim)| claim.selected_node.clone());
+        let planned = claims.iter().find_map(|(_, claim)| claim.selected_node.clone());
         let mut nodes = self.world.nodes.clone();
-        nodes.retain(|node| pinned.as_ref().is_none_or(|pinned| pinned.as_str() == *node));
-        let deadline = self.world.now + PATIENCE * u32::from(self.without != Without::Doubt && self.rng.bool());
+        nodes.retain(|node| planned.as_ref().is_none_or(|planned| planned.as_str() == *node));
+        let deadline = self.world.now + DECISION_WAIT * u32::from(self.without != Without::Doubt && self.rng.bool());
         let verdicts = match self.ledger.filter(&pod, &nodes, self.world.now, deadline) {
             Ok(Answer::Nodes { verdicts, .. }) => verdicts,
             Ok(Answer::Indifferent) => vec![NodeVerdict::Fits; nodes.len()],
@@ -154,8 +154,8 @@ impl Run {
         let passes = |verdict| {
             verdict == NodeVerdict::Fits || (verdict == NodeVerdict::Doubtful && self.without == Without::Doubt)
         };
-        let passing: Vec<_> = nodes.iter().zip(&verdicts).filter(|(_, verdict)| passes(**verdict)).collect();
-        match self.rng.choice(passing) {
+        let in_flight: Vec<_> = nodes.iter().zip(&verdicts).filter(|(_, verdict)| passes(**verdict)).collect();
+        match self.rng.choice(in_flight) {
             // The cycle is abandoned without a word.
             Some(_) if self.rng.u8(0..8) == 0 => {}
             Some((node, _)) => {
@@ -200,8 +200,8 @@ impl Run {
             }
         }
         self.ledger.review(now);
-        let Chores { fences, plans, outside } = self.ledger.chores(now);
-        self.writes.extend(fences.into_iter().map(Write::Fence).chain(plans.into_iter().map(Write::Plan)));
+        let PendingWrites { revocations, plans, outside } = self.ledger.pending_writes(now);
+        self.writes.extend(revocations.into_iter().map(Write::Revocation).chain(plans.into_iter().map(Write::Plan)));
         self.writes.extend(self.ledger.wake(now).map(Write::Wake));
         for OutsideChange { node, pool, bytes } in outside {
             _ = bytes.map(|bytes| self.saved.insert((node, pool), bytes));
@@ -212,10 +212,12 @@ impl Run {
         let Some(next) = self.rng.choice(0..self.writes.len()) else { return };
         let is_lost = self.rng.u8(0..10) == 0;
         match self.writes.swap_remove(next) {
-            Write::Fence(fence) if self.without == Without::Fencing => self.ledger.fenced(&fence),
-            Write::Fence(fence) => {
-                if self.world.update_claim(&fence.claim.name, Some(&fence.resource_version), |_| ()) && !is_lost {
-                    self.ledger.fenced(&fence);
+            Write::Revocation(revocation) if self.without == Without::Fencing => self.ledger.revoked(&revocation),
+            Write::Revocation(revocation) => {
+                if self.world.update_claim(&revocation.claim.name, Some(&revocation.resource_version), |_| ())
+                    && !is_lost
+                {
+                    self.ledger.revoked(&revocation);
                 }
             }
             Write::Plan(_) if is_lost => {}
@@ -229,7 +231,7 @@ impl Run {
         }
     }
 
-    /// The new gateway's fences change the claims of every pending pod, which wakes them all.
+    /// The new gateway's revocations change the claims of every pending pod, which wakes them all.
     fn restart(&mut self) {
         if self.rng.u8(0..3) == 0 {
             self.saved.clear();
@@ -311,7 +313,7 @@ fn no_byte_is_promised_twice_and_all_that_fits_is_placed() {
 }
 
 #[test]
-fn the_simulation_fails_without_fencing_or_without_the_doubt_rule() {
+fn the_simulation_fails_without_revocation_or_without_the_doubt_rule() {
     for without in [Without::Fencing, Without::Doubt] {
         assert!(first_failure(without).is_some());
     }

@@ -7,9 +7,9 @@ use super::{bench::*, *};
 const BACKOFF: Duration = Duration::from_secs(11);
 const STEP: Duration = Duration::from_millis(100);
 
-/// Lets a little time pass, in which every fence succeeds.
+/// Lets a little time pass, in which every revocation succeeds.
 fn step(bench: &mut Bench) {
-    bench.pass(STEP).fences.iter().for_each(|fence| bench.ledger.fenced(fence));
+    bench.pass(STEP).revocations.iter().for_each(|revocation| bench.ledger.revoked(revocation));
 }
 
 fn idle(bench: &mut Bench, until: Instant) {
@@ -47,7 +47,7 @@ fn a_pod_that_abandons_every_offer_does_not_starve_one_that_follows_it() {
 }
 
 #[test]
-fn a_pod_that_is_back_before_its_offer_is_fenced_does_not_starve_another() {
+fn a_pod_that_is_back_before_its_offer_is_revoked_does_not_starve_another() {
     let mut bench = Bench::new(Driver::Local, &[("a", &[32])]);
     let (doomed, rival) = (bench.pod("doomed", &[20]), bench.pod("rival", &[20]));
     let rounds = [(); 2].map(|()| [attempt(&mut bench, &doomed), attempt(&mut bench, &rival)]);

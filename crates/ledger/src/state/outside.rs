@@ -1,6 +1,6 @@
 //! Use of a pool from outside Kubernetes, worked out from reports that are late and list no volumes.
 
-use berth_model::Bytes;
+use berth_model::{Bytes, NodeName, PoolId};
 
 /// Negative if PVs claim more than the pool holds, as after a disk is replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,14 @@ impl Outside {
     }
 }
 
+/// Keep this for `Ledger::restore_outside`; forget the pool if there are no bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutsideChange {
+    pub node: NodeName,
+    pub pool: PoolId,
+    pub bytes: Option<Bytes>,
+}
+
 /// A pool's figures in one unit: bytes, or a number of volumes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Figures {
@@ -25,20 +33,20 @@ pub struct Figures {
     /// Every PV.
     pub volumes: i128,
     /// The PVs that the report must include: those that are older than any report and are not being deleted.
-    pub settled: i128,
-    /// The part of `settled` that was settled already when the report arrived.
-    pub settled_before_report: i128,
+    pub old: i128,
+    /// The part of `old` that was old already when the report arrived.
+    pub old_before_report: i128,
     /// What the report may include besides: holds, and PVs that were deleted lately.
-    pub passing: i128,
+    pub in_flight: i128,
 }
 
 impl Figures {
     /// The estimate moves only as far as the figures force it, and starts from the most that they allow.
     pub fn estimate(self, last: Option<i128>) -> i128 {
         // Time alone never proves that a PV takes no space: the reports may have stopped.
-        let floor = (self.used - self.settled_before_report).min(0);
-        let most = (self.used - self.settled).min(self.size - self.volumes).max(floor);
-        let least = self.used - self.volumes - self.passing;
+        let floor = (self.used - self.old_before_report).min(0);
+        let most = (self.used - self.old).min(self.size - self.volumes).max(floor);
+        let least = self.used - self.volumes - self.in_flight;
         last.unwrap_or(most).max(least).min(most)
     }
 
@@ -52,7 +60,7 @@ impl Figures {
 mod tests {
     use super::*;
 
-    const POOL: Figures = Figures { size: 100, used: 0, volumes: 20, settled: 0, settled_before_report: 0, passing: 0 };
+    const POOL: Figures = Figures { size: 100, used: 0, volumes: 20, old: 0, old_before_report: 0, in_flight: 0 };
 
     #[test]
     fn a_report_that_misses_new_volumes_does_not_lower_the_estimate() {
@@ -61,14 +69,14 @@ mod tests {
 
     #[test]
     fn the_estimate_follows_the_disk_once_the_volumes_are_old() {
-        let figures = Figures { used: 50, settled: 20, ..POOL };
+        let figures = Figures { used: 50, old: 20, ..POOL };
         assert_eq!([None, Some(0), Some(70)].map(|last| figures.estimate(last)), [30; 3]);
     }
 
     #[test]
     fn only_a_newer_report_shows_that_old_volumes_take_no_space() {
-        let silent = Figures { settled: 20, ..POOL };
-        let reported = Figures { settled_before_report: 20, ..silent };
+        let silent = Figures { old: 20, ..POOL };
+        let reported = Figures { old_before_report: 20, ..silent };
         assert_eq!([silent, reported].map(|figures| figures.left(figures.estimate(Some(0)))), [80, 100]);
     }
 }

@@ -1,34 +1,14 @@
-//! Pending pods, and the seats that keep their claims together.
+//! Takes in pending pods, and gives them the seats that keep their claims together.
 
 use std::time::Instant;
 
-use berth_model::{Claim, NodeName, Pod, PodUid};
+use berth_model::{Claim, Pod, PodUid};
 use foldhash::HashSet;
 
-use crate::Ledger;
-
-pub struct PendingPod {
-    pub pod: Pod,
-    /// When the scheduler last asked about it, while the watch has not shown it.
-    pub unconfirmed_since: Option<Instant>,
-    pub seat: Option<Seat>,
-    /// The node that the scheduler chose from the pod's offer.
-    pub proved_on: Option<NodeName>,
-    /// The nodes that have handed one of its claims back.
-    pub handed_back_by: HashSet<NodeName>,
-    /// Its next offer is suspect.
-    pub abandoned_an_offer: bool,
-    /// One of its claims was bound while it waited.
-    pub saw_binding: bool,
-}
-
-/// Holds a pod's other claims on the node that one of them has.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Seat {
-    pub node: NodeName,
-    /// It counts whatever the figures say now. Otherwise it counts only while it fits.
-    pub firm: bool,
-}
+use crate::state::{
+    Ledger,
+    pods::{PendingPod, Seat},
+};
 
 impl Ledger {
     /// The watch shows a pod that has no node.
@@ -105,11 +85,11 @@ impl Ledger {
                 let node = self.location_of(claim).map(|location| &location.node).or(claim.selected_node.as_ref())?;
                 // A claim that several pods share was given its node for only one of them.
                 let is_own = self.users.get(at).is_some_and(|users| users.iter().all(|user| *user == pending.pod.uid));
-                Some(Seat { node: node.clone(), firm: claim.volume.is_none() && is_own })
+                Some(Seat { node: node.clone(), guaranteed: claim.volume.is_none() && is_own })
             },
         );
-        let proved = pending.proved_on.clone().map(|node| Seat { node, firm: true });
-        let nominated = || pending.pod.nominated_node.clone().map(|node| Seat { node, firm: false });
-        proved.or_else(|| seats.max_by_key(|seat| seat.firm)).or_else(nominated)
+        let proved = pending.proved_on.clone().map(|node| Seat { node, guaranteed: true });
+        let nominated = || pending.pod.nominated_node.clone().map(|node| Seat { node, guaranteed: false });
+        proved.or_else(|| seats.max_by_key(|seat| seat.guaranteed)).or_else(nominated)
     }
 }

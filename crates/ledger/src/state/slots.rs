@@ -6,7 +6,9 @@ use std::{hash::BuildHasher, hint::black_box};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::nodes::Slot;
+/// A node's number. Slots are dense, so that sets of nodes are bitsets and their figures are arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Slot(pub usize);
 
 #[derive(Default)]
 pub struct NameIndex {

@@ -5,24 +5,32 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, ClaimUid, NodeName, ObjectRef, Plan, PodUid, PoolId};
-use fixedbitset::FixedBitSet;
+use berth_model::{Bytes, ClaimUid, ObjectRef, Plan, PodUid};
 
-use crate::{Ledger, NodeVerdict, OFFER_LIFE, nodes::Slot, offers::Offer, question::Question};
+use crate::{
+    question::Question,
+    state::{
+        Ledger,
+        offers::{OFFER_LIFE, Offer},
+        outside::OutsideChange,
+        slots::Slot,
+    },
+    verdict::NodeVerdict,
+};
 
 /// How long a write is given before it is asked for again.
 const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Default)]
-pub struct Chores {
-    pub fences: Vec<Fence>,
+pub struct PendingWrites {
+    pub revocations: Vec<Revocation>,
     pub plans: Vec<PlanWrite>,
     pub outside: Vec<OutsideChange>,
 }
 
-/// Change the claim, on condition that it still has this resource version. Then call [`Ledger::fenced`].
+/// Change the claim, on condition that it still has this resource version. Then call [`Ledger::revoked`].
 #[derive(Clone, Debug)]
-pub struct Fence {
+pub struct Revocation {
     pub claim: ObjectRef,
     pub resource_version: Box<str>,
     uid: ClaimUid,
@@ -38,14 +46,6 @@ pub struct PlanWrite {
     pub plan: Arc<Plan>,
 }
 
-/// Keep this for [`Ledger::restore_outside`]; forget the pool if there are no bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OutsideChange {
-    pub node: NodeName,
-    pub pool: PoolId,
-    pub bytes: Option<Bytes>,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub offers: usize,
@@ -53,16 +53,6 @@ pub struct Totals {
     pub held_bytes: Bytes,
     pub refused_pods: usize,
     pub ranked_nodes: usize,
-}
-
-/// A pod that no node could take.
-pub struct Refused {
-    /// The nodes that the scheduler would have accepted. `None` if one of them was unknown.
-    pub nodes: Option<FixedBitSet>,
-    /// The place of some data limits it to certain nodes.
-    pub is_tied: bool,
-    /// Its claims, the classes or the existing PVs have changed, so any node may now do.
-    pub changed: bool,
 }
 
 impl Ledger {
@@ -77,10 +67,10 @@ impl Ledger {
     }
 
     /// Call after changes, and a few times a second. A write that fails is asked for again.
-    pub fn chores(&mut self, now: Instant) -> Chores {
-        self.settle(now);
-        let (fences, plans) = (self.fences(now), self.plan_writes(now));
-        Chores { fences, plans, outside: std::mem::take(&mut self.books.outside_changes) }
+    pub fn pending_writes(&mut self, now: Instant) -> PendingWrites {
+        self.refresh(now);
+        let (revocations, plans) = (self.revocations(now), self.plan_writes(now));
+        PendingWrites { revocations, plans, outside: std::mem::take(&mut self.outside_changes) }
     }
 
     /// Lets time take effect. Its cost grows with the cluster, so call it about once a second.
@@ -97,30 +87,31 @@ impl Ledger {
         for pod in unconfirmed.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.remove_pod(&pod);
         }
-        self.settle(now);
+        self.refresh(now);
         if self.synced {
             self.nodes.retire(|slot| self.offers.open.values().any(|offer| offer.nodes.contains(slot.0)));
         }
     }
 
-    pub fn fenced(&mut self, fence: &Fence) {
-        let Some(offer) = self.offers.open.get_mut(&fence.pod).filter(|offer| offer.number == fence.offer) else {
+    pub fn revoked(&mut self, revocation: &Revocation) {
+        let Some(offer) = self.offers.open.get_mut(&revocation.pod).filter(|offer| offer.number == revocation.offer)
+        else {
             return;
         };
-        offer.claims.iter_mut().filter(|claim| claim.need.uid == fence.uid).for_each(|claim| claim.fenced = true);
-        // Not claim by claim: the scheduler may yet write one that is not fenced, and the rest must then follow it.
-        if offer.claims.iter().all(|claim| claim.fenced) {
-            if let Some(pending) = self.pods.get_mut(&fence.pod) {
+        offer.claims.iter_mut().filter(|claim| claim.need.uid == revocation.uid).for_each(|claim| claim.revoked = true);
+        // Not claim by claim: the scheduler may yet write one that is not revoked, and the rest must then follow it.
+        if offer.claims.iter().all(|claim| claim.revoked) {
+            if let Some(pending) = self.pods.get_mut(&revocation.pod) {
                 pending.abandoned_an_offer = offer.casts_suspicion();
             }
-            self.offers.open.remove(&fence.pod);
+            self.offers.open.remove(&revocation.pod);
         }
     }
 
     /// If a refused pod now fits somewhere, a claim of it to touch. The scheduler then retries every refused pod.
     pub fn wake(&mut self, now: Instant) -> Option<ObjectRef> {
-        self.settle(now);
-        let changed = std::mem::take(&mut self.books.changed);
+        self.refresh(now);
+        let changed = std::mem::take(&mut self.changed);
         let claim = self.refused.iter().find_map(|(uid, refused)| {
             let pod = &self.pods.get(uid).filter(|_| refused.changed || !changed.is_clear())?.pod;
             let demand = self.demand(pod).ok()?;
@@ -141,27 +132,27 @@ impl Ledger {
     }
 
     pub fn totals(&self) -> Totals {
-        let views = || self.nodes.iter().map(|(_, node)| &node.view);
+        let accounts = || self.nodes.iter().map(|(_, node)| &node.account);
         Totals {
             offers: self.offers.open.len(),
-            holds: views().map(|view| view.floating.len() + view.pinned.len()).sum(),
-            held_bytes: views().map(|view| view.held_bytes).sum(),
+            holds: accounts().map(|account| account.unplanned.len() + account.planned.len()).sum(),
+            held_bytes: accounts().map(|account| account.held_bytes).sum(),
             refused_pods: self.refused.len(),
             ranked_nodes: self.nodes.ranked,
         }
     }
 
-    fn fences(&mut self, now: Instant) -> Vec<Fence> {
-        let (mut fences, mut spent) = (Vec::new(), Vec::new());
+    fn revocations(&mut self, now: Instant) -> Vec<Revocation> {
+        let (mut revocations, mut spent) = (Vec::new(), Vec::new());
         for (pod, offer) in
             self.offers.open.iter_mut().filter(|(_, offer)| offer.is_due(now) && offer.quiet_until <= now)
         {
             offer.quiet_until = now + RETRY;
-            let before = fences.len();
-            for need in offer.claims.iter().filter(|claim| !claim.fenced).map(|claim| &claim.need) {
+            let before = revocations.len();
+            for need in offer.claims.iter().filter(|claim| !claim.revoked).map(|claim| &claim.need) {
                 let Some(claim) = self.claims.get(&need.at).filter(|claim| claim.uid == need.uid) else { continue };
                 let resource_version = claim.resource_version.clone();
-                fences.push(Fence {
+                revocations.push(Revocation {
                     claim: need.at.clone(),
                     resource_version,
                     uid: need.uid.clone(),
@@ -169,19 +160,19 @@ impl Ledger {
                     offer: offer.number,
                 });
             }
-            if fences.len() == before {
+            if revocations.len() == before {
                 spent.push(pod.clone());
             }
         }
         for pod in spent {
             self.offers.open.remove(&pod);
         }
-        fences
+        revocations
     }
 
     fn plan_writes(&mut self, now: Instant) -> Vec<PlanWrite> {
         let mut writes = Vec::new();
-        self.books.unwritten_plans.retain(|at, quiet_until| {
+        self.unwritten_plans.retain(|at, quiet_until| {
             let write = self.claims.get(at).filter(|claim| claim.volume.is_none()).and_then(|claim| {
                 let slot = self.nodes.find(claim.selected_node.as_ref()?.as_str())?;
                 let plan = self.nodes[slot].plans.get(&claim.uid).filter(|plan| claim.plan.as_ref() != Some(*plan))?;

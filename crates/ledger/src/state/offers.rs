@@ -6,22 +6,28 @@ use std::{
 };
 
 use berth_model::{Bytes, ClaimUid, PodUid, PvName};
+use berth_placement::Item;
 use fixedbitset::FixedBitSet;
 
-use crate::{
-    CONTENDED_OFFER_LIFE, Need, OFFER_LIFE, PATIENCE,
-    nodes::{Nodes, Slot},
-};
+use crate::state::{account::Account, need::Need, nodes::Nodes, slots::Slot};
 
+/// How long an undecided offer is worth waiting for, from the last sign that the scheduler is making progress.
+pub const DECISION_WAIT: Duration = Duration::from_millis(1500);
+/// After this long without progress, an offer that keeps another pod off a node is revoked.
+pub const CONTENDED_OFFER_LIFE: Duration = Duration::from_secs(3);
+/// After this long any offer is revoked.
+pub const OFFER_LIFE: Duration = Duration::from_secs(60);
+/// The same for a member of a gang, which may wait in the scheduler's Permit phase for 15 minutes.
+pub const GANG_OFFER_LIFE: Duration = Duration::from_secs(16 * 60);
 /// A pod's failure is reported late, so it may be about the attempt before this one.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
-/// How long a fence is worth waiting for, once it is due.
-const FENCE_PATIENCE: Duration = Duration::from_secs(1);
-/// In place of [`CONTENDED_OFFER_LIFE`], so short that the fence lands while the other pod still waits.
+/// How long a revocation is worth waiting for, once it is due.
+const REVOCATION_WAIT: Duration = Duration::from_secs(1);
+/// In place of [`CONTENDED_OFFER_LIFE`], so short that the revocation lands while the other pod still waits.
 const SUSPECT_OFFER_LIFE: Duration = Duration::from_secs(1);
 
 pub struct Offer {
-    /// A fence releases the offer only if this has not changed meanwhile.
+    /// A revocation releases the offer only if this has not changed meanwhile.
     pub number: u64,
     pub claims: Vec<OfferedClaim>,
     pub nodes: FixedBitSet,
@@ -38,21 +44,21 @@ pub struct Offer {
     /// When it was made, or an earlier offer was last decided: the scheduler's writes wait in one queue.
     progress: Instant,
     expires: Instant,
-    /// Fences that were asked for before this may still be on their way.
+    /// Revocations that were asked for before this may still be on their way.
     pub quiet_until: Instant,
 }
 
 pub struct OfferedClaim {
     pub need: Need,
     /// No write of the scheduler's under this offer can succeed.
-    pub fenced: bool,
+    pub revoked: bool,
 }
 
 impl Offer {
     pub fn new(needs: &[Need], nodes: FixedBitSet, now: Instant, life: Duration) -> Self {
         Self {
             number: 0,
-            claims: needs.iter().map(|need| OfferedClaim { need: need.clone(), fenced: false }).collect(),
+            claims: needs.iter().map(|need| OfferedClaim { need: need.clone(), revoked: false }).collect(),
             nodes,
             existing: Vec::new(),
             favourite: None,
@@ -71,11 +77,11 @@ impl Offer {
         self.contended.get_or_insert(since);
     }
 
-    /// Until when another pod should wait for its decision or its fence. A gang's decision needs those other pods
+    /// Until when another pod should wait for its decision or its revocation. A gang's decision needs those other pods
     /// answered first.
     pub fn worth_waiting_until(&self, now: Instant) -> Option<Instant> {
-        let fenced = self.is_due(now).then(|| self.due() + FENCE_PATIENCE);
-        fenced.max(Some(self.progress + PATIENCE)).filter(|_| !self.in_gang)
+        let revoked = self.is_due(now).then(|| self.due() + REVOCATION_WAIT);
+        revoked.max(Some(self.progress + DECISION_WAIT)).filter(|_| !self.in_gang)
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
@@ -141,7 +147,7 @@ impl Offers {
             first = first.min(offer.number);
             offer.claims.retain(|offered| offered.need.uid != *claim);
             if let Some(Slot(node)) = node.filter(|node| pods.len() == 1 && offer.nodes.contains(node.0)) {
-                offer.nodes = all.with_sites([node].into_iter().collect());
+                offer.nodes = all.with_segments([node].into_iter().collect());
                 offer.favourite = None;
                 chooser = Some(pod.clone());
             }
@@ -159,4 +165,24 @@ impl Offers {
     pub fn besides<'a>(&'a self, pod: &'a PodUid) -> impl Iterator<Item = &'a Offer> + Clone {
         self.open.iter().filter(move |(other, _)| *other != pod).map(|(_, offer)| offer)
     }
+}
+
+/// The `wanted` claims that these offers may bring to the node and that it does not hold, each once.
+pub fn items_offered<'a>(
+    account: &Account,
+    slot: Slot,
+    offers: impl Iterator<Item = &'a Offer>,
+    wanted: impl Fn(&ClaimUid) -> bool,
+) -> Vec<Item> {
+    let claims = offers.filter(|offer| offer.nodes.contains(slot.0)).flat_map(|offer| &offer.claims);
+    let mut needs: Vec<&Need> =
+        claims.map(|claim| &claim.need).filter(|need| wanted(&need.uid) && !account.holds(&need.uid)).collect();
+    needs.sort_by_key(|need| &need.uid);
+    needs.dedup_by_key(|need| &need.uid);
+    needs
+        .into_iter()
+        .filter(|need| !need.may_be_remote() || account.could_take(need))
+        .map(|need| account.item(need))
+        .filter(|item| !item.pools.is_empty())
+        .collect()
 }

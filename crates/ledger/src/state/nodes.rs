@@ -1,4 +1,4 @@
-//! Nodes, numbered densely so that sets of them are bitsets and per-class figures are arrays.
+//! Nodes and segments, and what is known to be on each.
 
 use std::{
     ops::{Index, IndexMut},
@@ -13,18 +13,20 @@ use berth_model::{
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
 
-use crate::{Need, account::View, name_index::NameIndex, outside::Outside};
+use crate::state::{
+    account::Account,
+    need::Need,
+    outside::Outside,
+    slots::{NameIndex, Slot},
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Slot(pub usize);
-
-/// A node, or a site: pools that several nodes share, which are accounted for as if they were one more node.
+/// A node, or a segment: pools that several nodes share, which are accounted for as if they were one more node.
 pub struct Node {
     pub name: NodeName,
     /// Present while the Node object exists.
     pub labels: Option<Labels>,
     pub domain: Domain,
-    /// The nodes that share it, if it is a site.
+    /// The nodes that share it, if it is a segment.
     pub members: FixedBitSet,
     /// Those and its former members, whose volumes are still in its pools.
     users: FixedBitSet,
@@ -40,8 +42,8 @@ pub struct Node {
     pub departed: Vec<Departed>,
     pub plans: HashMap<ClaimUid, Arc<Plan>>,
     pub outside: HashMap<PoolId, Outside>,
-    pub view: View,
-    /// When the view goes out of date by time alone.
+    pub account: Account,
+    /// When the account goes out of date by time alone.
     pub review_at: Option<Instant>,
 }
 
@@ -65,9 +67,9 @@ pub struct Nodes {
     vacant: Vec<Slot>,
     /// The node whose current report lists each volume.
     listed_on: HashMap<VolumeName, Slot>,
-    /// Nodes whose view must be worked out again.
+    /// Nodes whose account must be worked out again.
     pub dirty: FixedBitSet,
-    pub sites: Vec<Slot>,
+    pub segments: Vec<Slot>,
     pub ranked: usize,
     pub satellites: usize,
 }
@@ -89,7 +91,7 @@ impl Node {
             departed: Vec::new(),
             plans: HashMap::default(),
             outside: HashMap::default(),
-            view: View::default(),
+            account: Account::default(),
             review_at: None,
         }
     }
@@ -135,13 +137,13 @@ impl Nodes {
         let slot = self.touch_name(name);
         self[slot].domain = labels.as_ref().map(Domain::of).unwrap_or_default();
         self[slot].labels = labels;
-        for site in self.sites.clone() {
-            let is_member = self[site].shares_with(&self[slot]);
-            if is_member != self[site].members.contains(slot.0) {
-                self[site].members.grow(slot.0 + 1);
-                self[site].members.set(slot.0, is_member);
-                self[site].users.grow_and_insert(slot.0);
-                self.touch(site);
+        for segment in self.segments.clone() {
+            let is_member = self[segment].shares_with(&self[slot]);
+            if is_member != self[segment].members.contains(slot.0) {
+                self[segment].members.grow(slot.0 + 1);
+                self[segment].members.set(slot.0, is_member);
+                self[segment].users.grow_and_insert(slot.0);
+                self.touch(segment);
             }
         }
     }
@@ -166,43 +168,50 @@ impl Nodes {
                 self.iter().filter(|(_, node)| self[slot].shares_with(node)).map(|(slot, _)| slot.0).collect();
             let Node { members, users, .. } = &mut self[slot];
             users.union_with(members);
-            self.sites.retain(|site| *site != slot);
-            self.sites.extend(after.shared_by.map(|_| slot));
+            self.segments.retain(|segment| *segment != slot);
+            self.segments.extend(after.shared_by.map(|_| slot));
         }
     }
 
     /// The node that has a volume made for this claim. An unbound claim has one if etcd has lost its PV.
-    pub fn holder_of(&self, claim: &ClaimUid) -> Option<Slot> {
+    pub fn node_with_volume_for(&self, claim: &ClaimUid) -> Option<Slot> {
         self.listed_on.get(&VolumeName::for_claim(claim)).copied().filter(|slot| self[*slot].labels.is_some())
     }
 
-    pub fn sites_of(&self, node: Slot) -> impl Iterator<Item = Slot> {
-        self.sites.iter().copied().filter(move |site| self[*site].members.contains(node.0))
+    pub fn segments_of(&self, node: Slot) -> impl Iterator<Item = Slot> {
+        self.segments.iter().copied().filter(move |segment| self[*segment].members.contains(node.0))
     }
 
     /// Where a volume of this class is made for a pod on the node.
     #[inline]
-    pub fn site_for(&self, node: Slot, class: &ClassUid) -> Slot {
-        let serves = |slot: &Slot| !self[*slot].view.pools(class).is_empty();
-        if self.sites.is_empty() || serves(&node) { node } else { self.sites_of(node).find(serves).unwrap_or(node) }
+    pub fn segment_for(&self, node: Slot, class: &ClassUid) -> Slot {
+        let serves = |slot: &Slot| !self[*slot].account.pools(class).is_empty();
+        if self.segments.is_empty() || serves(&node) {
+            node
+        } else {
+            self.segments_of(node).find(serves).unwrap_or(node)
+        }
     }
 
     pub fn is_shared(&self, class: &ClassUid) -> bool {
-        let pools =
-            self.sites.iter().filter_map(|site| self[*site].ranking.as_ref()).flat_map(|ranking| &ranking.pools);
+        let pools = self
+            .segments
+            .iter()
+            .filter_map(|segment| self[*segment].ranking.as_ref())
+            .flat_map(|ranking| &ranking.pools);
         pools.flat_map(|pool| &pool.classes).any(|served| served.uid == *class)
     }
 
-    pub fn with_sites(&self, mut nodes: FixedBitSet) -> FixedBitSet {
-        for site in &self.sites {
-            if !self[*site].users.is_disjoint(&nodes) {
-                nodes.grow_and_insert(site.0);
+    pub fn with_segments(&self, mut nodes: FixedBitSet) -> FixedBitSet {
+        for segment in &self.segments {
+            if !self[*segment].users.is_disjoint(&nodes) {
+                nodes.grow_and_insert(segment.0);
             }
         }
         nodes
     }
 
-    /// The nodes whose claims and volumes count here: the node itself, or a site's users.
+    /// The nodes whose claims and volumes count here: the node itself, or a segment's users.
     pub fn drawing_on(&self, slot: Slot) -> impl Iterator<Item = &Node> {
         [slot.0].into_iter().chain(self[slot].users.ones()).map(|slot| &self.nodes[slot])
     }
@@ -238,8 +247,8 @@ impl Nodes {
         for slot in unused.ones().map(Slot) {
             self[slot] = Node::new(self[slot].name.clone());
             self.vacant.push(slot);
-            for site in &self.sites {
-                let users = &mut self.nodes[site.0].users;
+            for segment in &self.segments {
+                let users = &mut self.nodes[segment.0].users;
                 users.set_range(slot.0.min(users.len())..(slot.0 + 1).min(users.len()), false);
             }
         }

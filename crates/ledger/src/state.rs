@@ -1,0 +1,98 @@
+//! All that the ledger remembers, and ways to look it up. The rules are in the other modules.
+
+pub mod account;
+pub mod available;
+pub mod need;
+pub mod nodes;
+pub mod offers;
+pub mod outside;
+pub mod pods;
+pub mod slots;
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use berth_model::{
+    Claim, ClaimLink, ClaimUid, Class, ClassEntry, ClassName, Location, ObjectRef, Pod, PodUid, Pv, PvName, VolumeKey,
+    VolumeRanking,
+};
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
+
+use self::{
+    account::Summaries,
+    available::AvailableVolumes,
+    need::Need,
+    nodes::Nodes,
+    offers::Offers,
+    outside::OutsideChange,
+    pods::{PendingPod, Refused},
+};
+
+#[derive(Default)]
+pub struct Ledger {
+    pub(crate) classes: HashMap<ClassName, ClassEntry>,
+    pub(crate) nodes: Nodes,
+    pub(crate) claims: HashMap<ObjectRef, Claim>,
+    pub(crate) volumes: HashMap<PvName, KnownPv>,
+    /// The PV that refers to each claim.
+    pub(crate) provisioned: HashMap<ClaimUid, PvName>,
+    pub(crate) locality: HashMap<VolumeKey, VolumeRanking>,
+    pub(crate) available: AvailableVolumes,
+    pub(crate) pods: HashMap<PodUid, PendingPod>,
+    /// The pending pods that use each claim.
+    pub(crate) users: HashMap<ObjectRef, Vec<PodUid>>,
+    pub(crate) offers: Offers,
+    pub(crate) refused: HashMap<PodUid, Refused>,
+    pub(crate) summaries: Summaries,
+    /// Nodes that have changed since refused pods were last looked at.
+    pub(crate) changed: FixedBitSet,
+    /// Nodes with a claim that cannot be planned until some offer is decided or revoked.
+    pub(crate) postponed: FixedBitSet,
+    /// Claims that lack their plan's annotation, with the version last written to and how long that write may take.
+    pub(crate) unwritten_plans: BTreeMap<ObjectRef, Option<(Box<str>, Instant)>>,
+    pub(crate) outside_changes: Vec<OutsideChange>,
+    /// Until every cache has been listed, figures from one would be set against gaps in another.
+    pub(crate) synced: bool,
+    pub(crate) rankings_complete: bool,
+    pub(crate) locality_complete: bool,
+    pub(crate) reviewed_at: Option<Instant>,
+    /// While rankings cannot arrive, the in_flight of time says nothing about what they include.
+    pub(crate) stale_since: Option<Instant>,
+}
+
+pub struct KnownPv {
+    pub volume: Pv,
+    /// From when every report must include it.
+    pub old_at: Instant,
+}
+
+impl Ledger {
+    pub(crate) fn class_of(&self, claim: &Claim) -> Option<&Arc<Class>> {
+        self.classes.get(claim.class.as_ref()?)?.known()
+    }
+
+    pub(crate) fn need(&self, at: &ObjectRef, claim: &Claim) -> Option<Need> {
+        let class = self.class_of(claim)?.clone();
+        Some(Need {
+            at: at.clone(),
+            uid: claim.uid.clone(),
+            bytes: class.volume_size(claim.request),
+            block: claim.modes.block,
+            can_be_made: claim.can_be_made_by(class.driver),
+            class,
+        })
+    }
+
+    pub(crate) fn location_of(&self, claim: &Claim) -> Option<&Location> {
+        self.volumes.get(claim.volume.as_ref()?)?.volume.location.as_ref()
+    }
+
+    pub(crate) fn linked_claim(&self, link: &ClaimLink) -> Option<&Claim> {
+        self.claims.get(&link.at).filter(|claim| claim.uid == link.uid)
+    }
+
+    /// The pending pods that use a claim.
+    pub(crate) fn pods_using(&self, claim: &ObjectRef) -> impl Iterator<Item = &Pod> {
+        self.users.get(claim).into_iter().flatten().filter_map(|pod| Some(&self.pods.get(pod)?.pod))
+    }
+}

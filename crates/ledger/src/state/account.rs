@@ -1,0 +1,140 @@
+//! A node's account: its ranking, less everything that has been promised on it.
+
+use std::collections::BTreeMap;
+
+use berth_model::{Bytes, ClaimUid, ClassEntry, ClassName, ClassUid, Health, NodeRanking, Plan, Pool};
+use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
+use foldhash::HashMap;
+
+use crate::state::{need::Need, slots::Slot};
+
+#[derive(Default)]
+pub struct Account {
+    /// Net of the holds whose pool is planned.
+    pub bins: Bins,
+    /// The same by PVs alone, if that differs. A driver that picks its own pool may be seeing either.
+    pub by_volumes: Option<Bins>,
+    pub classes: Vec<(ClassUid, PoolSet)>,
+    directories: PoolSet,
+    unmeasured: PoolSet,
+    /// Holds that have no pool yet.
+    pub unplanned: Vec<(ClaimUid, Item)>,
+    /// Holds that `bins` are net of.
+    pub planned: Vec<ClaimUid>,
+    pub held_bytes: Bytes,
+}
+
+/// One node's figures for one class.
+#[derive(Clone, Copy, Default)]
+pub struct Summary {
+    pub headroom: Headroom,
+    /// Room less holds, for scoring.
+    pub left: Bytes,
+    pub pools: PoolSet,
+}
+
+/// By class, then by slot: a request for thousands of nodes reads one array per class.
+#[derive(Default)]
+pub struct Summaries(HashMap<ClassUid, Vec<Summary>>);
+
+impl Summaries {
+    pub fn keep_classes(&mut self, classes: &HashMap<ClassName, ClassEntry>) {
+        let known = classes.values().filter_map(ClassEntry::known).map(|class| &class.uid);
+        self.0 = known.map(|uid| (uid.clone(), self.0.remove(uid).unwrap_or_default())).collect();
+    }
+
+    pub fn of(&self, class: &ClassUid) -> &[Summary] {
+        self.0.get(class).map_or(&[], Vec::as_slice)
+    }
+
+    /// Replaces a node's figures.
+    pub fn update(&mut self, slot: Slot, before: &Account, account: &Account) {
+        for (class, _) in &before.classes {
+            if let Some(summary) = self.0.get_mut(class).and_then(|summaries| summaries.get_mut(slot.0)) {
+                *summary = Summary::default();
+            }
+        }
+        let unplanned = account.unplanned_items();
+        let mut sets: Vec<PoolSet> =
+            account.classes.iter().flat_map(|(_, pools)| [*pools, pools.without(account.directories)]).collect();
+        sets.sort_unstable();
+        sets.dedup();
+        for (class, pools) in &account.classes {
+            let Some(summaries) = self.0.get_mut(class) else { continue };
+            summaries.resize(summaries.len().max(slot.0 + 1), Summary::default());
+            let held = unplanned.iter().filter(|item| item.pools.meets(*pools)).map(|item| item.bytes).sum();
+            summaries[slot.0] = Summary {
+                pools: *pools,
+                headroom: headroom(&account.bins, *pools, &sets, &unplanned),
+                left: account.bins.total_room(pools.without(account.unmeasured)) - held,
+            };
+        }
+    }
+}
+
+impl Account {
+    pub fn of(ranking: &NodeRanking) -> Self {
+        let mut classes = BTreeMap::<ClassUid, PoolSet>::new();
+        for (position, pool) in ranking.pools.iter().enumerate() {
+            for class in &pool.classes {
+                *classes.entry(class.uid.clone()).or_default() |= PoolSet::only(position);
+            }
+        }
+        let bins = Bins::of(ranking.pools.iter().map(|ranked| &ranked.pool));
+        let those = |wanted: fn(&Pool) -> bool| {
+            (0..ranking.pools.len()).filter(|pool| wanted(&ranking.pools[*pool].pool)).collect()
+        };
+        let directories = those(|pool| !pool.makes_devices());
+        let unmeasured = those(|pool| pool.health == Health::Unmeasured);
+        Self { bins, directories, unmeasured, classes: classes.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn pools(&self, class: &ClassUid) -> PoolSet {
+        self.classes.iter().find(|(uid, _)| uid == class).map(|(_, pools)| *pools).unwrap_or_default()
+    }
+
+    pub fn item(&self, need: &Need) -> Item {
+        let pools = self.pools(&need.class.uid);
+        Item::new(&need.class, need.bytes, if need.block { pools.without(self.directories) } else { pools })
+    }
+
+    /// Whether the volume would fit if it were the only one without a pool.
+    pub fn could_take(&self, need: &Need) -> bool {
+        screen(&self.bins, &self.item(need), 0).is_ok()
+    }
+
+    pub fn unplanned_items(&self) -> Vec<Item> {
+        self.unplanned.iter().map(|(_, item)| *item).collect()
+    }
+
+    pub fn holds(&self, claim: &ClaimUid) -> bool {
+        self.planned.contains(claim) || self.unplanned.iter().any(|(uid, _)| uid == claim)
+    }
+
+    pub fn fits(&self, new: &[Item], others: &[Item]) -> Result<(), Refusal> {
+        fits(&self.bins, new, others)?;
+        self.by_volumes.as_ref().map_or(Ok(()), |bins| fits(bins, new, others))
+    }
+
+    pub fn change_bins(&mut self, change: impl Fn(&mut Bins)) {
+        [&mut self.bins].into_iter().chain(&mut self.by_volumes).for_each(change);
+    }
+
+    /// Moves an unplanned hold into the pool that a plan gives it. Anyone can write a plan, so its sizes are not used.
+    pub fn follow_plan(&mut self, ranking: &NodeRanking, plan: &Plan, need: &Need) {
+        let planned =
+            plan.volume_for(&need.uid).filter(|_| need.class.driver.follows_plans()).map(|volume| &volume.pool);
+        let mut serving = self.item(need).pools.iter();
+        let Some(position) = serving.find(|position| Some(&ranking.pools[*position].pool.id) == planned) else {
+            return;
+        };
+        self.unplanned.retain(|(claim, _)| *claim != need.uid);
+        self.planned.push(need.uid.clone());
+        self.change_bins(|bins| bins.take(position, need.bytes));
+    }
+}
+
+/// The size of each volume that a node's reports list, by its handle.
+pub fn listed(ranking: &NodeRanking) -> HashMap<&str, Bytes> {
+    ranking.pools.iter().flat_map(|ranked| &ranked.pool.volumes).map(|it| (it.name.as_str(), it.bytes)).collect()
+}

@@ -1,0 +1,39 @@
+//! What the ledger can say of a pod and a node, and why it may have nothing to say.
+
+use std::sync::Arc;
+
+use berth_model::{ClassName, ObjectRef};
+use berth_placement::{MAX_CLAIMS_PER_POD, Refusal};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NodeVerdict {
+    Fits,
+    /// It fits unless an open offer lands there.
+    Doubtful,
+    /// It fits, but so does another node, and this one has handed a claim back or the pod is in a gang.
+    PassedOver,
+    Refused(Refusal),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unanswerable {
+    /// Asking again may help.
+    #[error("{0}")]
+    NotYet(Unknown),
+    #[error("storage class {0} is not valid: {1}")]
+    BadClass(ClassName, Arc<str>),
+    #[error("the pod asks for more than {MAX_CLAIMS_PER_POD} new volumes")]
+    TooManyClaims,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unknown {
+    #[error("the gateway is still reading the cluster")]
+    Caches,
+    #[error("no storage capacity has been reported yet")]
+    Rankings,
+    #[error("claim {0} has not been seen yet")]
+    Claim(ObjectRef),
+    #[error("storage class {0} has not been seen yet")]
+    Class(ClassName),
+}
