@@ -1,11 +1,13 @@
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use async_nats::{Client, Event, connection::State, jetstream};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use opentelemetry::{KeyValue, metrics::Counter};
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
@@ -13,8 +15,9 @@ use crate::{BusArgs, mirror::Mirror};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
+const RETRY: ExponentialBuilder =
+    ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(LAST_RETRY).without_max_times();
 /// A reader that is further behind than this misses a removal, until it next reads the whole bucket.
 const MARKER_LIFE: Duration = Duration::from_secs(60);
 /// Room for the headers, which count toward the server's payload limit.
@@ -121,7 +124,7 @@ impl Link {
     }
 
     pub fn sessions(&self, channel: &'static str) -> Sessions {
-        Sessions { link: self.clone(), channel, delay: FIRST_RETRY }
+        Sessions { link: self.clone(), channel, delays: RETRY.build() }
     }
 }
 
@@ -130,7 +133,7 @@ impl Link {
 pub(crate) struct Sessions {
     link: Link,
     channel: &'static str,
-    delay: Duration,
+    delays: ExponentialBackoff,
 }
 
 impl Sessions {
@@ -152,8 +155,10 @@ impl Sessions {
             },
         };
         warn!(channel = self.channel, %error, "starting afresh after an error from NATS");
-        self.delay = if started.elapsed() > LAST_RETRY { FIRST_RETRY } else { (self.delay * 2).min(LAST_RETRY) };
-        sleep(self.delay).await;
+        if started.elapsed() > LAST_RETRY {
+            self.delays = RETRY.build();
+        }
+        sleep(self.delays.next().unwrap_or(LAST_RETRY)).await;
         None
     }
 
@@ -170,7 +175,7 @@ struct Faults(Mutex<Option<String>>);
 
 impl Faults {
     fn note(&self, event: &Event) {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.0.lock();
         let (error, message) = match event {
             Event::ClientError(error) => (error.to_string(), "cannot connect to NATS; retrying"),
             Event::ServerError(error) => (error.to_string(), "NATS refused a request"),

@@ -3,14 +3,15 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     ops::Bound,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
-use berth_model::Version;
+use berth_model::{SetOrRemove, Version};
 use berth_trace::Parent;
 use bytes::Bytes;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     task::AbortHandle,
@@ -67,10 +68,7 @@ impl State {
             Some(value) => self.wanted.insert(key.clone(), value),
             None => self.wanted.remove(&key),
         };
-        match trace {
-            Some(trace) => self.traces.insert(key.clone(), trace),
-            None => self.traces.remove(&key),
-        };
+        self.traces.set(key.clone(), trace);
         self.dirty.insert(key);
     }
 
@@ -87,10 +85,7 @@ impl State {
         }
         let epoch = value.as_ref().and_then(|value| value.version).map_or(0, |version| version.epoch);
         self.highest_epoch = self.highest_epoch.max(epoch);
-        match value {
-            Some(value) => self.stored.insert(key, value),
-            None => self.stored.remove(&key),
-        };
+        self.stored.set(key, value);
     }
 
     /// Marks whatever differs. Without versions there is no telling whose value is newer, so only gaps are filled.
@@ -175,12 +170,12 @@ impl Mirror {
         if key.len() > MAX_KEY {
             return self.shared.set_aside(&key[..MAX_KEY / 16]);
         }
-        self.shared.state().set_traced(key, value, trace);
+        self.shared.state.lock().set_traced(key, value, trace);
         self.shared.changed.notify_one();
     }
 
     pub fn complete(&self) {
-        let mut state = self.shared.state();
+        let mut state = self.shared.state.lock();
         if !std::mem::replace(&mut state.complete, true) {
             state.set(COMPLETE_KEY.into(), Some(Value { bytes: Bytes::new(), version: None }));
             state.audit();
@@ -189,19 +184,19 @@ impl Mirror {
     }
 
     pub fn beat(&self) {
-        self.shared.state().beat_due = true;
+        self.shared.state.lock().beat_due = true;
         self.shared.changed.notify_one();
     }
 
     /// The first values in a range of keys, or `None` until they are complete. It holds the lock for `limit` steps.
     pub fn list(&self, keys: (Bound<String>, Bound<String>), limit: usize) -> Option<Vec<(String, Bytes)>> {
-        let state = self.shared.state();
+        let state = self.shared.state.lock();
         let values = state.wanted.range(keys).filter(|(key, _)| *key != COMPLETE_KEY).take(limit);
         state.complete.then(|| values.map(|(key, value)| (key.clone(), value.bytes.clone())).collect())
     }
 
     pub fn highest_epoch(&self) -> u64 {
-        self.shared.state().highest_epoch
+        self.shared.state.lock().highest_epoch
     }
 }
 
@@ -212,10 +207,6 @@ impl Drop for Mirror {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn run(self: Arc<Self>) {
         let mut sessions = self.link.sessions(self.bucket.0);
         loop {
@@ -225,14 +216,14 @@ impl Shared {
 
     async fn session(&self) -> Result<(), BusError> {
         let mut feed = Feed::open(&self.link, self.bucket).await?;
-        self.state().stored.clear();
+        self.state.lock().stored.clear();
         let mut markers = Markers::new(self.bucket, self.link.marker_life);
         while let Item::Entry { key, value, .. } = feed.next().await? {
             self.observe(key, value, &mut markers);
         }
         // A beat that waited out an interruption is no longer true.
-        self.state().beat_due = false;
-        self.state().audit();
+        self.state.lock().beat_due = false;
+        self.state.lock().audit();
         self.changed.notify_one();
         let mut audits = interval_at(Instant::now() + AUDIT_PERIOD, AUDIT_PERIOD);
         audits.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -245,13 +236,13 @@ impl Shared {
                 _ = audits.tick() => {
                     // A purge of the whole bucket is not announced to watchers.
                     let held = feed.stream.info().await.map_err(failed("inspect the bucket"))?.state.messages;
-                    if held < self.state().stored.len() as u64 {
+                    if held < self.state.lock().stored.len() as u64 {
                         return Err(BusError::Lost);
                     }
-                    self.state().audit();
+                    self.state.lock().audit();
                     self.changed.notify_one();
                     // Between writes, so that a key cannot return while its marker is purged.
-                    markers.purge(&feed.stream, |key| self.state().wanted.contains_key(key)).await;
+                    markers.purge(&feed.stream, |key| self.state.lock().wanted.contains_key(key)).await;
                 }
                 () = self.changed.notified() => self.write_some().await?,
             }
@@ -260,7 +251,7 @@ impl Shared {
 
     fn observe(&self, key: String, value: Option<Bytes>, markers: &mut Markers) {
         markers.observe(&key, value.is_none());
-        let mut state = self.state();
+        let mut state = self.state.lock();
         // Most entries are this mirror's own writes coming back, which need neither decoding nor a second copy.
         let value = value.map(|bytes| match state.wanted.get(&key) {
             Some(wanted) if wanted.bytes == bytes => wanted.clone(),
@@ -271,7 +262,7 @@ impl Shared {
 
     async fn write_some(&self) -> Result<(), BusError> {
         let (writes, traces) = {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             let writes = state.plan();
             let traces = state.take_traces(&writes);
             (writes, traces)
@@ -286,7 +277,7 @@ impl Shared {
                 Some(bytes) => {
                     // Its older value would overstate what is free, so the key goes too.
                     self.set_aside(key);
-                    self.state().withdraw(key, bytes);
+                    self.state.lock().withdraw(key, bytes);
                     continue;
                 }
                 None => {
@@ -297,7 +288,7 @@ impl Shared {
             acks.push(sent.map_err(failed("write to the bucket"))?.into_future());
         }
         try_join_all(acks).await.map_err(failed("write to the bucket"))?;
-        self.state().confirm(&writes);
+        self.state.lock().confirm(&writes);
         if !writes.is_empty() {
             self.changed.notify_one();
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use berth_model::{
     Bytes, Claim, ClassEntry, ClassName, Labels, Location, NodeName, NodeRanking, ObjectRef, PoolId, PoolKey, Pv,
-    PvName, VolumeKey, VolumeRanking,
+    PvName, SetOrRemove, VolumeKey, VolumeRanking,
 };
 
 use crate::state::{
@@ -59,10 +59,7 @@ impl Ledger {
     }
 
     pub fn set_locality(&mut self, volume: VolumeKey, ranking: Option<VolumeRanking>) {
-        match ranking {
-            Some(ranking) => self.locality.insert(volume, ranking),
-            None => self.locality.remove(&volume),
-        };
+        self.locality.set(volume, ranking);
         self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied);
     }
 
@@ -79,10 +76,7 @@ impl Ledger {
     }
 
     pub fn set_class(&mut self, name: ClassName, class: Option<ClassEntry>) {
-        match class {
-            Some(class) => self.classes.insert(name, class),
-            None => self.classes.remove(&name),
-        };
+        self.classes.set(name, class);
         self.summaries.keep_classes(&self.classes);
         self.nodes.touch_all();
         self.refused.values_mut().for_each(|refused| refused.changed = true);

@@ -56,6 +56,7 @@ pub struct Rules {
     pub parameters: fn(&ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), ClassError>,
     /// Whether a class with this selector may put a volume in the pool at this position among a node's pools.
     pub serves: fn(&PoolSelector, &[Pool], usize) -> bool,
+    pub snapshots: Option<SnapshotRecords>,
 }
 
 /// Which nodes can use a volume.
@@ -90,6 +91,19 @@ pub enum PoolChoice {
     Planned,
     LeastFree,
     Any,
+}
+
+/// The driver's own objects that say which node a snapshot is on. Fields are given as JSON pointers.
+pub struct SnapshotRecords {
+    /// The API group that goes with each of the driver's names.
+    pub groups: &'static [&'static str],
+    pub version: &'static str,
+    pub kind: &'static str,
+    /// `None` if the handle is the object's name.
+    pub handle: Option<&'static str>,
+    pub node: &'static str,
+    /// Given if a snapshot's CSI handle is its volume's handle, this character, and the record's.
+    pub separator: Option<char>,
 }
 
 /// For a driver that judges access modes for itself.

@@ -19,7 +19,7 @@ pub mod drivers;
 mod ids;
 pub mod keys;
 mod locality;
-mod multimap;
+mod maps;
 mod objects;
 mod plan;
 mod pool;
@@ -37,7 +37,7 @@ pub use ids::{
     VolumeName,
 };
 pub use locality::{Domain, RemoteAccess, RemoteAccessError, Replica, VolumeRanking, VolumeReport, parse_go_bool};
-pub use multimap::MultiMap;
+pub use maps::{MultiMap, SetOrRemove};
 pub use objects::{
     AccessModes, Available, Claim, ClaimLink, ClassEntry, DataSource, Location, Pod, PodClaim, PoolKey, Preferences,
     Pv, Replicated,

@@ -1,6 +1,11 @@
 //! Kubernetes Events. They are advice for people, so no work ever waits for one.
 
-use std::{collections::HashMap, fmt::Display};
+use std::{
+    collections::HashMap,
+    fmt::Display,
+    hash::Hash,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
@@ -10,6 +15,8 @@ use kube::{
 use tokio::sync::mpsc;
 use tracing::{debug, warn};
 
+/// Events expire, so a warning that still holds is given again.
+pub const REPEAT_WARNINGS: Duration = Duration::from_secs(300);
 const QUEUE_LENGTH: usize = 1024;
 /// Each takes about 6 KiB, and most never come again. The repeat of a forgotten one becomes an Event of its own.
 const REMEMBERED_NOTES: usize = 32;
@@ -58,5 +65,46 @@ impl Events {
         if self.0.try_send((event, object)).is_err() {
             debug!(reason, "dropped an Event: too many are waiting");
         }
+    }
+}
+
+/// The warning last given about each subject, and when to give it again.
+pub struct Reminders<K>(HashMap<K, (String, Instant)>);
+
+impl<K> Default for Reminders<K> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Eq + Hash> Reminders<K> {
+    /// Whether the note is new, or old enough to repeat. It then counts as given.
+    pub fn is_due(&mut self, subject: K, note: &str, now: Instant) -> bool {
+        if self.0.get(&subject).is_some_and(|(said, again)| said == note && now < *again) {
+            return false;
+        }
+        if self.0.len() == self.0.capacity() {
+            self.0.retain(|_, (_, again)| now < *again);
+        }
+        self.0.insert(subject, (note.into(), now + REPEAT_WARNINGS));
+        true
+    }
+
+    pub fn forget(&mut self, subject: &K) {
+        self.0.remove(subject);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_is_due_when_it_is_new_or_changed_or_old_and_old_ones_do_not_pile_up() {
+        let (mut reminders, now) = (Reminders::default(), Instant::now());
+        assert_eq!(["a", "a", "b"].map(|note| reminders.is_due(0, note, now)), [true, false, true]);
+        assert!(reminders.is_due(0, "b", now + REPEAT_WARNINGS));
+        assert!((1..1000).all(|subject| reminders.is_due(subject, "", now + REPEAT_WARNINGS * subject)));
+        assert!(reminders.0.len() < 10);
     }
 }

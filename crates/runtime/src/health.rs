@@ -1,7 +1,7 @@
 //! Readiness, and the server of /healthz, /readyz and /metrics.
 
 use std::sync::{
-    Arc, Mutex, PoisonError,
+    Arc,
     atomic::{AtomicBool, Ordering},
 };
 
@@ -11,6 +11,7 @@ use axum::{
     routing::get,
 };
 use futures::future;
+use parking_lot::Mutex;
 use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
 use tokio_util::sync::CancellationToken;
 
@@ -42,7 +43,7 @@ impl Readiness {
 
     pub fn gate(&self, name: &str) -> Gate {
         let gate = Gate { name: name.into(), is_open: Arc::default() };
-        self.gates.lock().unwrap_or_else(PoisonError::into_inner).push(gate.clone());
+        self.gates.lock().push(gate.clone());
         gate
     }
 
@@ -51,7 +52,7 @@ impl Readiness {
         if self.shutdown.is_cancelled() {
             return Some("draining".into());
         }
-        let gates = self.gates.lock().unwrap_or_else(PoisonError::into_inner);
+        let gates = self.gates.lock();
         let closed = gates.iter().filter(|gate| !gate.is_open.load(Ordering::Acquire));
         let names: Vec<&str> = closed.map(|gate| &*gate.name).collect();
         (!names.is_empty()).then(|| format!("waiting for {}", names.join(", ")))

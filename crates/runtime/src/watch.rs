@@ -4,18 +4,25 @@ mod follower;
 mod known;
 mod outage;
 mod raw;
+mod set;
+
+use std::{fmt::Debug, time::Duration};
 
 use berth_model::ObjectRef;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use kube::{
     Api, Client, Resource,
+    api::ListParams,
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
-pub use self::outage::watches_stale_since;
 use self::{follower::Follower, known::Known, raw::Raw};
+pub use self::{
+    outage::watches_stale_since,
+    set::{Apply, MAX_BATCH, Update, Watches},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change<K> {
@@ -47,6 +54,33 @@ where
         let changes = known.changes(event).into_iter().filter_map(|change| decode(&path, change));
         stream::iter(changes.collect::<Vec<_>>())
     })
+}
+
+/// Watches one object.
+pub fn watch_named<K>(api: Api<K>, name: &str) -> impl Stream<Item = Change<K>> + Send + Unpin + use<K>
+where
+    K: Resource + DeserializeOwned + Send + 'static,
+{
+    watch(api, watcher::Config::default().fields(&format!("metadata.name={name}")))
+}
+
+/// Watches a kind whose CRD may be installed later or never. Until then it counts as synced and empty.
+pub fn watch_optional<K>(api: Api<K>) -> impl Stream<Item = Change<K>> + Send + 'static
+where
+    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let changes = watch(api.clone(), watcher::Config::default());
+    // Only the API server's own word counts: an error must not pass for an empty cluster. The watch logs errors.
+    let absence = async move {
+        loop {
+            match api.list_metadata(&ListParams::default().limit(1)).await {
+                Ok(_) => return None,
+                Err(kube::Error::Api(status)) if status.code == 404 => return Some(Change::Synced),
+                Err(_) => tokio::time::sleep(Duration::from_millis(500)).await,
+            }
+        }
+    };
+    stream::select(changes, stream::once(absence).flat_map(stream::iter))
 }
 
 fn decode<K: DeserializeOwned>(path: &str, change: Change<Raw>) -> Option<Change<K>> {

@@ -21,7 +21,7 @@ pub struct View {
     pub storage: Storage,
     /// `None` if the scheduler holds no election.
     pub leader: Option<Leader>,
-    pub unsynced_watches: usize,
+    pub is_synced: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ pub fn decide(pod: &Pod, own_namespace: &str, view: &View, now: Instant) -> Outc
         Outcome::AlreadyChosen
     } else if opts_out(&pod.metadata) {
         Outcome::OptedOut
-    } else if view.unsynced_watches > 0 {
+    } else if !view.is_synced {
         Outcome::NotSynced
     } else if !pod.spec.volumes.iter().flatten().any(|volume| may_be_managed(volume, namespace, &view.storage)) {
         Outcome::Unmanaged

@@ -1,6 +1,6 @@
 //! Classes, claims and PVs, cut down to what says whether a volume is managed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use berth_k8s::{claim, class::DefaultRank};
 use berth_model::{ClassName, Driver, ObjectRef, PvName};
@@ -11,7 +11,7 @@ pub struct Storage {
     pub classes: HashMap<ClassName, Class>,
     pub claims: HashMap<ObjectRef, Claim>,
     /// Only the PVs of drivers that Berth knows.
-    pub volumes: HashSet<PvName>,
+    pub volumes: HashMap<PvName, ()>,
 }
 
 pub struct Class {
@@ -42,7 +42,7 @@ impl Storage {
         match (class.map(|class| class.stance), &claim.volume) {
             (Some(Stance::Managed), _) => true,
             (Some(Stance::OptedOut), _) | (Some(Stance::Foreign), None) => false,
-            (_, Some(volume)) => self.volumes.contains(volume),
+            (_, Some(volume)) => self.volumes.contains_key(volume),
             // Like a claim, a class may be made after the pod.
             (None, None) => claim.class.as_ref().is_some_and(|name| !name.as_str().is_empty()),
         }

@@ -14,6 +14,7 @@ mod view;
 
 use std::{process::ExitCode, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use berth_bus::{Bus, BusArgs};
 use berth_ceph::CephArgs;
 use berth_history::{History, HistoryArgs, OpenAttachment, Reader};
@@ -29,8 +30,8 @@ use tracing::debug;
 use crate::{announcer::Announcer, api::Api, journal::Journal};
 
 const NAME: &str = "attach-broker";
-const FIRST_AUDIT_PERIOD: Duration = Duration::from_secs(1);
-const LAST_AUDIT_PERIOD: Duration = Duration::from_secs(300);
+const AUDIT_PERIODS: ExponentialBuilder =
+    ExponentialBuilder::new().with_max_delay(Duration::from_secs(300)).without_max_times();
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -87,14 +88,16 @@ async fn read_open_attachments(
     audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
     hold_audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
 ) -> anyhow::Result<()> {
-    let mut period = FIRST_AUDIT_PERIOD;
+    let mut periods = AUDIT_PERIODS.build();
     loop {
         let open = history.open_attachments().await.inspect_err(|error| debug!(%error, "cannot read history")).ok();
-        period = if open.is_some() { LAST_AUDIT_PERIOD.min(period * 2) } else { FIRST_AUDIT_PERIOD };
+        if open.is_none() {
+            periods = AUDIT_PERIODS.build();
+        }
         let (attachments, holds) = open.map(|open| open.into_iter().partition(|it| it.subject.pod.is_empty())).unzip();
         if audits.send(attachments).await.is_err() || hold_audits.send(holds).await.is_err() {
             return Ok(());
         }
-        tokio::time::sleep(period).await;
+        tokio::time::sleep(periods.next().unwrap_or_default()).await;
     }
 }

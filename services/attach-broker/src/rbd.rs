@@ -14,8 +14,8 @@ use std::{
 
 use berth_ceph::Ceph;
 use berth_crds::NetworkVolume;
-use berth_model::VolumeName;
-use berth_runtime::{Change, Gate, Service, watch};
+use berth_model::{MultiMap, VolumeName};
+use berth_runtime::{Change, Gate, Service, is_conflict, watch};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::{Api, ResourceExt, runtime::watcher};
@@ -62,7 +62,7 @@ async fn run(service: Service, attacher: Arc<Attacher>, listed: Gate) -> anyhow:
             }
         }
         for volume in due.extract_if(|volume| busy.insert(volume.clone())) {
-            let names = index.names.get(&volume).cloned().unwrap_or_default();
+            let names = index.names.get(&volume).cloned().collect();
             work.push(settle(&attacher, volume.clone(), names).map(|outcome| (volume, outcome)));
         }
     }
@@ -77,7 +77,7 @@ enum Outcome {
 async fn settle(attacher: &Attacher, volume: VolumeName, attachments: BTreeSet<String>) -> Outcome {
     match attacher.advance(&volume, attachments).await {
         Ok(outcome) => outcome,
-        Err(error) if error.downcast_ref().is_some_and(lost_a_race) => Outcome::Unfinished,
+        Err(error) if is_conflict(&error) => Outcome::Unfinished,
         Err(error) => {
             warn!(%volume, error = format!("{error:#}"), "will try again");
             sleep(RETRY_PAUSE).await;
@@ -86,14 +86,10 @@ async fn settle(attacher: &Attacher, volume: VolumeName, attachments: BTreeSet<S
     }
 }
 
-fn lost_a_race(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 409)
-}
-
 /// Which of the driver's attachments belong to which volume.
 #[derive(Default)]
 struct Index {
-    names: HashMap<VolumeName, BTreeSet<String>>,
+    names: MultiMap<VolumeName, String>,
     volumes: HashMap<String, VolumeName>,
 }
 
@@ -109,15 +105,9 @@ impl Index {
             Change::Synced => return Vec::new(),
         };
         let earlier = self.volumes.remove(&name);
-        if let Some(earlier) = &earlier
-            && let Some(names) = self.names.get_mut(earlier)
-            && names.remove(&name)
-            && names.is_empty()
-        {
-            self.names.remove(earlier);
-        }
+        earlier.iter().for_each(|earlier| self.names.remove(earlier, &name));
         if let Some(volume) = &volume {
-            self.names.entry(volume.clone()).or_default().insert(name.clone());
+            self.names.insert(volume, &name);
             self.volumes.insert(name, volume.clone());
         }
         earlier.into_iter().chain(volume).collect()

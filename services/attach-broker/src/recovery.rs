@@ -15,7 +15,7 @@ use std::{
 };
 
 use anyhow::Result;
-use berth_runtime::{Events, Service};
+use berth_runtime::{Events, Reminders, Service, is_conflict};
 use kube::{Client, Resource, ResourceExt};
 use tokio::{
     sync::oneshot,
@@ -29,7 +29,6 @@ use crate::{journal::Journal, view::follow::SharedView};
 const PERIOD: Duration = Duration::from_secs(1);
 /// A pass that is cut short is taken up by the next.
 const PASS_TIMEOUT: Duration = Duration::from_secs(15);
-const REPEAT_WARNINGS: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Policy {
@@ -58,7 +57,7 @@ struct Recovery {
     view: SharedView,
     policy: Policy,
     /// By the object's UID and the note.
-    warned: HashMap<(Option<String>, String), Instant>,
+    warned: Reminders<(Option<String>, String)>,
     /// By workload: since when no pod has wanted its replaced claims.
     unwanted_since: HashMap<String, Instant>,
 }
@@ -66,7 +65,7 @@ struct Recovery {
 pub fn spawn(service: &Service, policy: Policy, view: oneshot::Receiver<SharedView>, journal: Journal) {
     let (client, events, store) = (service.kube(), service.events(), Store::new(service.kube(), service.namespace()));
     service.spawn("recovery", async move {
-        let (view, warned, unwanted_since) = (view.await?, HashMap::new(), HashMap::new());
+        let (view, warned, unwanted_since) = (view.await?, Reminders::default(), HashMap::new());
         Recovery { client, events, journal, store, view, policy, warned, unwanted_since }.run().await
     });
 }
@@ -77,7 +76,6 @@ impl Recovery {
             match bounded(self.store.read()).await {
                 Ok(ledger) => {
                     self.view.lock().await.review(Instant::now());
-                    self.warned.retain(|_, when| when.elapsed() < REPEAT_WARNINGS);
                     report("fail over", bounded(self.fail_over(&ledger)).await);
                     report("reassign claims", bounded(self.reassign(ledger)).await);
                     report("remove dead volumes", bounded(self.remove_dead_volumes()).await);
@@ -92,10 +90,9 @@ impl Recovery {
     }
 
     fn warn(&mut self, object: &impl Resource<DynamicType = ()>, reason: &str, note: String) {
-        self.warned.entry((object.uid(), note.clone())).or_insert_with(|| {
+        if self.warned.is_due((object.uid(), note.clone()), "", Instant::now()) {
             self.events.warning(object, reason, note);
-            Instant::now()
-        });
+        }
     }
 }
 
@@ -104,9 +101,9 @@ async fn bounded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 fn report(what: &str, outcome: Result<()>) {
-    let Err(error) = outcome else { return };
-    match error.downcast_ref() {
-        Some(kube::Error::Api(status)) if status.code == 409 => debug!(what, "another writer came first"),
-        _ => warn!(error = format!("{error:#}"), "cannot {what}; retrying"),
+    match outcome {
+        Ok(()) => {}
+        Err(error) if is_conflict(&error) => debug!(what, "another writer came first"),
+        Err(error) => warn!(error = format!("{error:#}"), "cannot {what}; retrying"),
     }
 }

@@ -18,6 +18,8 @@ pub struct View {
     pub pods: BTreeMap<ObjectRef, PodFacts>,
     pub attachments: HashMap<String, Attachment>,
     pub volumes: HashMap<PvName, LocalPv>,
+    /// Every kind has been listed.
+    is_complete: bool,
     bound: HashMap<ObjectRef, PvName>,
     /// Waits are timed by this process's clock alone, since a node's may be wrong.
     unready_since: HashMap<NodeName, Instant>,
@@ -25,6 +27,12 @@ pub struct View {
 }
 
 impl View {
+    /// Returns every pod.
+    fn complete(&mut self) -> Vec<ObjectRef> {
+        self.is_complete = true;
+        self.pods.keys().cloned().collect()
+    }
+
     pub fn set_node(&mut self, name: NodeName, node: Option<NodeFacts>) {
         let old = self.nodes.remove(&name);
         if old.map(|old| old.health) != node.as_ref().map(|node| node.health) {

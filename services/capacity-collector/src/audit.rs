@@ -11,7 +11,6 @@ use berth_model::{Class, ClassName, Driver, NodeName};
 use berth_runtime::{Change, Events, Service};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
-use kube::core::ObjectMeta;
 use opentelemetry::metrics::Gauge;
 use tracing::warn;
 
@@ -123,8 +122,11 @@ impl Audit {
         for overlap in overlaps.iter().filter(|overlap| !known.contains(overlap)) {
             warn!(node = %name, overlap, "several drivers use one volume group");
             let Some(events) = &self.events else { continue };
-            let metadata = ObjectMeta { name: Some(name.to_string()), uid: node.uid.clone(), ..Default::default() };
-            events.warning(&Node { metadata, ..Default::default() }, "VolumeGroupOverlap", overlap);
+            events.warning(
+                &berth_k8s::stub::<Node>("", name.as_str(), node.uid.as_deref()),
+                "VolumeGroupOverlap",
+                overlap,
+            );
         }
         if !overlaps.is_empty() {
             self.overlaps.insert(name, overlaps);

@@ -14,6 +14,7 @@ use std::{
 };
 
 use anyhow::anyhow;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use berth_history::{History, HistoryArgs};
 use berth_model::{Class, NodeReport};
 use berth_proto::{unix_micros, v1::Forecast};
@@ -66,10 +67,14 @@ pub fn start(service: &Service, history: &HistoryArgs, args: ForecastArgs) -> an
     };
     service.spawn("forecast", async move {
         job.forecasts.completed().await;
-        let mut retry = FIRST_RETRY;
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_RETRY)
+            .with_max_delay(args.forecast_period)
+            .without_max_times();
+        let mut delays = backoff.build();
         loop {
             let Err(error) = job.round().await else {
-                retry = FIRST_RETRY;
+                delays = backoff.build();
                 sleep(args.forecast_period).await;
                 continue;
             };
@@ -77,8 +82,7 @@ pub fn start(service: &Service, history: &HistoryArgs, args: ForecastArgs) -> an
             if job.forecasts.fail(&format!("forecasting has failed: {error}")) {
                 warn!(%error, "cannot forecast; retrying");
             }
-            sleep(retry).await;
-            retry = args.forecast_period.min(retry * 2);
+            sleep(delays.next().unwrap_or(args.forecast_period)).await;
         }
     });
     Ok(forecasts)

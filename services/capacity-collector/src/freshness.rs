@@ -1,14 +1,11 @@
 //! Which sources are stale, and for how long.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use berth_bus::Update;
 use berth_model::{Driver, Health, NodeName, NodeReport};
 use berth_proto::v1;
+use parking_lot::Mutex;
 
 use crate::sources::{Silence, Sources};
 
@@ -35,7 +32,7 @@ impl Freshness {
     }
 
     pub fn follow(&self, update: &Update<NodeReport>) {
-        let mut agents = self.agents();
+        let mut agents = self.agents.lock();
         match update {
             Update::Put(report) => match report.pools.iter().find(|pool| pool.driver == Driver::Local) {
                 Some(pool) => {
@@ -50,12 +47,12 @@ impl Freshness {
     }
 
     pub fn set_late(&self, late: HashMap<(&'static str, String), Instant>) {
-        self.agents().late = late;
+        self.agents.lock().late = late;
     }
 
     /// In no order. `None` until the reports are complete.
     pub fn sources(&self) -> Option<Vec<v1::Source>> {
-        let agents = Some(self.agents()).filter(|agents| agents.complete)?.stale_since.clone();
+        let agents = Some(self.agents.lock()).filter(|agents| agents.complete)?.stale_since.clone();
         let source = |name: &str, node, stale_seconds| v1::Source {
             name: name.into(),
             node,
@@ -64,12 +61,8 @@ impl Freshness {
         };
         let polled = self.polled.iter().map(|(name, silence)| source(name, String::new(), silence.seconds()));
         let agents = agents.into_iter().map(|(node, since)| source(AGENT, node.to_string(), Silence::length(since)));
-        let late = self.agents().late.clone();
+        let late = self.agents.lock().late.clone();
         let late = late.into_iter().map(|((name, node), since)| source(name, node, Silence::length(Some(since))));
         Some(polled.chain(agents).chain(late).collect())
-    }
-
-    fn agents(&self) -> MutexGuard<'_, Agents> {
-        self.agents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -10,15 +10,13 @@ mod presence;
 mod silence;
 mod topolvm;
 
-use std::{collections::BTreeMap, fmt::Debug, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug};
 
 use berth_ceph::CephPoolsArgs;
 use berth_crds::NodeStorageSpec;
 use berth_model::{Bytes, Driver, NodeFacts, NodeName, Pool, PoolId, Replica, VolumeKey};
-use berth_runtime::{Change, Service, watch};
-use futures::{Stream, StreamExt, stream, stream::BoxStream};
-use kube::{Api, Resource, api::ListParams, runtime::watcher};
-use serde::de::DeserializeOwned;
+use berth_runtime::Service;
+use futures::stream::BoxStream;
 pub use silence::Silence;
 
 use self::{
@@ -31,8 +29,6 @@ use self::{
     topolvm::TopoLvm,
 };
 use crate::cluster::Cluster;
-
-const PROBE_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
@@ -130,24 +126,4 @@ pub struct ThinUse {
     pub physical: Bytes,
     /// Its source says that its writers are about to fail, which can also be for its metadata or for one disk.
     pub has_warning: bool,
-}
-
-/// Watches a resource whose CRD may be installed later or never. Until then it counts as synced and empty.
-fn watch_optional<K>(api: Api<K>) -> impl Stream<Item = Change<K>> + Send + 'static
-where
-    K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let absent = stream::once(is_absent(api.clone())).filter_map(async |absent| absent.then_some(Change::Synced));
-    stream::select(watch(api, watcher::Config::default()), absent)
-}
-
-/// Only the API server's own word counts: an error must not pass for an empty cluster. The watch reports errors.
-async fn is_absent<K: Clone + Debug + DeserializeOwned>(api: Api<K>) -> bool {
-    loop {
-        match api.list_metadata(&ListParams::default().limit(1)).await {
-            Ok(_) => return false,
-            Err(kube::Error::Api(status)) if status.code == 404 => return true,
-            Err(_) => tokio::time::sleep(PROBE_RETRY).await,
-        }
-    }
 }

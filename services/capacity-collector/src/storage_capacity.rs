@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use berth_bus::Update;
 use berth_model::{Class, Driver, NodeReport};
-use berth_runtime::{Change, Service, watch};
+use berth_runtime::{Change, Service, watch, watch_named};
 use futures::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSIStorageCapacity};
 use kube::{
@@ -32,8 +32,7 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
     let (sender, mut reports) = mpsc::unbounded_channel::<Update<NodeReport>>();
     let api = Api::<CSIStorageCapacity>::namespaced(service.kube(), service.namespace());
     let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
-    let own_driver = watcher::Config::default().fields(&format!("metadata.name={}", Driver::Local.name()));
-    let mut driver = watch(Api::<CSIDriver>::all(service.kube()), own_driver);
+    let mut driver = watch_named(Api::<CSIDriver>::all(service.kube()), Driver::Local.name());
     let driver_gate = service.gate("the CSIDriver");
     service.spawn("storage-capacity", async move {
         let mut plan = Plan::default();

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use berth_model::ObjectRef;
-use berth_runtime::{Change, Service, watch};
+use berth_runtime::{Change, Service, watch_named};
 use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{Api, runtime::watcher::Config};
+use kube::Api;
 use tracing::info;
 
 use crate::state::State;
@@ -30,7 +30,7 @@ pub fn start(service: &Service, state: &Arc<State>, args: LeadershipArgs) {
     let Some(lease) = args.scheduler_lease else { return state.update(|inner| inner.set_scheduler_leads(true)) };
     let host = args.scheduler_host.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     let api = Api::<Lease>::namespaced(service.kube(), &lease.namespace);
-    let mut changes = watch(api, Config::default().fields(&format!("metadata.name={}", lease.name)));
+    let mut changes = watch_named(api, &lease.name);
     let state = state.clone();
     service.spawn("scheduler lease", async move {
         let mut ours = None;

@@ -7,11 +7,12 @@ use std::{
 
 use berth_bus::{Bus, Heard, Update};
 use berth_model::NodeRanking;
+use berth_runtime::MAX_BATCH;
 use berth_trace::{Span, attribute};
 use futures::StreamExt;
 use tokio::time::timeout_at;
 
-use crate::{state::State, watches::MAX_BATCH};
+use crate::state::State;
 
 /// Beats come every 2 s.
 const MAX_SILENCE: Duration = Duration::from_secs(8);

@@ -1,15 +1,11 @@
 //! The spans of the scheduler's calls, and the memory that joins a filter call to what follows from it.
 
-use std::{
-    collections::HashMap,
-    mem,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{collections::HashMap, mem, time::Instant};
 
 use berth_ledger::PlanWrite;
 use berth_proto::v1::{Decision, Outcome, Verb};
 use berth_trace::{Parent, Span, attribute};
+use parking_lot::Mutex;
 
 /// At least this many of the latest pods and claims are remembered, and at most twice as many.
 const REMEMBERED: usize = 4096;
@@ -31,7 +27,7 @@ impl Traces {
             return None;
         }
         let parent = match (decision.verb(), caller) {
-            (Verb::Prioritize, None) => Some(self.offers().get(&decision.pod_uid)?),
+            (Verb::Prioritize, None) => Some(self.0.lock().get(&decision.pod_uid)?),
             _ => caller,
         };
         let span = Span::request(decision.verb().as_str(), parent, started)
@@ -41,7 +37,7 @@ impl Traces {
             .with(attribute::DECISION, &decision.id)
             .with(attribute::OUTCOME, decision.outcome().as_str());
         if (decision.verb(), decision.outcome()) == (Verb::Filter, Outcome::Offered) {
-            let mut offers = self.offers();
+            let mut offers = self.0.lock();
             for uid in decision.claims.iter().map(|claim| &claim.uid).chain([&decision.pod_uid]) {
                 offers.set(uid, span.as_parent());
             }
@@ -51,14 +47,10 @@ impl Traces {
 
     pub fn plan_write(&self, PlanWrite { claim, plan, .. }: &PlanWrite) -> Span {
         let planned = plan.volumes.iter().find(|volume| berth_trace::is_enabled() && *volume.claim == *claim.name);
-        Span::child("write plan", planned.and_then(|volume| self.offers().get(volume.uid.as_str())))
+        Span::child("write plan", planned.and_then(|volume| self.0.lock().get(volume.uid.as_str())))
             .with(attribute::NAMESPACE, &claim.namespace)
             .with(attribute::CLAIM, &claim.name)
             .with(attribute::NODE, &plan.node)
-    }
-
-    fn offers(&self) -> MutexGuard<'_, Offers> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -11,7 +11,6 @@ use std::{sync::Arc, time::Duration};
 use berth_crds::PoolStatus;
 use berth_model::NodeName;
 use berth_runtime::Service;
-use kube::runtime::watcher;
 use tokio::sync::{Notify, watch};
 
 use crate::volumes::SharedAllocator;
@@ -44,13 +43,4 @@ pub fn start(
         node_storage::publish(service.kube(), node.clone(), snapshot, policy_sender, published_sender),
     );
     service.spawn("volumes", controller::run(service.clone(), node, allocator, inputs, snapshot_sender));
-}
-
-fn selecting(field: &str, node: &NodeName) -> watcher::Config {
-    watcher::Config::default().fields(&format!("{field}={node}"))
-}
-
-/// Whether a write failed only because the object has changed or gone, which the watch is about to show.
-fn is_overtaken(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.is_conflict() || status.is_not_found())
 }

@@ -21,7 +21,7 @@ pub async fn keep_rankings(service: Service, bus: Bus, writer: Writer<VolumeRank
     let written = meter.u64_counter("berth.ranker.volume_updates");
     let written = written.with_description("Rankings of volumes and snapshots changed or removed").build();
     let mut ranker = VolumeRanker::resume(bus.load_volume_rankings().await);
-    let mut inputs = objects::watch_all(&service.kube());
+    let mut inputs = vec![objects::watch_all(&service.kube())];
     inputs.push(bus.watch_volume_reports().map(Input::Report).boxed());
     inputs.push(bus.replay().map(Input::Attachment).boxed());
     let mut batches = stream::select_all(inputs).ready_chunks(MAX_BATCH);

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     fmt::Debug,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -18,6 +18,7 @@ use kube::{
     Api, Resource, ResourceExt,
     api::{ListParams, ObjectMeta},
 };
+use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::{
     task::spawn_blocking,
@@ -87,7 +88,7 @@ impl Warnings {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, Warnings> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

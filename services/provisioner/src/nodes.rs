@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Labels, NodeName};
+use berth_model::{Labels, NodeName, SetOrRemove};
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Node},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -81,10 +81,7 @@ impl Nodes {
     /// Returns whether anything changed.
     pub fn set(&mut self, name: &NodeName, node: Option<Registered>) -> bool {
         let changed = self.registered.get(name) != node.as_ref();
-        match node {
-            Some(node) => self.registered.insert(name.clone(), node),
-            None => self.registered.remove(name),
-        };
+        self.registered.set(name.clone(), node);
         changed
     }
 

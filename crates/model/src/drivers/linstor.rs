@@ -21,6 +21,7 @@ pub(super) const RULES: Rules = Rules {
     volume_size: |request, fs| request.max(Bytes::mib(2)).max(cost::smallest(fs)).round_up_to(Bytes::kib(1)),
     parameters,
     serves: |selector, pools, position| selector.calls(&pools[position], str::eq_ignore_ascii_case),
+    snapshots: None,
 };
 
 /// A handle is a resource's name, and in a consistency group also a volume number.

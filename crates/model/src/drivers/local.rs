@@ -21,6 +21,7 @@ pub(super) const RULES: Rules = Rules {
     volume_size: |request, filesystem| request.max(cost::smallest(filesystem)).round_up_to(Bytes::mib(1)),
     parameters,
     serves: PoolSelector::selects,
+    snapshots: None,
 };
 
 fn parameters(class: &ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), ClassError> {

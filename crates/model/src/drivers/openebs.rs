@@ -1,6 +1,6 @@
 //! OpenEBS LVM LocalPV. Its classes name volume groups, whether they then make thick or thin volumes.
 
-use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules};
+use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules, SnapshotRecords};
 use crate::{
     Bytes, ClassError, ClassSource, Driver, Health, Pool, PoolKey, PoolKind, PoolSelector, RemoteAccess,
     class::parameters::{parameter, pattern},
@@ -25,6 +25,14 @@ pub(super) const RULES: Rules = Rules {
     volume_size: |request, _| request.round_up_to(if request > Bytes::gib(1) { Bytes::gib(1) } else { Bytes::mib(1) }),
     parameters,
     serves,
+    snapshots: Some(SnapshotRecords {
+        groups: &["local.openebs.io"],
+        version: "v1alpha1",
+        kind: "LVMSnapshot",
+        handle: None,
+        node: "/spec/ownerNodeID",
+        separator: Some('@'),
+    }),
 };
 
 /// Reads values exactly as OpenEBS does, since it is the one that acts on them.

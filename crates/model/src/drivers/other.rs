@@ -14,4 +14,5 @@ pub(super) const RULES: Rules = Rules {
     volume_size: |request, _| request,
     parameters: |class| Ok((PoolSelector::named([class.name]), RemoteAccess::Never)),
     serves: PoolSelector::selects,
+    snapshots: None,
 };

@@ -21,4 +21,5 @@ pub(super) const RULES: Rules = Rules {
         Ok((PoolSelector::named([pool]), RemoteAccess::Anywhere))
     },
     serves: PoolSelector::selects,
+    snapshots: None,
 };

@@ -1,15 +1,16 @@
 //! TopoLVM. Its pools are device classes.
 
-use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules};
+use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules, SnapshotRecords};
 use crate::{Bytes, PoolKey, PoolSelector, RemoteAccess, cost};
 
+const NAMES: &[&str] = &["topolvm.io", "topolvm.cybozu.com"];
 /// On a Node, current and legacy.
 pub const TOPOLOGY: [&str; 2] = ["topology.topolvm.io/node", "topology.topolvm.cybozu.com/node"];
 /// The alias of a node's default device class.
 pub const DEFAULT_POOL: &str = "00default";
 
 pub(super) const RULES: Rules = Rules {
-    names: &["topolvm.io", "topolvm.cybozu.com"],
+    names: NAMES,
     is_own: false,
     access_modes: EVERY_ACCESS_MODE,
     reach: Reach::Node { labels: &TOPOLOGY, pool: |_| Some(PoolKey::Class) },
@@ -25,4 +26,12 @@ pub(super) const RULES: Rules = Rules {
         Ok((PoolSelector::named([name.map_or(DEFAULT_POOL, String::as_str)]), RemoteAccess::Never))
     },
     serves: PoolSelector::selects,
+    snapshots: Some(SnapshotRecords {
+        groups: NAMES,
+        version: "v1",
+        kind: "LogicalVolume",
+        handle: Some("/status/volumeID"),
+        node: "/spec/nodeName",
+        separator: None,
+    }),
 };

@@ -1,12 +1,8 @@
 //! The time until which this process may write. Past it the process exits, with no drain.
 
-use std::{
-    process,
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread,
-    time::Instant,
-};
+use std::{process, thread, time::Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use tracing::error;
 
 #[derive(Default)]
@@ -41,7 +37,7 @@ impl Term {
     }
 
     fn unexpired(&self) -> MutexGuard<'_, Option<Instant>> {
-        let until = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let until = self.0.lock();
         if until.is_some_and(|until| Instant::now() >= until) {
             exit("the Lease was not renewed in time");
         }

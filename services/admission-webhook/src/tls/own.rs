@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::http::Uri;
-use berth_runtime::{Gate, Service};
+use berth_runtime::{Gate, Service, is_conflict, watch_named};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -24,7 +24,7 @@ use super::{
     Serving, acceptor,
     generations::{Generation, Generations, Hosts},
 };
-use crate::{object_name, watches};
+use crate::object_name;
 
 const SECRET_KEY: &str = "certificates.json";
 const RETRY: Duration = Duration::from_secs(1);
@@ -62,15 +62,16 @@ struct Keeper {
 pub fn start(service: &Service, serving: Serving, args: OwnArgs) {
     let (configurations, secrets) = (Api::all(service.kube()), Api::namespaced(service.kube(), service.namespace()));
     let mut changes = stream::select(
-        watches::one(configurations.clone(), &args.webhook_configuration).map(drop),
-        watches::one(secrets.clone(), &args.tls_secret).map(drop),
+        watch_named(configurations.clone(), &args.webhook_configuration).map(drop),
+        watch_named(secrets.clone(), &args.tls_secret).map(drop),
     );
     let interval = LONGEST_PAUSE.min(args.tls_lifetime / CHECKS_PER_LIFETIME);
     let mut keeper = Keeper { args, configurations, secrets, serving, served: None, gate: service.gate("certificate") };
     service.spawn("certificate", async move {
         let mut last_failure = None;
         loop {
-            let failure = keeper.reconcile().await.err().filter(|error| !is_lost_race(error));
+            // After a lost race, the winner's write arrives through a watch.
+            let failure = keeper.reconcile().await.err().filter(|error| !is_conflict(error));
             let failure = failure.map(|error| format!("{error:#}"));
             if failure.is_some() && failure != last_failure {
                 warn!(error = failure, "cannot keep the certificate current; retrying");
@@ -80,11 +81,6 @@ pub fn start(service: &Service, serving: Serving, args: OwnArgs) {
             _ = tokio::time::timeout(pause, changes.next()).await;
         }
     });
-}
-
-/// The winner's write then arrives through a watch.
-fn is_lost_race(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }
 
 impl Keeper {

@@ -1,21 +1,20 @@
 //! Reads a volume's view and carries out the step that is decided from it.
 
-use std::{collections::BTreeSet, fmt::Debug, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use berth_ceph::{BlocklistEntry, Ceph};
 use berth_crds::{FenceState, NetworkVolume};
 use berth_model::VolumeName;
-use berth_runtime::{Events, Service};
+use berth_runtime::{Events, Object, Service};
 use k8s_openapi::{
     api::{core::v1::Node, storage::v1::VolumeAttachment},
     jiff::Timestamp,
 };
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, ResourceExt,
     api::{Patch, PatchParams, PostParams},
 };
-use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 use tracing::info;
@@ -147,9 +146,7 @@ impl Attacher {
     }
 
     async fn save_finalizers<K: Object>(&self, object: &K) -> Result<()> {
-        let metadata = json!({"resourceVersion": object.resource_version(), "finalizers": object.finalizers()});
-        let patch = Patch::Merge(json!({"metadata": metadata}));
-        self.call(self.api::<K>().patch(&object.name_any(), &PatchParams::default(), &patch)).await.map(drop)
+        self.call(berth_runtime::save_finalizers(&self.api(), object, object.finalizers())).await.map(drop)
     }
 
     async fn report(&self, attachment: &VolumeAttachment, report: Report) -> Result<()> {
@@ -179,7 +176,3 @@ impl Attacher {
         Ok(timeout(API_TIMEOUT, request).await.context("the API server does not answer")??)
     }
 }
-
-trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
-
-impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Object for K {}

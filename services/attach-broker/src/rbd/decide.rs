@@ -215,10 +215,9 @@ fn report(attachment: &VolumeAttachment, report: Report) -> Option<Step> {
 
 /// The object with or without the finalizer, unless it is so already.
 fn finalizer<K: Resource + Clone>(object: &K, name: &str, is_wanted: bool) -> Option<K> {
-    (object.finalizers().iter().any(|finalizer| finalizer == name) != is_wanted).then(|| {
+    (berth_k8s::has_finalizer(object.meta(), name) != is_wanted).then(|| {
         let mut object = object.clone();
-        object.finalizers_mut().retain(|finalizer| finalizer != name);
-        object.finalizers_mut().extend(is_wanted.then(|| name.to_owned()));
+        *object.finalizers_mut() = berth_k8s::with_finalizer(object.meta(), name, is_wanted);
         object
     })
 }

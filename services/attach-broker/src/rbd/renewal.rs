@@ -1,17 +1,18 @@
 //! Keeps fences in force: an entry can be removed by hand, or have been made for an hour by another client.
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use berth_ceph::{BlocklistEntry, Ceph};
 use berth_crds::{ClientAddress, Fence, FenceState, NetworkVolume};
 use berth_model::VolumeName;
-use berth_runtime::{Events, Service};
+use berth_runtime::{Events, Reminders, Service};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::sleep};
 use tracing::warn;
 
@@ -27,28 +28,24 @@ pub struct KnownFences(Arc<Mutex<HashMap<VolumeName, NetworkVolume>>>);
 impl KnownFences {
     pub fn note(&self, name: &VolumeName, volume: Option<&NetworkVolume>) {
         match volume.filter(|volume| !volume.access().fences.is_empty()) {
-            Some(volume) => self.volumes().insert(name.clone(), volume.clone()),
-            None => self.volumes().remove(name),
+            Some(volume) => self.0.lock().insert(name.clone(), volume.clone()),
+            None => self.0.lock().remove(name),
         };
     }
 
     /// Those that another node may be relying on. A fence that is due is the attacher's, and keeps every node out.
     fn standing(&self) -> Vec<(NetworkVolume, Fence)> {
         let stands = |fence: &&Fence| !fence.clean && fence.state == FenceState::Blocklisted;
-        let volumes = self.volumes();
+        let volumes = self.0.lock();
         let fences = volumes.values().flat_map(|volume| {
             volume.access().fences.iter().filter(stands).map(|fence| (volume.clone(), fence.clone()))
         });
         fences.collect()
     }
-
-    fn volumes(&self) -> MutexGuard<'_, HashMap<VolumeName, NetworkVolume>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 pub async fn run(service: Service, ceph: Ceph, known: KnownFences) -> Result<()> {
-    let mut renewal = Renewal { ceph, known, events: service.events(), warned: HashSet::new() };
+    let mut renewal = Renewal { ceph, known, events: service.events(), warned: Reminders::default() };
     loop {
         let pause;
         (renewal, pause) = spawn_blocking(move || {
@@ -64,14 +61,12 @@ struct Renewal {
     ceph: Ceph,
     known: KnownFences,
     events: Events,
-    /// What has been said of each client, and still holds.
-    warned: HashSet<(ClientAddress, &'static str)>,
+    warned: Reminders<ClientAddress>,
 }
 
 impl Renewal {
     /// Returns when to check again. It removes nothing, since the volume may have a new writer.
     fn check(&mut self) -> Duration {
-        let warned = std::mem::take(&mut self.warned);
         if self.known.standing().is_empty() {
             return SHORT_PERIOD;
         }
@@ -100,11 +95,10 @@ impl Renewal {
                 }
                 Err(error) => ("FenceNotRenewed", format!("Node {node}: {error}")),
             };
-            if !warned.contains(&(client, reason)) {
+            if self.warned.is_due(client, reason, Instant::now()) {
                 warn!(%node, reason, note, "a fence is in doubt");
                 self.events.warning(&volume, reason, note);
             }
-            self.warned.insert((client, reason));
         }
         pause
     }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use berth_k8s::pv::{PROVISIONER_FINALIZER, PvNode};
 use berth_model::{Driver, keys};
 use berth_proto::v1::{AttachmentEvent, AttachmentKind};
+use berth_runtime::{if_unchanged, is_overtaken, set_finalizer};
 use k8s_openapi::{
     api::{
         core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
@@ -15,8 +16,7 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Error, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, Preconditions},
-    core::ObjectMeta,
+    api::{ListParams, Patch},
 };
 use serde_json::json;
 use tracing::{info, warn};
@@ -173,7 +173,7 @@ impl Recovery {
             .await
             .context("retaining the PV")?;
         if old.metadata.deletion_timestamp.is_none() {
-            claims.delete(&at.name, &only(old.uid(), None)).await?;
+            claims.delete(&at.name, &if_unchanged(old.uid(), None)).await?;
             info!(claim = %at, volume = %claim.volume, node = %claim.node, "deleted a claim, and kept its volume");
             return Ok(false);
         }
@@ -187,7 +187,7 @@ impl Recovery {
         for pod in holders {
             if claims.get_opt(&at.name).await?.as_ref().is_some_and(is_old) {
                 let pods = Api::<Pod>::namespaced(self.client.clone(), &at.namespace);
-                pods.delete(&pod.at.name, &only(Some(pod.uid.to_string()), None)).await?;
+                pods.delete(&pod.at.name, &if_unchanged(Some(pod.uid.to_string()), None)).await?;
             }
         }
         Ok(false)
@@ -218,8 +218,8 @@ impl Recovery {
         }
         let pods = Api::<Pod>::namespaced(self.client.clone(), &at.namespace);
         for pod in stranded {
-            match pods.delete(&pod.at.name, &only(Some(pod.uid.to_string()), None)).await {
-                Err(Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+            match pods.delete(&pod.at.name, &if_unchanged(Some(pod.uid.to_string()), None)).await {
+                Err(error) if is_overtaken(&error) => {}
                 deleted => drop(deleted?),
             }
         }
@@ -257,29 +257,19 @@ impl Recovery {
             if self.exists(&node).await? {
                 continue;
             }
-            let others: Vec<_> = live.finalizers().iter().filter(|other| *other != PROVISIONER_FINALIZER).collect();
             if live.metadata.deletion_timestamp.is_none() {
-                volumes.delete(seen.name.as_str(), &only(live.uid(), live.resource_version())).await?;
+                volumes.delete(seen.name.as_str(), &if_unchanged(live.uid(), live.resource_version())).await?;
                 warn!(volume = %seen.name, node = %node.name, "removing a PV that its driver cannot erase");
-            } else if others.len() < live.finalizers().len() {
-                let patch = json!({"metadata": {"resourceVersion": live.resource_version(), "finalizers": others}});
-                volumes.patch(seen.name.as_str(), &Default::default(), &Patch::Merge(patch)).await?;
+            } else if berth_k8s::has_finalizer(&live.metadata, PROVISIONER_FINALIZER) {
+                set_finalizer(&volumes, &live, PROVISIONER_FINALIZER, false).await?;
             }
         }
         Ok(())
     }
 }
 
-fn only(uid: Option<String>, resource_version: Option<String>) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions { uid, resource_version })
-}
-
 fn reference(pod: &PodFacts) -> Pod {
-    let (name, namespace) = (Some(pod.at.name.to_string()), Some(pod.at.namespace.to_string()));
-    Pod {
-        metadata: ObjectMeta { name, namespace, uid: Some(pod.uid.to_string()), ..Default::default() },
-        ..Default::default()
-    }
+    berth_k8s::stub(&pod.at.namespace, &pod.at.name, Some(pod.uid.as_str()))
 }
 
 fn entry(claim: &Replacement, pod: &str) -> AttachmentEvent {

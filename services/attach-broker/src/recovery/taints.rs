@@ -6,7 +6,7 @@ use anyhow::Result;
 use berth_crds::NetworkVolume;
 use berth_model::NodeName;
 use k8s_openapi::api::core::v1::Node;
-use kube::{Api, ResourceExt, api::Patch, core::ObjectMeta};
+use kube::{Api, ResourceExt, api::Patch};
 use serde_json::json;
 use tracing::info;
 
@@ -34,9 +34,8 @@ impl Recovery {
     async fn take(&mut self, step: Step, name: &NodeName, seen: Option<NodeFacts>) -> Result<()> {
         match step {
             Step::Explain(note) => {
-                let metadata =
-                    ObjectMeta { name: Some(name.to_string()), uid: seen.map(|node| node.uid), ..Default::default() };
-                self.warn(&Node { metadata, ..Default::default() }, "FailoverHeldBack", note);
+                let node: Node = berth_k8s::stub("", name.as_str(), seen.as_ref().map(|node| node.uid.as_str()));
+                self.warn(&node, "FailoverHeldBack", note);
             }
             Step::Release => {
                 // The ledger is read first, and `Taint` always writes it, so a place that is taken anew is not lost.

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use berth_history::OpenAttachment;
-use berth_model::ObjectRef;
-use berth_runtime::{Change, Gate, Service, watch};
-use futures::{StreamExt, stream, stream::BoxStream};
+use berth_model::{ObjectRef, SetOrRemove};
+use berth_runtime::{Apply, Gate, Service, Update, Watches};
+use futures::StreamExt;
 use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
-use kube::{Api, Client, Resource};
-use serde::de::DeserializeOwned;
+use kube::{Api, Client};
 use tokio::{
     sync::{Mutex, oneshot},
     time::timeout,
@@ -23,14 +22,6 @@ use crate::{
 };
 
 pub type SharedView = Arc<Mutex<View>>;
-
-enum Input {
-    Node(ObjectRef, Option<NodeFacts>),
-    Attachment(ObjectRef, Option<Attachment>),
-    Volume(ObjectRef, Option<LocalPv>),
-    Pod(ObjectRef, Option<PodFacts>),
-    Listed,
-}
 
 struct Follower {
     client: Client,
@@ -58,52 +49,28 @@ impl Follower {
     ) -> anyhow::Result<()> {
         let recalled = timeout(RECALL_TIMEOUT, audits.recv()).await;
         self.holders = Holders::recalling(recalled.ok().flatten().flatten().unwrap_or_default());
-        let mut kinds = [
-            inputs(&self.client, |node| Some(NodeFacts::read(node)), Input::Node),
-            inputs(&self.client, |attachment| Some(Attachment::read(attachment)), Input::Attachment),
-            inputs(&self.client, LocalPv::read, Input::Volume),
-            inputs(&self.client, PodFacts::read, Input::Pod),
-        ];
-        for kind in &mut kinds {
-            while let Some(input) = kind.next().await.filter(|input| !matches!(input, Input::Listed)) {
-                self.apply(input).await;
-            }
+        let mut updates = watches(&self.client).merge();
+        while let Some(update) = updates.next().await.filter(|update| !matches!(update, Update::Synced)) {
+            let Update::Changed(change) = update else { continue };
+            change(&mut *self.view.lock().await);
         }
+        self.apply(Update::Changed(Box::new(View::complete))).await;
         self.holders.tracker.synced(Timestamp::now()).into_iter().for_each(|event| self.journal.write(event));
         complete.send(self.view.clone()).ok();
         gate.open();
-        let mut inputs = stream::select_all(kinds);
         loop {
             tokio::select! {
-                Some(input) = inputs.next() => self.apply(input).await,
+                Some(update) = updates.next() => self.apply(update).await,
                 () = self.backlog.due() => self.backlog.record(self.holders.tracker.unfinished()),
                 Some(open) = audits.recv() => self.audit(open.unwrap_or_default()).await,
             }
         }
     }
 
-    async fn apply(&mut self, input: Input) {
+    async fn apply(&mut self, update: Update<Apply<View, Vec<ObjectRef>>>) {
+        let Update::Changed(change) = update else { return };
         let view = &mut *self.view.lock().await;
-        let mut changed_pods = Vec::new();
-        match input {
-            Input::Node(at, node) => view.set_node((*at.name).into(), node),
-            Input::Attachment(at, Some(attachment)) => drop(view.attachments.insert(at.name.to_string(), attachment)),
-            Input::Attachment(at, None) => drop(view.attachments.remove(&*at.name)),
-            Input::Volume(at, volume) => {
-                if let Some(claim) = view.set_volume((*at.name).into(), volume) {
-                    changed_pods.extend(view.users_of(&claim).map(|pod| pod.at.clone()));
-                }
-            }
-            Input::Pod(at, pod) => {
-                match pod {
-                    Some(pod) => view.pods.insert(at.clone(), pod),
-                    None => view.pods.remove(&at),
-                };
-                changed_pods.push(at);
-            }
-            Input::Listed => {}
-        }
-        for pod in changed_pods {
+        for pod in change(view) {
             self.holders.review(view, &pod, Timestamp::now()).into_iter().for_each(|event| self.journal.write(event));
         }
     }
@@ -122,18 +89,38 @@ impl Follower {
     }
 }
 
-fn inputs<K, F: 'static>(
-    client: &Client,
-    read: fn(&K) -> Option<F>,
-    input: fn(ObjectRef, Option<F>) -> Input,
-) -> BoxStream<'static, Input>
-where
-    K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
-{
-    let reduce = move |change: Change<K>| match change {
-        Change::Applied(object) => input(berth_k8s::address(object.meta()), read(&object)),
-        Change::Deleted(at) => input(at, None),
-        Change::Synced => Input::Listed,
-    };
-    watch(Api::all(client.clone()), Default::default()).map(reduce).boxed()
+/// Each change gives the pods whose volumes it concerns.
+fn watches(client: &Client) -> Watches<Apply<View, Vec<ObjectRef>>> {
+    let mut watches = Watches::<Apply<View, _>>::new(client.clone());
+    watches.all("nodes", |at, node| {
+        Box::new(move |view| {
+            view.set_node((*at.name).into(), node.as_ref().map(NodeFacts::read));
+            Vec::new()
+        })
+    });
+    watches.all("attachments", |at, attachment| {
+        Box::new(move |view| {
+            view.attachments.set(at.name.to_string(), attachment.as_ref().map(Attachment::read));
+            Vec::new()
+        })
+    });
+    watches.all("volumes", |at, pv| {
+        Box::new(move |view| {
+            let bound = view.set_volume((*at.name).into(), pv.as_ref().and_then(LocalPv::read));
+            bound
+                .iter()
+                .filter(|_| view.is_complete)
+                .flat_map(|claim| view.users_of(claim))
+                .map(|pod| pod.at.clone())
+                .collect()
+        })
+    });
+    watches.all("pods", |at, pod| {
+        Box::new(move |view| {
+            view.pods.remove(&at);
+            view.pods.extend(pod.as_ref().and_then(PodFacts::read).map(|pod| (at.clone(), pod)));
+            vec![at]
+        })
+    });
+    watches
 }

@@ -1,13 +1,11 @@
 //! The pools that exist now, and the latest round's forecasts.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use berth_bus::Update;
 use berth_model::{NodeName, NodeReport};
 use berth_proto::v1::Forecast;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::fleet::{of_pool, unknown};
@@ -31,9 +29,9 @@ impl Forecasts {
             Update::Put(report) => {
                 let mut report = report.clone();
                 report.pools.iter_mut().for_each(|pool| pool.volumes = Vec::new());
-                self.state().reports.insert(report.node.clone(), report.into());
+                self.state.lock().reports.insert(report.node.clone(), report.into());
             }
-            Update::Removed(node) => drop(self.state().reports.remove(node)),
+            Update::Removed(node) => drop(self.state.lock().reports.remove(node)),
             Update::Complete => drop(self.is_complete.send_replace(true)),
         }
     }
@@ -44,7 +42,7 @@ impl Forecasts {
             return Err("not every source of capacity has been read yet".into());
         }
         let (made, failure) = {
-            let state = self.state();
+            let state = self.state.lock();
             (state.made.clone(), state.failure.clone())
         };
         let by_pool: HashMap<_, _> =
@@ -66,21 +64,17 @@ impl Forecasts {
     }
 
     pub(super) fn reports(&self) -> Vec<Arc<NodeReport>> {
-        self.state().reports.values().cloned().collect()
+        self.state.lock().reports.values().cloned().collect()
     }
 
     pub(super) fn replace(&self, made: Vec<Forecast>) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         (state.made, state.failure) = (made.into(), None);
     }
 
     /// The earlier forecasts stay. Returns whether the cause is news.
     pub(super) fn fail(&self, cause: &str) -> bool {
-        self.state().failure.replace(cause.into()).as_deref() != Some(cause)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().failure.replace(cause.into()).as_deref() != Some(cause)
     }
 }
 

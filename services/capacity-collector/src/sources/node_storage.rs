@@ -7,12 +7,12 @@ use std::{
 
 use berth_crds::{AGENT_LEASE_SELECTOR, NodeStorage, agent_lease_name};
 use berth_model::{Health, NodeName, PoolKind};
-use berth_runtime::{Change, Service, watch};
+use berth_runtime::{Change, Service, watch, watch_optional};
 use futures::{StreamExt, stream, stream::BoxStream};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt, runtime::watcher};
 
-use super::{Finding, Observation, Source, ThinUse, leases::Leases, watch_optional};
+use super::{Finding, Observation, Source, ThinUse, leases::Leases};
 use crate::cluster::Cluster;
 
 const LAPSE_CHECK: Duration = Duration::from_millis(500);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use berth_model::{NodeName, Ratio};
-use berth_runtime::{Change, Service};
+use berth_runtime::{Change, Service, watch_optional};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{
@@ -16,7 +16,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
 };
 
-use super::{Finding, Observation, Source, watch_optional};
+use super::{Finding, Observation, Source};
 use crate::cluster::Cluster;
 
 #[derive(Clone, Copy, clap::Args)]

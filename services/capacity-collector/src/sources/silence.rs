@@ -1,11 +1,9 @@
 //! For how long a source has failed to give current figures.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use opentelemetry::{KeyValue, metrics::Meter};
+use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
 pub struct Silence(Arc<Mutex<Option<Instant>>>);
@@ -28,7 +26,7 @@ impl Silence {
     }
 
     pub fn begin(&self) {
-        self.since().get_or_insert_with(Instant::now);
+        self.0.lock().get_or_insert_with(Instant::now);
     }
 
     pub fn end(&self) {
@@ -36,19 +34,15 @@ impl Silence {
     }
 
     pub fn set(&self, since: Option<Instant>) {
-        *self.since() = since;
+        *self.0.lock() = since;
     }
 
     pub fn seconds(&self) -> u64 {
-        Self::length(*self.since())
+        Self::length(*self.0.lock())
     }
 
     /// In seconds, and 0 only if there is no silence.
     pub fn length(since: Option<Instant>) -> u64 {
         since.map_or(0, |since| since.elapsed().as_secs().max(1))
-    }
-
-    fn since(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

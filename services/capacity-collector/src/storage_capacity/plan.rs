@@ -5,7 +5,7 @@ use std::{
     mem,
 };
 
-use berth_model::{Class, ClassName, Driver, NodeName, NodeReport};
+use berth_model::{Class, ClassName, Driver, NodeName, NodeReport, SetOrRemove};
 use berth_placement::{class_capacity, rank};
 
 use super::object::{self, Capacity, Figures};
@@ -52,20 +52,15 @@ impl Plan {
         if self.classes.get(&name).map(identity) == class.as_ref().map(identity) {
             return;
         }
-        match class {
-            Some(class) => self.classes.insert(name.clone(), class),
-            None => self.classes.remove(&name),
-        };
+        self.classes.remove(&name);
+        self.classes.extend(class.map(|class| (name.clone(), class)));
         if !self.is_off {
             self.revise(self.reports.keys().cloned().collect(), vec![name]);
         }
     }
 
     pub fn set_existing(&mut self, name: String, figures: Option<Figures>) {
-        match figures {
-            Some(figures) => self.existing.insert(name.clone(), figures),
-            None => self.existing.remove(&name),
-        };
+        self.existing.set(name.clone(), figures);
         self.touch(name);
     }
 
@@ -94,10 +89,7 @@ impl Plan {
             for class in &classes {
                 let (name, capacity) = (object::name(node, class), self.capacity(node, class));
                 if self.wanted.get(&name) != capacity.as_ref() {
-                    match capacity {
-                        Some(capacity) => self.wanted.insert(name.clone(), capacity),
-                        None => self.wanted.remove(&name),
-                    };
+                    self.wanted.set(name.clone(), capacity);
                     self.touch(name);
                 }
             }

@@ -6,13 +6,13 @@ use berth_crds::{LocalVolume, NodeStorageSpec};
 use berth_model::NodeName;
 use berth_runtime::{Change, Service};
 use futures::StreamExt;
-use kube::Api;
+use kube::{Api, runtime::watcher::Config};
 use tokio::{
     sync::{Notify, mpsc, watch},
     time::{Instant, MissedTickBehavior, interval},
 };
 
-use super::{Snapshot, selecting, volume_writer::VolumeWriter};
+use super::{Snapshot, volume_writer::VolumeWriter};
 use crate::{
     backend::Depth,
     volumes::{SharedAllocator, Volumes},
@@ -39,7 +39,7 @@ pub async fn run(
     let api = Api::<LocalVolume>::all(service.kube());
     // The watch is read during a pass too. Otherwise it yields one change at a time, and each waits a pass.
     let (sender, mut changes) = mpsc::channel(MAX_CHANGES_PER_PASS);
-    let mut watched = Box::pin(berth_runtime::watch(api, selecting("spec.node", &node)));
+    let mut watched = Box::pin(berth_runtime::watch(api, Config::default().fields(&format!("spec.node={node}"))));
     service.spawn("volume watch", async move {
         while let Some(change) = watched.next().await
             && sender.send(change).await.is_ok()

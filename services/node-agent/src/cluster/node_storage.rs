@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use berth_crds::{NodeStorage, NodeStorageSpec, NodeStorageStatus, PoolStatus, Summary, set_condition};
 use berth_model::{Bytes, Health, NodeName};
-use berth_runtime::Change;
+use berth_runtime::{Change, is_overtaken};
 use futures::StreamExt;
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::{sync::watch, time::sleep};
 
-use super::{RETRY_AFTER, Snapshot, is_overtaken, selecting};
+use super::{RETRY_AFTER, Snapshot};
 
 /// An object's resource version. It falls only when etcd is restored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +38,7 @@ pub async fn publish(
     published: watch::Sender<Option<Revision>>,
 ) -> anyhow::Result<()> {
     let api = Api::<NodeStorage>::all(client);
-    let mut changes = berth_runtime::watch(api.clone(), selecting("metadata.name", &node));
+    let mut changes = berth_runtime::watch_named(api.clone(), node.as_str());
     let mut current: Option<NodeStorage> = None;
     let mut state = State::Unlisted;
     loop {

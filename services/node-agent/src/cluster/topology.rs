@@ -2,7 +2,7 @@
 
 use berth_crds::topology_value;
 use berth_model::{NodeName, keys};
-use berth_runtime::Change;
+use berth_runtime::{Change, is_overtaken};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
@@ -12,13 +12,13 @@ use kube::{
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{RETRY_AFTER, is_overtaken, selecting};
+use super::RETRY_AFTER;
 
 pub async fn label(client: Client, node: NodeName) -> anyhow::Result<()> {
     let api = Api::<Node>::all(client);
     let value = topology_value(node.as_str());
     let patch = Patch::Merge(json!({"metadata": {"labels": {keys::NODE_TOPOLOGY: value}}}));
-    let mut changes = berth_runtime::watch(api.clone(), selecting("metadata.name", &node));
+    let mut changes = berth_runtime::watch_named(api.clone(), node.as_str());
     while let Some(change) = changes.next().await {
         if !matches!(change, Change::Applied(found) if found.labels().get(keys::NODE_TOPOLOGY) != Some(&value)) {
             continue;

@@ -7,16 +7,12 @@ use std::{
 
 use berth_crds::{Intent, LocalVolume, LocalVolumeStatus, Phase};
 use berth_model::VolumeName;
-use berth_runtime::Service;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams, PostParams},
-};
+use berth_runtime::{Service, is_overtaken, set_finalizer};
+use kube::{Api, ResourceExt, api::PostParams};
 use opentelemetry::{KeyValue, metrics::Counter};
-use serde_json::json;
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
-use super::{RETRY_AFTER, is_overtaken};
+use super::RETRY_AFTER;
 use crate::volumes::{Outcome, Volumes, is_guarded};
 
 const MAX_WRITES_AT_ONCE: usize = 16;
@@ -32,7 +28,7 @@ pub struct VolumeWriter {
 }
 
 enum Write {
-    Finalizers(Vec<String>),
+    Finalizer(bool),
     Status(LocalVolumeStatus),
 }
 
@@ -95,30 +91,23 @@ impl VolumeWriter {
 }
 
 fn needed_write(volume: &LocalVolume, outcome: &Outcome) -> Option<Write> {
-    let others = volume.finalizers().iter().filter(|finalizer| *finalizer != LocalVolume::FINALIZER).cloned();
     // To delete a volume whose pool has gone is how an admin gives up on its erasure.
     let is_over = outcome.phase == Phase::Erased || outcome.reason == LocalVolume::POOL_NOT_FOUND;
     let is_erasing = volume.spec.intent == Intent::Erase && !is_over;
     match (volume.is_deleting(), is_guarded(volume)) {
-        (true, true) if !is_erasing => Some(Write::Finalizers(others.collect())),
-        (false, false) if outcome.phase != Phase::Erased => {
-            Some(Write::Finalizers(others.chain([LocalVolume::FINALIZER.into()]).collect()))
-        }
+        (true, true) if !is_erasing => Some(Write::Finalizer(false)),
+        (false, false) if outcome.phase != Phase::Erased => Some(Write::Finalizer(true)),
         _ => Some(outcome.status_of(volume)).filter(|status| Some(status) != volume.status.as_ref()).map(Write::Status),
     }
 }
 
 /// Conditional on the version that the decision was made on.
 async fn send(api: &Api<LocalVolume>, volume: &LocalVolume, write: Write) -> kube::Result<LocalVolume> {
-    let name = volume.name_any();
     match write {
-        Write::Finalizers(finalizers) => {
-            let patch = json!({"metadata": {"resourceVersion": volume.resource_version(), "finalizers": finalizers}});
-            api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await
-        }
+        Write::Finalizer(is_wanted) => set_finalizer(api, volume, LocalVolume::FINALIZER, is_wanted).await,
         Write::Status(status) => {
             let volume = LocalVolume { status: Some(status), ..volume.clone() };
-            api.replace_status(&name, &PostParams::default(), &volume).await
+            api.replace_status(&volume.name_any(), &PostParams::default(), &volume).await
         }
     }
 }

@@ -5,11 +5,7 @@ mod device;
 mod record;
 pub mod sweep;
 
-use std::{
-    collections::BTreeSet,
-    path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeSet, path::Path};
 
 use anyhow::Context;
 use berth_ceph::{Ceph, Image};
@@ -17,6 +13,7 @@ use berth_crds::{Access, AccessMode, AccessRefusal, Boot, Grant, NetworkVolume};
 use berth_csi::{Capability, Sharing};
 use berth_model::{Driver, NodeName, VolumeName};
 use kube::{Api, Client};
+use parking_lot::Mutex;
 
 use self::{device::Device, record::Records};
 use super::{
@@ -49,7 +46,7 @@ impl Store for Rbd {
     }
 
     fn stage(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<()> {
-        self.tracked().insert(name.clone());
+        self.tracked.lock().insert(name.clone());
         self.map_and_mount(name, staging, how).inspect_err(|cause| {
             if let Err(error) = self.give_up(name, cause) {
                 tracing::warn!(volume = %name, "cannot undo a failed staging: {error}");
@@ -172,10 +169,6 @@ impl Rbd {
             volume.edit_access(|access| access.report_clients(&self.node, &self.boot, &present));
             Ok(())
         })
-    }
-
-    fn tracked(&self) -> MutexGuard<'_, BTreeSet<VolumeName>> {
-        self.tracked.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,11 +1,9 @@
 //! One change at a time for each volume.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use berth_model::VolumeName;
+use parking_lot::Mutex;
 
 use super::error::{Error, Result};
 
@@ -17,7 +15,7 @@ pub struct Turn(Turns, VolumeName);
 
 impl Turns {
     pub fn take(&self, name: VolumeName) -> Result<Turn> {
-        let is_free = self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(name.clone());
+        let is_free = self.0.lock().insert(name.clone());
         if is_free { Ok(Turn(self.clone(), name)) } else { Err(Error::Busy) }
     }
 }
@@ -25,6 +23,6 @@ impl Turns {
 impl Drop for Turn {
     fn drop(&mut self) {
         let Self(Turns(changing), name) = self;
-        changing.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+        changing.lock().remove(name);
     }
 }

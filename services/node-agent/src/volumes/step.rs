@@ -2,7 +2,6 @@
 
 use berth_crds::{Intent, Layout, LocalVolume, LocalVolumeStatus, Phase, set_condition};
 use berth_model::{Bytes, Driver, Health, PoolName, VolumeName, cost};
-use kube::ResourceExt;
 
 use crate::backend::{ScannedPool, Stage, Stored};
 
@@ -58,7 +57,7 @@ pub struct Outcome {
 }
 
 pub fn is_guarded(volume: &LocalVolume) -> bool {
-    volume.finalizers().iter().any(|finalizer| finalizer == LocalVolume::FINALIZER)
+    berth_k8s::has_finalizer(&volume.metadata, LocalVolume::FINALIZER)
 }
 
 /// `found` is `None` if the node has no pool of the volume's id just now.

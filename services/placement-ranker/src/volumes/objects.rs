@@ -1,17 +1,14 @@
 //! Watches the objects that say where data is, and keeps only the fields that do.
 
-use std::time::Duration;
-
 use berth_k8s::pv;
-use berth_model::{Driver, ObjectRef, keys};
-use berth_runtime::{Change, watch};
-use futures::{StreamExt, stream, stream::BoxStream};
+use berth_model::{Driver, ObjectRef, drivers::SnapshotRecords, keys};
+use berth_runtime::{Update, Watches, watch_optional};
+use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PartialObjectMeta},
+    Api, Client, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta},
 };
-use serde::de::DeserializeOwned;
 
 use super::{
     facts::{Content, Handle, Record, Snapshot, Volume},
@@ -20,74 +17,38 @@ use super::{
 
 pub const NODES: &str = "nodes";
 pub const VOLUMES: &str = "persistentvolumes";
-pub const KINDS: usize = 7;
 const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
-const LOOKUP_RETRY: Duration = Duration::from_secs(1);
 
-type Inputs = BoxStream<'static, Input>;
-
-pub fn watch_all(client: &Client) -> Vec<Inputs> {
-    let api = |group, version, kind| {
+pub fn watch_all(client: &Client) -> BoxStream<'static, Input> {
+    let optional = |group, version, kind| {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        Api::<DynamicObject>::all_with(client.clone(), &resource)
+        watch_optional(Api::<DynamicObject>::all_with(client.clone(), &resource))
     };
-    // TopoLVM's groups are named as its drivers are.
-    let topolvm = |name: &'static str| {
-        follow_optional(name, api(name, "v1", "LogicalVolume"), move |at, object| {
-            Input::Record(name, at, object.and_then(|object| logical_volume(name, &object)))
-        })
-    };
-    let watches: [Inputs; KINDS] = [
-        follow(NODES, Api::<PartialObjectMeta<Node>>::all(client.clone()), |at, node| {
-            Input::Node(at, node.map(|node| node.metadata.labels.unwrap_or_default()))
-        }),
-        follow(VOLUMES, Api::all(client.clone()), |at, object| Input::Volume(at, object.and_then(volume))),
-        follow_optional("volumesnapshots", api(SNAPSHOT_GROUP, "v1", "VolumeSnapshot"), |at, object| {
-            Input::Snapshot(at, object.as_ref().map(snapshot))
-        }),
-        follow_optional("volumesnapshotcontents", api(SNAPSHOT_GROUP, "v1", "VolumeSnapshotContent"), |at, object| {
-            Input::Content(at, object.as_ref().map(content))
-        }),
-        follow_optional("lvmsnapshots", api("local.openebs.io", "v1alpha1", "LVMSnapshot"), |at, object| {
-            Input::Record("lvmsnapshots", at, object.as_ref().and_then(lvm_snapshot))
-        }),
-        topolvm(Driver::TopoLvm.name()),
-        topolvm("topolvm.cybozu.com"),
-    ];
-    watches.into()
-}
-
-fn follow<K: Resource + DeserializeOwned + Send + 'static>(
-    kind: &'static str,
-    api: Api<K>,
-    read: impl Fn(ObjectRef, Option<K>) -> Input + Send + 'static,
-) -> Inputs {
-    let input = move |change: Change<K>| match change {
-        Change::Applied(object) => read(berth_k8s::address(object.meta()), Some(object)),
-        Change::Deleted(at) => read(at, None),
-        Change::Synced => Input::Listed(kind),
-    };
-    watch(api, Default::default()).map(input).boxed()
-}
-
-/// A kind that is not installed counts as listed, and is followed if it is installed later.
-fn follow_optional(
-    kind: &'static str,
-    api: Api<DynamicObject>,
-    read: impl Fn(ObjectRef, Option<DynamicObject>) -> Input + Send + 'static,
-) -> Inputs {
-    let changes = follow(kind, api.clone(), read);
-    let absence = async move {
-        loop {
-            match api.list_metadata(&ListParams::default().limit(1)).await {
-                Ok(_) => return None,
-                Err(kube::Error::Api(status)) if status.code == 404 => return Some(Input::Listed(kind)),
-                // The watch meets the same error, and logs it.
-                Err(_) => tokio::time::sleep(LOOKUP_RETRY).await,
-            }
+    let mut watches = Watches::new(client.clone());
+    watches.all(NODES, |at, node: Option<PartialObjectMeta<Node>>| {
+        Input::Node(at, node.map(|node| node.metadata.labels.unwrap_or_default()))
+    });
+    watches.all(VOLUMES, |at, object| Input::Volume(at, object.and_then(volume)));
+    watches.add("volumesnapshots", optional(SNAPSHOT_GROUP, "v1", "VolumeSnapshot"), |at, object| {
+        Input::Snapshot(at, object.as_ref().map(snapshot))
+    });
+    watches.add("volumesnapshotcontents", optional(SNAPSHOT_GROUP, "v1", "VolumeSnapshotContent"), |at, object| {
+        Input::Content(at, object.as_ref().map(content))
+    });
+    for driver in Driver::ALL.iter().map(|driver| driver.rules()) {
+        let Some(records) = &driver.snapshots else { continue };
+        for (group, name) in records.groups.iter().zip(driver.names) {
+            watches.add(group, optional(group, records.version, records.kind), move |at, object| {
+                Input::Record(group, at, object.and_then(|object| record(name, records, &object)))
+            });
         }
-    };
-    stream::select(stream::once(absence).flat_map(stream::iter), changes).boxed()
+    }
+    let inputs = watches.merge().map(|update| match update {
+        Update::Changed(input) => input,
+        Update::Listed(kind) => Input::Listed(kind),
+        Update::Synced => Input::Synced,
+    });
+    inputs.boxed()
 }
 
 pub(super) fn volume(object: PersistentVolume) -> Option<Volume> {
@@ -116,23 +77,16 @@ fn content(object: &DynamicObject) -> Content {
     let handle = |id: &str| Handle { driver: driver.into(), id: id.into() };
     let mut volume = text(object, "/spec/source/volumeHandle");
     let mut snapshot = text(object, "/status/snapshotHandle").or(text(object, "/spec/source/snapshotHandle"));
-    // An OpenEBS handle is the volume's, an @, and the name of the LVMSnapshot.
-    if driver == Driver::OpenEbsLvm.name()
-        && let Some((source, name)) = snapshot.and_then(|id| id.split_once('@'))
-    {
+    let separator = Driver::of(driver).rules().snapshots.as_ref().and_then(|records| records.separator);
+    if let Some((source, name)) = snapshot.zip(separator).and_then(|(id, separator)| id.split_once(separator)) {
         (volume, snapshot) = (volume.or(Some(source)), Some(name));
     }
     Content { volume: volume.map(handle), snapshot: snapshot.map(handle) }
 }
 
-fn lvm_snapshot(object: &DynamicObject) -> Option<Record> {
-    let handle = Handle { driver: Driver::OpenEbsLvm.name().into(), id: object.name_any() };
-    Some(Record { handle, node: text(object, "/spec/ownerNodeID")?.into() })
-}
-
-fn logical_volume(driver: &str, object: &DynamicObject) -> Option<Record> {
-    let handle = Handle { driver: driver.into(), id: text(object, "/status/volumeID")?.into() };
-    Some(Record { handle, node: text(object, "/spec/nodeName")?.into() })
+fn record(driver: &str, records: &SnapshotRecords, object: &DynamicObject) -> Option<Record> {
+    let id = records.handle.map_or(object.metadata.name.as_deref(), |path| text(object, path))?;
+    Some(Record { handle: Handle { driver: driver.into(), id: id.into() }, node: text(object, records.node)?.into() })
 }
 
 fn text<'a>(object: &'a DynamicObject, path: &str) -> Option<&'a str> {

@@ -9,13 +9,14 @@ use std::{
 
 use berth_bus::{Replayed, Update};
 use berth_model::{
-    Driver, Labels, MultiMap, NodeName, ObjectRef, Replica, Version, VolumeKey, VolumeRanking, VolumeReport,
+    Driver, Labels, MultiMap, NodeName, ObjectRef, Replica, SetOrRemove, Version, VolumeKey, VolumeRanking,
+    VolumeReport,
 };
 use berth_proto::v1::{AttachmentEvent, AttachmentKind};
 
 use super::{
     facts::{Content, Facts, Record, Snapshot, Topic, Volume, Whereabouts},
-    objects::{KINDS, NODES, VOLUMES},
+    objects::{NODES, VOLUMES},
 };
 
 pub enum Input {
@@ -28,6 +29,8 @@ pub enum Input {
     Record(&'static str, ObjectRef, Option<Record>),
     /// This kind has been listed, or is not installed.
     Listed(&'static str),
+    /// Every kind has.
+    Synced,
 }
 
 #[derive(Default)]
@@ -43,6 +46,7 @@ pub struct VolumeRanker {
     changed_volumes: BTreeSet<VolumeKey>,
     changed_snapshots: BTreeSet<VolumeKey>,
     listed: HashSet<&'static str>,
+    is_synced: bool,
     attachments_replayed: bool,
     attachments_need_pruning: bool,
     reports_completed: bool,
@@ -73,12 +77,11 @@ impl VolumeRanker {
                 self.facts.forget_attachments_of_gone_volumes();
             }
         }
-        let knows_snapshots = self.listed.len() == KINDS;
-        if knows_snapshots {
+        if self.is_synced {
             due.append(&mut self.changed_snapshots);
         }
         let mut updates: Vec<_> = due.into_iter().filter_map(|key| self.update(key)).collect();
-        if knows_volumes && knows_snapshots && mem::take(&mut self.reports_completed) {
+        if knows_volumes && self.is_synced && mem::take(&mut self.reports_completed) {
             self.recalled.retain(|key, _| self.reports.contains_key(key));
             updates.push(Update::Complete);
         }
@@ -113,21 +116,22 @@ impl VolumeRanker {
             Input::Node(at, labels) => {
                 let node = NodeName::from(&*at.name);
                 if self.facts.nodes.get(&node) != labels.as_ref() {
-                    set(&mut self.facts.nodes, node.clone(), labels);
+                    self.facts.nodes.set(node.clone(), labels);
                     return vec![Topic::Node(node), Topic::AnyNode];
                 }
             }
             Input::Volume(at, volume) => return self.facts.set_volume((*at.name).into(), volume),
             Input::Snapshot(at, snapshot) => {
                 self.changed_snapshots.insert(VolumeKey::for_snapshot(&at));
-                set(&mut self.snapshots, VolumeKey::for_snapshot(&at), snapshot);
+                self.snapshots.set(VolumeKey::for_snapshot(&at), snapshot);
             }
             Input::Content(at, content) => {
-                set(&mut self.facts.contents, at.name.to_string(), content);
+                self.facts.contents.set(at.name.to_string(), content);
                 return vec![Topic::Content(at.name.to_string())];
             }
             Input::Record(kind, at, record) => return self.facts.set_record(kind, at, record),
             Input::Listed(kind) => _ = self.listed.insert(kind),
+            Input::Synced => self.is_synced = true,
         }
         Vec::new()
     }
@@ -137,11 +141,11 @@ impl VolumeRanker {
         let mut read = Vec::new();
         let ranking = self.rank(&key, &mut read);
         read.iter().for_each(|topic| self.readers.insert(topic, &key));
-        set(&mut self.topics, key.clone(), Some(read).filter(|read| !read.is_empty()));
+        self.topics.set(key.clone(), Some(read).filter(|read| !read.is_empty()));
         if self.rankings.get(&key) == ranking.as_ref() {
             return None;
         }
-        set(&mut self.rankings, key.clone(), ranking.clone());
+        self.rankings.set(key.clone(), ranking.clone());
         Some(ranking.map_or(Update::Removed(key), Update::Put))
     }
 
@@ -160,11 +164,4 @@ impl VolumeRanker {
         let version = Version::default();
         Some(VolumeRanking { volume: key.clone(), version, replicas, near: Vec::new(), last_attached: None })
     }
-}
-
-fn set<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, key: K, value: Option<V>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
 }

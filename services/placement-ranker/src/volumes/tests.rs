@@ -53,7 +53,7 @@ fn snapshot(content: Option<&str>) -> Input {
 }
 
 fn lists() -> impl Iterator<Item = Input> {
-    let kinds = [NODES, VOLUMES, "a", "b", "c", "d", "e"].map(Input::Listed);
+    let kinds = [Input::Listed(NODES), Input::Listed(VOLUMES), Input::Synced];
     kinds.into_iter().chain([Input::Attachment(Replayed::CaughtUp)])
 }
 

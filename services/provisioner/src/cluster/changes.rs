@@ -6,7 +6,7 @@ use std::{
 };
 
 use berth_crds::{LocalVolume, LocalVolumeSpec, NodeStorage};
-use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, VolumeName};
+use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, SetOrRemove, VolumeName};
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::{Cluster, roll_call::RollCall};
@@ -112,10 +112,7 @@ impl Cluster {
     }
 
     pub fn set_class(&mut self, name: &ClassName, class: Option<OwnClass>) -> Vec<VolumeName> {
-        match class {
-            Some(class) => self.classes.insert(name.clone(), class),
-            None => self.classes.remove(name),
-        };
+        self.classes.set(name.clone(), class);
         self.unbound_by_class.get(name).cloned().collect()
     }
 
@@ -195,10 +192,7 @@ impl Cluster {
 
     /// Notes a new size that is being written, or with `None` that the write failed.
     pub fn expect_size(&mut self, name: &VolumeName, bytes: Option<Bytes>) {
-        match bytes {
-            Some(bytes) => self.resizing.insert(name.clone(), bytes),
-            None => self.resizing.remove(name),
-        };
+        self.resizing.set(name.clone(), bytes);
     }
 
     fn concerned_with_all(&self, names: impl IntoIterator<Item = VolumeName>) -> Vec<VolumeName> {

@@ -23,7 +23,7 @@ pub async fn run(rbd: Arc<Rbd>, turns: Turns) -> Result<()> {
     loop {
         let (rbd, turns) = (rbd.clone(), turns.clone());
         spawn_blocking(move || {
-            let names = rbd.tracked().clone();
+            let names = rbd.tracked.lock().clone();
             for name in names {
                 match sweep(&rbd, &turns, &name) {
                     Ok(()) | Err(Error::Busy) => {}
@@ -43,7 +43,7 @@ async fn find_volumes(rbd: &Rbd) -> Result<()> {
         for volume in &page.items {
             if volume.access().awaits_report(&rbd.node, &rbd.boot) || !Device::all_of(&volume.volume_name())?.is_empty()
             {
-                rbd.tracked().insert(volume.volume_name());
+                rbd.tracked.lock().insert(volume.volume_name());
             }
         }
         request.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -70,7 +70,7 @@ fn sweep(rbd: &Rbd, turns: &Turns, name: &VolumeName) -> Result<(), Error> {
         settled => !settled?.access().awaits_report(&rbd.node, &rbd.boot),
     };
     if is_done {
-        rbd.tracked().remove(name);
+        rbd.tracked.lock().remove(name);
     }
     Ok(())
 }

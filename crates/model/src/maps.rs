@@ -1,6 +1,8 @@
+//! Maps as caches need them.
+
 use std::{
     collections::{BTreeSet, HashMap},
-    hash::Hash,
+    hash::{BuildHasher, Hash},
 };
 
 /// Sets by key. A key goes with its last value.
@@ -29,5 +31,19 @@ impl<K: Clone + Eq + Hash, V: Clone + Ord> MultiMap<K, V> {
 
     pub fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         self.0.get(key).into_iter().flatten()
+    }
+}
+
+pub trait SetOrRemove<K, V> {
+    /// `None` removes the key.
+    fn set(&mut self, key: K, value: Option<V>);
+}
+
+impl<K: Eq + Hash, V, S: BuildHasher> SetOrRemove<K, V> for HashMap<K, V, S> {
+    fn set(&mut self, key: K, value: Option<V>) {
+        _ = match value {
+            Some(value) => self.insert(key, value),
+            None => self.remove(&key),
+        };
     }
 }
