@@ -1,4 +1,4 @@
-use berth_model::{Bytes, ClaimUid, NodeName, PoolId, VolumeName, keys};
+use berth_model::{Bytes, ClaimLink, ClaimUid, NodeName, PoolId, VolumeName, keys};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -13,8 +13,9 @@ use crate::Layout;
     kind = "LocalVolume",
     category = "berth",
     status = "LocalVolumeStatus",
+    derive = "PartialEq",
     selectable = ".spec.node",
-    doc = "The intent to have a volume on a node, named as its PersistentVolume. Deleting it erases no data.",
+    doc = "The intent to have a volume on a node, named as its PersistentVolume's handle. Deleting it erases no data.",
     printcolumn(name = "Node", type_ = "string", json_path = ".spec.node"),
     printcolumn(name = "Pool", type_ = "string", json_path = ".status.poolName"),
     printcolumn(name = "Size", type_ = "string", json_path = ".status.size"),
@@ -62,6 +63,12 @@ pub struct ClaimReference {
     pub name: String,
     #[schemars(with = "String")]
     pub uid: ClaimUid,
+}
+
+impl From<ClaimLink> for ClaimReference {
+    fn from(ClaimLink { at, uid }: ClaimLink) -> Self {
+        Self { namespace: at.namespace.to_string(), name: at.name.to_string(), uid }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

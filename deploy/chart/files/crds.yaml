@@ -316,7 +316,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The intent to have a volume on a node, named as its PersistentVolume. Deleting
+          The intent to have a volume on a node, named as its PersistentVolume's handle. Deleting
           it erases no data.
         properties:
           spec:

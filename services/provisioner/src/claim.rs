@@ -1,7 +1,8 @@
 //! Claims and the pods that use them, reduced to what provisioning reads.
 
+use berth_crds::ClaimReference;
 use berth_k8s::claim;
-use berth_model::{Bytes, ClaimUid, ClassName, Driver, NodeName, ObjectRef, Plan, VolumeName, keys};
+use berth_model::{Bytes, ClaimLink, ClaimUid, ClassName, Driver, NodeName, ObjectRef, Plan, PvName, VolumeName, keys};
 use berth_trace::Parent;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
@@ -14,7 +15,7 @@ pub struct Claim {
     pub uid: ClaimUid,
     pub resource_version: String,
     pub class: Option<ClassName>,
-    pub bound_to: Option<VolumeName>,
+    pub bound_to: Option<PvName>,
     pub deleting: bool,
     pub node: Option<NodeName>,
     /// Only a plan that is for this claim and for the node it has now.
@@ -93,7 +94,7 @@ impl Claim {
         Self {
             at: berth_k8s::address(&claim.metadata),
             class: claim::class(claim).map(ClassName::from),
-            bound_to: claim::pv(claim).map(VolumeName::from),
+            bound_to: claim::pv(claim).map(PvName::from),
             deleting: claim.metadata.deletion_timestamp.is_some(),
             trace: plan.as_ref().and(annotation(keys::TRACEPARENT)).and_then(Parent::parse),
             plan,
@@ -115,6 +116,19 @@ impl Claim {
         impossible.map_or(Ok(bytes), |mode| Err(Unsupported::AccessMode(mode.clone(), driver)))
     }
 
+    pub fn reference(&self) -> ClaimReference {
+        ClaimLink { at: self.at.clone(), uid: self.uid.clone() }.into()
+    }
+
+    /// Enough of the object for an Event or a conditional write.
+    pub fn object(&self) -> PersistentVolumeClaim {
+        let mut object: PersistentVolumeClaim =
+            berth_k8s::stub(&self.at.namespace, &self.at.name, Some(self.uid.as_str()));
+        object.metadata.resource_version = Some(self.resource_version.clone());
+        object
+    }
+
+    /// The name under which its volume is first made.
     pub fn volume_name(&self) -> VolumeName {
         VolumeName::for_claim(&self.uid)
     }

@@ -1,11 +1,16 @@
 //! The StorageClasses of Berth's own drivers.
 
 use berth_k8s::class;
-use berth_model::{Class, ClassError, Driver, NodeSelector};
+use berth_model::{Bytes, Class, ClassError, ClassName, Driver, NodeSelector};
 use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+
+use crate::claim::{Claim, Unsupported};
 
 #[derive(Clone, Debug)]
 pub struct OwnClass {
+    pub name: ClassName,
+    driver: Driver,
     pub placement: Result<Class, ClassError>,
     pub waits_for_pod: bool,
     pub terms: Terms,
@@ -22,6 +27,16 @@ pub struct Terms {
 }
 
 impl OwnClass {
+    /// What the claim asks for, or what its user must change. `Err(None)` if a populator is to make its volume.
+    pub fn request(&self, claim: &Claim) -> Result<(&Class, Bytes), Option<String>> {
+        match (&self.placement, claim.request(self.driver)) {
+            (_, Err(Unsupported::Populated)) => Err(None),
+            (Err(error), _) => Err(Some(format!("StorageClass {}: {error}", self.name))),
+            (_, Err(unsupported)) => Err(Some(unsupported.to_string())),
+            (Ok(class), Ok(bytes)) => Ok((class, bytes)),
+        }
+    }
+
     /// `None` for a class of another driver.
     pub fn read(class: &StorageClass, driver: Driver) -> Option<Self> {
         if class.provisioner != driver.name() {
@@ -29,6 +44,8 @@ impl OwnClass {
         }
         let placement = class::parse(class).transpose()?;
         Some(Self {
+            name: class.name_any().into(),
+            driver,
             waits_for_pod: class::waits_for_pod(class),
             allowed_nodes: class::allowed_nodes(class),
             terms: Terms {

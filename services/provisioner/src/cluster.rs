@@ -1,11 +1,13 @@
 //! What the watches have shown, indexed so that no question reads more than one node's objects.
 //!
-//! A claim, its LocalVolume and its PV share one key: the volume's name.
+//! Work is keyed by the name of a volume. A claim is kept under that of the first volume to be made for it, and a PV
+//! goes with the volume that its handle names.
 
 mod changes;
 mod disks;
 pub mod erasures;
-mod roll_call;
+pub mod pvs;
+mod report_wait;
 
 use std::{
     cmp::Reverse,
@@ -16,20 +18,20 @@ use std::{
 use berth_crds::{LocalVolume, LocalVolumeSpec};
 use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, VolumeName};
 
-use self::{erasures::Erasures, roll_call::RollCall};
+use self::{erasures::Erasures, report_wait::ReportWait};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
-    lifecycle::Facts,
+    cluster::pvs::Pvs,
+    local::{growth, lifecycle::Facts},
     nodes::{Nodes, Presence},
-    published::Published,
-    rbd, resize,
+    rbd,
 };
 
 #[derive(Default)]
 pub struct Cluster {
     pub nodes: Nodes,
-    pub rbd: rbd::View,
+    pub rbd: rbd::objects::Objects,
     claims: HashMap<VolumeName, Claim>,
     claims_by_address: HashMap<ObjectRef, VolumeName>,
     unbound_by_class: MultiMap<ClassName, VolumeName>,
@@ -43,7 +45,7 @@ pub struct Cluster {
     pools: HashMap<NodeName, Vec<Pool>>,
     /// The nodes whose reports list each volume.
     listed_by: MultiMap<VolumeName, NodeName>,
-    roll_call: RollCall,
+    report_wait: ReportWait,
     erasures: Erasures,
     volumes: HashMap<VolumeName, LocalVolume>,
     volumes_by_node: MultiMap<NodeName, VolumeName>,
@@ -51,9 +53,8 @@ pub struct Cluster {
     admitted: HashMap<VolumeName, (LocalVolumeSpec, Instant)>,
     /// New sizes being written, which take room before the watch shows them.
     resizing: HashMap<VolumeName, Bytes>,
-    published: HashMap<VolumeName, Published>,
-    published_by_node: MultiMap<NodeName, VolumeName>,
-    published_by_handle: MultiMap<VolumeName, VolumeName>,
+    pvs: Pvs,
+    pvs_by_node: MultiMap<NodeName, VolumeName>,
 }
 
 impl Cluster {
@@ -66,7 +67,7 @@ impl Cluster {
         let volume = self.volumes.get(name);
         let sizes = [
             volume.and_then(|volume| volume.status.as_ref()?.bytes),
-            volume.filter(|volume| resize::refusal(volume).is_none()).map(|volume| volume.spec.bytes),
+            volume.filter(|volume| growth::refusal(volume).is_none()).map(|volume| volume.spec.bytes),
             self.admitted.get(name).map(|(spec, _)| spec.bytes),
             self.resizing.get(name).copied(),
         ];
@@ -109,7 +110,7 @@ impl Cluster {
 
     /// Whether the volume has a LocalVolume or a PV, or is about to.
     pub fn is_begun(&self, name: &VolumeName) -> bool {
-        self.admitted.contains_key(name) || self.volumes.contains_key(name) || self.published.contains_key(name)
+        self.admitted.contains_key(name) || self.volumes.contains_key(name) || self.pvs.get(&name.pv()).is_some()
     }
 
     /// When this process first saw the claim on its present node.
@@ -151,15 +152,15 @@ impl Cluster {
     }
 
     pub fn facts(&self, name: &VolumeName) -> Facts {
-        let (volume, published) = (self.volumes.get(name).cloned(), self.published.get(name).cloned());
+        let (volume, pv) = (self.volumes.get(name).cloned(), self.pvs.of(name).cloned());
         let together = volume.iter().flat_map(|volume| &volume.spec.together);
         let batch = together.filter_map(|other| self.volumes.get(other)).cloned().collect();
-        let mut facts = Facts { volume, published, batch, ..Facts::default() };
+        let mut facts = Facts { volume, pv, batch, ..Facts::default() };
         facts.claim = facts.owner().and_then(|owner| self.claims.get(&VolumeName::for_claim(&owner.uid))).cloned();
         facts.terms = facts.claim.as_ref().and_then(|claim| self.class_of(claim)).map(|class| class.terms.clone());
-        facts.aliased = self.published_by_handle.get(name).any(|other| other != name);
+        facts.aliased = self.pvs.is_aliased(name);
         facts.presence = facts.node().map(|node| self.nodes.presence(node)).unwrap_or_default();
-        facts.copies = self.copies_of(name);
+        facts.places = self.places_of(name);
         facts.awaits_reports = self.awaits_reports(name);
         facts.is_overdue = self.erasures.is_overdue(name);
         facts

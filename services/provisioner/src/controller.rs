@@ -1,35 +1,33 @@
 //! Decides for one volume at a time, so that no room is given out twice, and acts for many at once.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use berth_ceph::Ceph;
 use berth_model::VolumeName;
-use berth_runtime::{Gate, Service, watches_stale_since};
+use berth_runtime::{Gate, REPEAT_WARNINGS, Reminders, Service, Update, is_conflict, watches_stale_since};
 use futures::{StreamExt, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Counter};
 use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::{
-    actions::{Actions, PROVISIONING_FAILED, RbdActions},
-    admission::{self, Admission, Patience},
+    actions::{Actions, PROVISIONING_FAILED},
     claim::Claim,
     cluster::Cluster,
-    lifecycle::Step,
+    decision::Decision,
+    local,
     queue::Queue,
     rbd,
-    resize::{self, Progress, Resize},
-    watches::{self, Update},
+    rbd::actions::RbdActions,
+    resize::{Progress, Resize},
+    timeouts::Timeouts,
+    watches,
+    watches::Record,
 };
 
 const MAX_RUNNING: usize = 32;
 /// A watch that has to list again never shows a LocalVolume that came and went meanwhile.
 pub const EXPECT_WRITE_FOR: Duration = Duration::from_secs(30);
-/// Events expire, so a warning that still holds is given again.
-const REPEAT_WARNING: Duration = Duration::from_secs(300);
 /// A request that hangs must not keep its volumes locked.
 const ACTION_TIMEOUT: Duration = Duration::from_secs(60);
 const REVIEW_NODES_EVERY: Duration = Duration::from_secs(1);
@@ -45,19 +43,19 @@ pub struct Controller {
     cluster: Cluster,
     queue: Queue,
     actions: Actions,
-    patience: Patience,
+    timeouts: Timeouts,
     running: JoinSet<Finished>,
     /// `None` if the RBD driver is off.
     rbd_actions: Option<RbdActions>,
     /// Apart from `running`, so that a hung Ceph takes no turn from a local volume.
     running_rbd: JoinSet<Finished>,
-    warned: HashMap<VolumeName, (String, Instant)>,
+    warned: Reminders<VolumeName>,
     actions_taken: Counter<u64>,
 }
 
 impl Controller {
-    pub fn new(service: &Service, patience: Patience, ceph: Option<Ceph>) -> Self {
-        let actions = Actions::new(service.kube(), service.events());
+    pub fn new(service: &Service, timeouts: Timeouts, ceph: Option<Ceph>) -> Self {
+        let actions = Actions { client: service.kube(), events: service.events() };
         let meter = service.meter();
         let counter = meter.u64_counter("berth.provisioner.actions");
         Self {
@@ -66,9 +64,9 @@ impl Controller {
             rbd_actions: ceph.map(|ceph| RbdActions::new(actions.clone(), ceph)),
             running_rbd: JoinSet::new(),
             actions,
-            patience,
+            timeouts,
             running: JoinSet::new(),
-            warned: HashMap::new(),
+            warned: Reminders::default(),
             actions_taken: counter.with_description("Actions on volumes, by kind and outcome").build(),
         }
     }
@@ -77,34 +75,33 @@ impl Controller {
         mut self,
         service: Service,
         synced: Gate,
-        calls: BoxStream<'static, Update>,
+        calls: BoxStream<'static, Record>,
     ) -> anyhow::Result<()> {
-        let mut updates = watches::all(&service.kube(), service.namespace(), self.rbd_actions.is_some());
-        let shutdown = service.shutdown();
-        let mut unlisted = updates.len();
-        updates.push(calls);
+        let watches = watches::all(&service.kube(), service.namespace(), self.rbd_actions.is_some());
+        let mut updates = futures::stream::select(watches.merge(), calls.map(Update::Changed));
+        let (shutdown, mut is_synced) = (service.shutdown(), false);
         let mut reviews = tokio::time::interval(REVIEW_NODES_EVERY);
         reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
-            while self.can_start(unlisted)
+            while self.can_start(is_synced)
                 && let Some(name) = self.queue.pop(Instant::now())
             {
                 self.look_at(&name, Instant::now());
             }
-            let timer = self.queue.next_timer().filter(|_| self.can_start(unlisted));
+            let timer = self.queue.next_timer().filter(|_| self.can_start(is_synced));
             tokio::select! {
                 () = shutdown.cancelled() => break,
                 Some(finished) = self.running.join_next() => self.finish(finished?),
                 Some(finished) = self.running_rbd.join_next() => self.finish(finished?),
                 () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
-                _ = reviews.tick(), if unlisted == 0 => self.review_nodes(service.namespace()),
+                _ = reviews.tick(), if is_synced => self.review_nodes(service.namespace()),
                 Some(update) = updates.next() => match update {
                     Update::Changed(record) => self.queue.push(record(&mut self.cluster)),
-                    Update::Listed => {
-                        unlisted -= 1;
-                        if unlisted == 0 {
-                            synced.open();
-                        }
+                    Update::Listed(watches::CLAIMS | watches::LEASES) => self.cluster.listed(Instant::now()),
+                    Update::Listed(_) => {}
+                    Update::Synced => {
+                        is_synced = true;
+                        synced.open();
                     }
                 },
             }
@@ -115,16 +112,16 @@ impl Controller {
         Ok(())
     }
 
-    fn can_start(&self, unlisted: usize) -> bool {
+    fn can_start(&self, is_synced: bool) -> bool {
         // Until every watch has listed again, some may show what etcd had before a restore.
-        unlisted == 0 && watches_stale_since().is_none() && self.running.len() < MAX_RUNNING
+        is_synced && watches_stale_since().is_none() && self.running.len() < MAX_RUNNING
     }
 
     fn review_nodes(&mut self, namespace: &str) {
         if watches_stale_since().is_some() {
             return;
         }
-        self.queue.push(self.cluster.review_nodes(self.patience, Instant::now()));
+        self.queue.push(self.cluster.review_nodes(self.timeouts, Instant::now()));
         for node in self.cluster.departed_nodes() {
             // No volume can have this name. As a lock it keeps to one attempt for each node at a time.
             let lock = VolumeName::from(format!("node/{node}"));
@@ -143,82 +140,46 @@ impl Controller {
             }
         }
         let asked = if let Resize::Ask(_, bytes) = step { Some(bytes) } else { None };
-        let (actions, own) = (self.actions.clone(), name.clone());
-        if self.start("resize", name, vec![name.clone()], async move { actions.resize(&own, step).await }) {
+        let actions = self.actions.clone();
+        if self.start("resize", name, vec![name.clone()], async move { actions.resize(step).await }) {
             self.cluster.expect_size(name, asked);
         }
     }
 
-    fn look_at_rbd(&mut self, name: &VolumeName, facts: rbd::Facts, now: Instant) {
-        let Some(actions) = self.rbd_actions.clone() else {
-            let note = "the RBD driver is off: the provisioner was started without --ceph-config";
-            return facts.claim.iter().for_each(|claim| self.explain(claim, note.into(), now));
-        };
-        match facts.next_step() {
-            None => self.settle(name),
-            Some(rbd::Step::Explain(claim, note)) => self.explain(claim, note, now),
-            Some(_) => {
-                let (name, names) = (name.clone(), vec![name.clone()]);
-                if self.queue.lock(&name, &names) {
-                    self.running_rbd.spawn(async move {
-                        Finished { action: "rbd", names, outcome: actions.advance(&name, facts).await }
-                    });
-                }
-            }
-        }
-    }
-
-    fn settle(&mut self, name: &VolumeName) {
-        self.queue.settled(name);
-        self.warned.remove(name);
-    }
-
     fn look_at(&mut self, name: &VolumeName, now: Instant) {
-        if let Some(facts) = self.cluster.rbd.facts(&self.cluster, name) {
-            return self.look_at_rbd(name, facts, now);
+        if self.cluster.admitted_until(name).is_some_and(|until| until <= now) {
+            self.cluster.forget_admission(name);
         }
-        match self.cluster.admitted_until(name) {
-            Some(until) if now < until => return self.queue.push_at(name.clone(), until),
-            _ => self.cluster.forget_admission(name),
-        }
-        let (facts, actions) = (self.cluster.facts(name), self.actions.clone());
-        match facts.next_step() {
-            Some(Step::Explain(claim, note)) => return self.explain(claim, note, now),
-            Some(_) => {
-                let own = name.clone();
-                self.start("advance", name, vec![name.clone()], async move { actions.advance(&own, facts).await });
-                return;
+        let (rbd, actions) = (self.cluster.rbd.facts(&self.cluster, name), self.actions.clone());
+        let decision = match &rbd {
+            Some(facts) => rbd::decide(facts, self.rbd_actions.is_some()),
+            None => local::decide(&self.cluster, name, self.timeouts, now),
+        };
+        match decision {
+            Decision::Idle => {
+                self.queue.settled(name);
+                self.warned.forget(name);
             }
-            None => {}
-        }
-        if let Some((claim, note)) = facts.loss() {
-            return self.warn(name.clone(), claim, "VolumeLost", note, now);
-        }
-        if let Some((published, note)) = facts.stalled_reclaim() {
-            if self.is_warning_due(name.clone(), &note, now) {
-                self.actions.warn_of_reclaim(published, &note);
+            Decision::Advance => self.advance(name.clone(), rbd),
+            Decision::Resize(step) => self.resize(name, step),
+            Decision::Warn(claim, reason, note) if self.is_warning_due(name, &note, now) => {
+                actions.warn(&claim, reason, &note)
             }
-            return;
-        }
-        if let Some(step) = resize::decide(&self.cluster, name, &facts) {
-            return self.resize(name, step);
-        }
-        if let Some((claim, note)) = facts.duplicate() {
-            return self.warn(name.clone(), claim, "VolumeDuplicated", note, now);
-        }
-        match admission::decide(&self.cluster, name, self.patience, now) {
-            Admission::Idle => self.settle(name),
-            Admission::WaitUntil(when) => self.queue.push_at(name.clone(), when),
-            Admission::Explain(claim, note) => self.explain(&claim, note, now),
-            Admission::NoRoom(claim, note) => {
+            Decision::WarnOfReclaim(pv, note) if self.is_warning_due(name, &note, now) => {
+                actions.warn_of_reclaim(&pv, &note)
+            }
+            Decision::Warn(..) | Decision::WarnOfReclaim(..) => {}
+            Decision::WaitUntil(when) => self.queue.push_at(name.clone(), when),
+            Decision::Explain(claim, note) => self.explain(&claim, note, now),
+            Decision::NoRoom(claim, note) => {
                 self.cluster.await_room(name);
                 self.explain(&claim, note, now);
             }
-            Admission::HandBack(claims, reason) => {
+            Decision::HandBack(claims, reason) => {
                 let names = claims.iter().map(Claim::volume_name).collect();
                 self.start("refuse", name, names, async move { actions.refuse(&claims, &reason).await });
             }
-            Admission::Create(batch) => {
+            Decision::Create(batch) => {
                 let intents: Vec<_> = batch.iter().map(|(claim, spec)| (claim.volume_name(), spec.clone())).collect();
                 let names = intents.iter().map(|(name, _)| name.clone()).collect();
                 if self.start("create", name, names, async move { actions.create(&batch).await }) {
@@ -228,6 +189,19 @@ impl Controller {
                     }
                 }
             }
+        }
+    }
+
+    fn advance(&mut self, name: VolumeName, rbd: Option<rbd::lifecycle::Facts>) {
+        let names = vec![name.clone()];
+        let Some((facts, actions)) = rbd.zip(self.rbd_actions.clone()) else {
+            let (facts, actions) = (self.cluster.facts(&name), self.actions.clone());
+            self.start("advance", &name.clone(), names, async move { actions.advance(&name, facts).await });
+            return;
+        };
+        if self.queue.lock(&name, &names) {
+            let work = async move { Finished { action: "rbd", names, outcome: actions.advance(&name, facts).await } };
+            self.running_rbd.spawn(work);
         }
     }
 
@@ -251,7 +225,7 @@ impl Controller {
         let label = match &outcome {
             Ok(true) => "done",
             Ok(false) => "outdated",
-            Err(error) if lost_a_race(error) => "conflict",
+            Err(error) if is_conflict(error) => "conflict",
             Err(error) => {
                 warn!(action, volumes = ?names, %error, "will try again");
                 if let Some(claim) = names.first().and_then(|name| self.cluster.claim(name)).cloned() {
@@ -273,28 +247,16 @@ impl Controller {
     }
 
     fn explain(&mut self, claim: &Claim, note: String, now: Instant) {
-        if claim.needs_volume() {
-            self.warn(claim.volume_name(), claim, PROVISIONING_FAILED, note, now);
+        if claim.needs_volume() && self.is_warning_due(&claim.volume_name(), &note, now) {
+            self.actions.warn(claim, PROVISIONING_FAILED, &note);
         }
     }
 
-    fn warn(&mut self, name: VolumeName, claim: &Claim, reason: &str, note: String, now: Instant) {
-        if self.is_warning_due(name, &note, now) {
-            self.actions.warn(claim, reason, &note);
+    fn is_warning_due(&mut self, name: &VolumeName, note: &str, now: Instant) -> bool {
+        let is_due = self.warned.is_due(name.clone(), note, now);
+        if is_due {
+            self.queue.push_at(name.clone(), now + REPEAT_WARNINGS);
         }
+        is_due
     }
-
-    /// If it is, it counts as given.
-    fn is_warning_due(&mut self, name: VolumeName, note: &str, now: Instant) -> bool {
-        if self.warned.get(&name).is_some_and(|(said, again)| said == note && now < *again) {
-            return false;
-        }
-        self.warned.insert(name.clone(), (note.into(), now + REPEAT_WARNING));
-        self.queue.push_at(name, now + REPEAT_WARNING);
-        true
-    }
-}
-
-fn lost_a_race(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }

@@ -1,10 +1,10 @@
 //! The CSI Identity and Controller services: volumes for callers that have no claim.
 
-mod choice;
+mod handle;
+mod placement;
 mod request;
 #[cfg(test)]
 mod tests;
-mod view;
 mod volumes;
 
 use std::path::Path;
@@ -24,7 +24,7 @@ use berth_runtime::Service;
 use kube::ResourceExt;
 use tonic::{Request, Response, Result, Status, service::Routes};
 
-pub use self::view::View;
+pub use self::handle::ClusterHandle;
 use self::{
     request::{Needs, Range, Wanted},
     volumes::Volumes,
@@ -33,9 +33,9 @@ use self::{
 /// Marks a token as one of ours. The rest is the id of the last volume listed.
 const TOKEN_PREFIX: &str = "after:";
 
-pub fn serve(service: &Service, path: &Path, view: View) -> anyhow::Result<()> {
+pub fn serve(service: &Service, path: &Path, cluster: ClusterHandle) -> anyhow::Result<()> {
     let (socket, probed) = (Socket::bind(path)?, service.clone());
-    let controller = ControllerServer::new(Plugin { volumes: Volumes::new(service, view.clone()), view });
+    let controller = ControllerServer::new(Plugin { volumes: Volumes::new(service, cluster.clone()), cluster });
     let routes = Routes::new(berth_csi::identity(Driver::Local, move || probed.is_ready())).add_service(controller);
     let shutdown = service.shutdown().cancelled_owned();
     service.spawn_draining("csi", async move { Ok(socket.serve(routes, shutdown).await?) });
@@ -44,7 +44,7 @@ pub fn serve(service: &Service, path: &Path, view: View) -> anyhow::Result<()> {
 
 struct Plugin {
     volumes: Volumes,
-    view: View,
+    cluster: ClusterHandle,
 }
 
 #[tonic::async_trait]
@@ -117,7 +117,7 @@ impl Controller for Plugin {
         let v1::GetCapacityRequest { volume_capabilities, parameters, accessible_topology } = request.into_inner();
         let needs = Needs::read(&volume_capabilities, &parameters)?;
         let only = accessible_topology.as_ref().map(request::node_of).transpose()?;
-        let capacity = self.view.read(move |cluster| choice::capacity(cluster, &needs, only.as_deref())).await?;
+        let capacity = self.cluster.read(move |cluster| placement::capacity(cluster, &needs, only.as_deref())).await?;
         Ok(Response::new(v1::GetCapacityResponse {
             available_capacity: capacity.total.as_i64(),
             maximum_volume_size: Some(capacity.largest.as_i64()),

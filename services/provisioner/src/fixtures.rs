@@ -8,14 +8,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{self, Admission, Patience},
     claim::{Claim, PendingPod},
     class::OwnClass,
     cluster::Cluster,
+    decision::Decision,
+    local::admission,
     nodes::Registered,
+    timeouts::Timeouts,
 };
 
-pub const PATIENCE: Patience = Patience {
+pub const TIMEOUTS: Timeouts = Timeouts {
     plan_wait: Duration::from_secs(2),
     sibling_wait: Duration::from_secs(15),
     report_wait: Duration::from_secs(40),
@@ -93,7 +95,7 @@ impl World {
             .set_pod(&ObjectRef::new("ns", &claims.join("-")), Some(PendingPod { claims: addresses, node: None }));
     }
 
-    pub fn decide(&self, claim: &str, after: Duration) -> Admission {
-        admission::decide(&self.cluster, &volume_of(claim), PATIENCE, self.start + after)
+    pub fn decide(&self, claim: &str, after: Duration) -> Decision {
+        admission::decide(&self.cluster, &volume_of(claim), TIMEOUTS, self.start + after)
     }
 }

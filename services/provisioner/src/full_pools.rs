@@ -10,31 +10,27 @@ use std::{
 use anyhow::Result;
 use berth_ceph::{Ceph, CephPoolsArgs, Error as CephError};
 use berth_crds::{NetworkVolume, NodeStorage};
-use berth_model::{Driver, NodeName, PoolName};
-use berth_runtime::{Change, Service, watch};
+use berth_k8s::pv;
+use berth_model::{ClaimLink, Driver, NodeName, PoolName};
+use berth_runtime::{Change, Reminders, Service, watch};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-use kube::{
-    Api, Resource, ResourceExt,
-    api::{ListParams, ObjectMeta},
-};
-use parking_lot::{Mutex, MutexGuard};
-use serde::de::DeserializeOwned;
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
 use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
 use tracing::warn;
 
+use crate::actions::Actions;
+
 const REASON: &str = "PoolAlmostFull";
-/// Events expire, so a warning that still holds is given again. That also reaches the claims that have come since.
-const REPEAT: Duration = Duration::from_secs(300);
 const CHECK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
 /// A pool can have more claims than the queue of Events has places.
 const BETWEEN_EVENTS: Duration = Duration::from_millis(20);
-const PAGE: u32 = 500;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const LIST_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Pool {
@@ -53,11 +49,10 @@ struct Warning {
 struct Warnings {
     standing: HashMap<Pool, Warning>,
     /// Kept while a pool goes in and out of its warning, which would otherwise be given each time.
-    given: HashMap<Pool, Instant>,
+    given: Reminders<Pool>,
 }
 
-#[derive(Clone, Default)]
-struct Shared(Arc<Mutex<Warnings>>);
+type Shared = Arc<Mutex<Warnings>>;
 
 pub fn spawn(service: &Service, args: &CephPoolsArgs) {
     let (shared, ceph) = (Shared::default(), args.connection.ceph());
@@ -65,7 +60,10 @@ pub fn spawn(service: &Service, args: &CephPoolsArgs) {
     if let Some(ceph) = &ceph {
         service.spawn("ceph pools", follow_ceph(ceph.clone(), args.ceph_refresh, shared.clone()));
     }
-    service.spawn("pool warnings", give_warnings(service.clone(), ceph, shared));
+    service.spawn(
+        "pool warnings",
+        give_warnings(Actions { client: service.kube(), events: service.events() }, ceph, shared),
+    );
 }
 
 impl Warnings {
@@ -79,16 +77,10 @@ impl Warnings {
         }
     }
 
+    /// Each repeat also reaches the claims that have come since.
     fn due(&mut self, now: Instant) -> HashMap<Pool, Warning> {
-        self.given.retain(|_, at| now.duration_since(*at) < REPEAT);
-        let due = self.standing.iter().filter(|(pool, _)| !self.given.contains_key(pool));
+        let due = self.standing.iter().filter(|(pool, _)| self.given.is_due((*pool).clone(), "", now));
         due.map(|(pool, warning)| (pool.clone(), warning.clone())).collect()
-    }
-}
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Warnings> {
-        self.0.lock()
     }
 }
 
@@ -123,51 +115,51 @@ async fn follow_ceph(ceph: Ceph, pause: Duration, shared: Shared) -> Result<()> 
     }
 }
 
-async fn give_warnings(service: Service, ceph: Option<Ceph>, shared: Shared) -> Result<()> {
+async fn give_warnings(actions: Actions, ceph: Option<Ceph>, shared: Shared) -> Result<()> {
     loop {
         sleep(CHECK).await;
         let due = shared.lock().due(Instant::now());
         // Apart, so that trouble with Ceph keeps nothing from the claims of local pools.
         let (of_ceph, local): (HashMap<_, _>, _) = due.into_iter().partition(|(pool, _)| matches!(pool, Pool::Ceph(_)));
         for (due, ceph) in [(local, None), (of_ceph, ceph.as_ref())].into_iter().filter(|(due, _)| !due.is_empty()) {
-            match tell_claims(&service, ceph, &due).await {
-                Ok(()) => shared.lock().given.extend(due.into_keys().map(|pool| (pool, Instant::now()))),
-                Err(error) => {
-                    warn!(error = format!("{error:#}"), "cannot warn the claims of pools that are almost full");
-                    sleep(RETRY).await;
-                }
+            if let Err(error) = tell_claims(&actions, ceph, &due).await {
+                warn!(error = format!("{error:#}"), "cannot warn the claims of pools that are almost full");
+                due.keys().for_each(|pool| shared.lock().given.forget(pool));
+                sleep(RETRY).await;
             }
         }
     }
 }
 
 /// The claims are found through their PVs, since a retained volume may have another claim than it was made for.
-async fn tell_claims(service: &Service, ceph: Option<&Ceph>, due: &HashMap<Pool, Warning>) -> Result<()> {
+async fn tell_claims(actions: &Actions, ceph: Option<&Ceph>, due: &HashMap<Pool, Warning>) -> Result<()> {
     let listed = due.values().flat_map(|warning| warning.volumes.iter().map(|name| (name.clone(), &warning.note)));
     let (driver, notes) = match ceph {
         None => (Driver::Local, listed.collect()),
-        Some(ceph) => (Driver::Rbd, notes_by_image(service, ceph, due).await?),
+        Some(ceph) => (Driver::Rbd, notes_by_image(actions, ceph, due).await?),
     };
     if notes.is_empty() {
         return Ok(());
     }
     let to_tell = |volume: PersistentVolume| {
-        let (handle, claim) = bound_claim(volume, driver)?;
-        Some((claim, *notes.get(&handle)?))
+        let handle = &pv::csi(&volume).filter(|csi| csi.driver == driver.name())?.volume_handle;
+        Some((pv::bound_claim(&volume)?, *notes.get(handle)?))
     };
-    for (claim, note) in list(service, to_tell).await? {
-        service.events().warning(&PersistentVolumeClaim { metadata: claim, ..Default::default() }, REASON, note);
+    for (ClaimLink { at, uid }, note) in timeout(LIST_TIMEOUT, actions.list(to_tell)).await?? {
+        let claim: PersistentVolumeClaim = berth_k8s::stub(&at.namespace, &at.name, Some(uid.as_str()));
+        actions.events.warning(&claim, REASON, note);
         sleep(BETWEEN_EVENTS).await;
     }
     Ok(())
 }
 
 async fn notes_by_image<'a>(
-    service: &Service,
+    actions: &Actions,
     ceph: &Ceph,
     due: &'a HashMap<Pool, Warning>,
 ) -> Result<HashMap<String, &'a String>> {
-    let images = list(service, |volume: NetworkVolume| Some((volume.name_any(), volume.spec.pool))).await?;
+    let images = actions.list(|volume: NetworkVolume| Some((volume.name_any(), volume.spec.pool)));
+    let images = timeout(LIST_TIMEOUT, images).await??;
     let mut by_pool = HashMap::new();
     for pool in BTreeSet::from_iter(images.iter().map(|(_, pool)| pool.clone())) {
         let (ceph, asked) = (ceph.clone(), pool.clone());
@@ -180,29 +172,6 @@ async fn notes_by_image<'a>(
         by_pool.extend(warning.map(|warning| (pool, &warning.note)));
     }
     Ok(images.into_iter().filter_map(|(image, pool)| Some((image, *by_pool.get(&pool)?))).collect())
-}
-
-/// The volume's handle, and its claim.
-fn bound_claim(volume: PersistentVolume, driver: Driver) -> Option<(String, ObjectMeta)> {
-    let spec = volume.spec.filter(|_| volume.status.and_then(|status| status.phase).as_deref() == Some("Bound"))?;
-    let (csi, claim) = (spec.csi.filter(|csi| csi.driver == driver.name())?, spec.claim_ref?);
-    let claim = ObjectMeta { namespace: claim.namespace, name: claim.name, uid: claim.uid, ..ObjectMeta::default() };
-    Some((csi.volume_handle, claim))
-}
-
-async fn list<K, T>(service: &Service, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let (api, mut request, mut kept) = (Api::<K>::all(service.kube()), ListParams::default().limit(PAGE), Vec::new());
-    loop {
-        let page = timeout(PAGE_TIMEOUT, api.list(&request)).await??;
-        kept.extend(page.items.into_iter().filter_map(&keep));
-        request.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if request.continue_token.is_none() {
-            return Ok(kept);
-        }
-    }
 }
 
 #[cfg(test)]
@@ -229,7 +198,6 @@ mod tests {
             let now = start + Duration::from_secs(seconds);
             warnings.set_node(&node, storage(warning));
             let due = warnings.due(now);
-            warnings.given.extend(due.keys().map(|pool| (pool.clone(), now)));
             Vec::from_iter(due.into_values().map(|warning| format!("{:?} {}", warning.volumes, warning.note)))
         };
         assert!(told_at(0, None).is_empty());

@@ -1,22 +1,28 @@
-//! Turns claims into volumes and reclaims them.
+//! Turns claims into volumes and reclaims them, for Berth's two drivers: `local` and `rbd`.
+//!
+//! The watches fill a `cluster`, each driver's `decide` reads it, and the `controller` carries the decision out.
+//! A volume's **intent** says whether it is to be made, kept or erased. To **admit** a claim is to find it room, and
+//! to **publish** a volume is to write its PV. To **hand back** a claim is to take its node off, so that it is placed
+//! again. A **tombstone** asks for the erasure of a volume whose node is away.
 
 mod actions;
-mod admission;
+mod choice;
 mod claim;
 mod class;
 mod cluster;
 mod controller;
 mod csi;
+mod decision;
 #[cfg(test)]
 mod fixtures;
 mod full_pools;
-mod lifecycle;
+mod local;
 mod nodes;
-mod published;
+mod pv;
 mod queue;
 mod rbd;
 mod resize;
-mod room;
+mod timeouts;
 mod watches;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -25,7 +31,7 @@ use berth_ceph::CephPoolsArgs;
 use berth_runtime::{CommonArgs, ElectionArgs, Service};
 use clap::Parser;
 
-use crate::{admission::Patience, controller::Controller};
+use crate::{controller::Controller, timeouts::Timeouts};
 
 /// Turns claims of Berth's drivers into volumes, and reclaims them
 #[derive(Parser)]
@@ -36,7 +42,7 @@ struct Args {
     #[command(flatten)]
     election: ElectionArgs,
     #[command(flatten)]
-    patience: Patience,
+    timeouts: Timeouts,
     #[command(flatten)]
     ceph: CephPoolsArgs,
     /// Serve CSI Identity and Controller on this unix socket
@@ -45,13 +51,13 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { common, election, patience, ceph, csi_socket } = Args::parse();
+    let Args { common, election, timeouts, ceph, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
         service.lead(election).await?;
-        let controller = Controller::new(&service, patience, ceph.connection.ceph());
+        let controller = Controller::new(&service, timeouts, ceph.connection.ceph());
         full_pools::spawn(&service, &ceph);
-        let (view, calls) = csi::View::new(&service);
+        let (cluster, calls) = csi::ClusterHandle::new(&service);
         service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));
-        csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, view))
+        csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, cluster))
     })
 }

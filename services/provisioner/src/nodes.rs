@@ -12,7 +12,7 @@ use k8s_openapi::{
 };
 use kube::ResourceExt;
 
-use crate::admission::Patience;
+use crate::timeouts::Timeouts;
 
 /// The duration of an agent's Lease.
 const LATE_AFTER: Duration = Duration::from_secs(40);
@@ -99,7 +99,7 @@ impl Nodes {
     }
 
     /// Judges the nodes that have a Lease or are `in_use`, and returns those whose presence has changed.
-    pub fn review(&mut self, mut in_use: HashSet<NodeName>, patience: Patience, now: Instant) -> Vec<NodeName> {
+    pub fn review(&mut self, mut in_use: HashSet<NodeName>, timeouts: Timeouts, now: Instant) -> Vec<NodeName> {
         in_use.extend(self.lease_holders().cloned());
         self.sightings.retain(|name, _| in_use.contains(name));
         let has_changed = |name: &NodeName| {
@@ -110,9 +110,9 @@ impl Nodes {
                 seen.node = now;
             }
             let presence = match now.duration_since(seen.agent) {
-                silence if !exists && silence.min(now - seen.node) >= patience.node_gone_after => Presence::Gone,
+                silence if !exists && silence.min(now - seen.node) >= timeouts.node_gone_after => Presence::Gone,
                 _ if !exists => Presence::Missing,
-                silence if silence >= patience.agent_wait => Presence::Silent,
+                silence if silence >= timeouts.agent_wait => Presence::Silent,
                 silence if silence >= LATE_AFTER => Presence::Late,
                 _ => Presence::Present,
             };
@@ -158,13 +158,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{PATIENCE, parse};
+    use crate::fixtures::{TIMEOUTS, parse};
 
     #[test]
     fn a_node_is_gone_only_when_both_it_and_its_agent_have_stayed_away() {
         let (mut nodes, name, start) = (Nodes::default(), NodeName::from("a"), Instant::now());
         let after = |nodes: &mut Nodes, hours: u64| {
-            nodes.review([name.clone()].into(), PATIENCE, start + Duration::from_secs(hours * 3600));
+            nodes.review([name.clone()].into(), TIMEOUTS, start + Duration::from_secs(hours * 3600));
             nodes.presence(&name)
         };
         nodes.set(&name, Some(Registered { labels: Labels::new(), schedulable: false }));

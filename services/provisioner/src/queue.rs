@@ -5,10 +5,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use berth_model::VolumeName;
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(30);
+const RETRY: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_secs(30))
+    .without_max_times();
 
 #[derive(Default)]
 pub struct Queue {
@@ -17,7 +20,7 @@ pub struct Queue {
     timers: BTreeSet<(Instant, VolumeName)>,
     /// For each volume being worked on, those to look at when the work ends.
     busy: HashMap<VolumeName, BTreeSet<VolumeName>>,
-    retry_delays: HashMap<VolumeName, Duration>,
+    retry_delays: HashMap<VolumeName, ExponentialBackoff>,
 }
 
 impl Queue {
@@ -62,8 +65,7 @@ impl Queue {
     }
 
     pub fn failed(&mut self, name: &VolumeName, now: Instant) {
-        let delay = self.retry_delays.get(name).map_or(FIRST_RETRY, |last| LAST_RETRY.min(*last * 2));
-        self.retry_delays.insert(name.clone(), delay);
+        let delay = self.retry_delays.entry(name.clone()).or_insert_with(|| RETRY.build()).next().unwrap_or_default();
         self.push_at(name.clone(), now + delay);
         self.unlock(name);
     }
@@ -107,6 +109,6 @@ mod tests {
             now = due;
             assert_eq!(queue.pop(now).as_ref(), Some(&name));
         }
-        assert_eq!([delays[0], delays[1], delays[10]], [FIRST_RETRY, FIRST_RETRY * 2, LAST_RETRY]);
+        assert_eq!([delays[0], delays[1], delays[10]].map(|delay| delay.as_millis()), [100, 200, 30_000]);
     }
 }

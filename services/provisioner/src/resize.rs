@@ -1,25 +1,25 @@
-//! Decides the next step for a bound claim that asks for more than it has.
+//! The steps of an expansion, and how a claim shows them.
 
-use berth_crds::{Intent, LocalVolume, Phase};
-use berth_model::{Bytes, PoolKind, VolumeName};
+use berth_crds::LocalVolume;
+use berth_model::Bytes;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::{Value, json};
 
-use crate::{claim::Claim, cluster::Cluster, lifecycle::Facts, published::Published, room::Room};
+use crate::{claim::Claim, pv::Pv};
 
-const IN_PROGRESS: &str = "ControllerResizeInProgress";
+pub const IN_PROGRESS: &str = "ControllerResizeInProgress";
 const INFEASIBLE: &str = "ControllerResizeInfeasible";
-const NODE_PENDING: &str = "NodeResizePending";
+pub const NODE_PENDING: &str = "NodeResizePending";
 const NODE_IN_PROGRESS: &str = "NodeResizeInProgress";
 const NO_NODE_EXPANSION: &str = "volume.kubernetes.io/node-expansion-not-required";
 const CONDITIONS: [&str; 3] = ["Resizing", "ControllerResizeError", "FileSystemResizePending"];
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub enum Resize {
     /// Set the LocalVolume's size. It is lowered only to withdraw growth that has not happened.
     Ask(Box<LocalVolume>, Bytes),
     /// Put the size that the agent reports on the PV.
-    Record(Published, Bytes),
+    Record(Pv, Bytes),
     Report(Claim, Progress),
 }
 
@@ -31,53 +31,6 @@ pub enum Progress {
     /// The kubelet grows the filesystem, and finishes the claim's status.
     LeftToKubelet,
     Done(Bytes),
-}
-
-/// The agent's reason for not giving the volume the size that its spec has now.
-pub fn refusal(volume: &LocalVolume) -> Option<&str> {
-    let status = volume.status.as_ref().filter(|status| status.bytes < Some(volume.spec.bytes))?;
-    let resized = status.conditions.iter().find(|condition| condition.type_ == LocalVolume::RESIZED)?;
-    (resized.status == "False" && resized.observed_generation == volume.metadata.generation).then_some(&resized.message)
-}
-
-pub fn decide(cluster: &Cluster, name: &VolumeName, facts: &Facts) -> Option<Resize> {
-    let (claim, published) = (facts.bound_claim()?, facts.published.as_ref()?);
-    let usable = |volume: &&LocalVolume| volume.spec.intent == Intent::Keep && volume.phase() == Phase::Ready;
-    let volume = facts.volume.as_ref().filter(usable).filter(|_| !cluster.is_being_resized(name))?;
-    let (has, wanted) = (volume.status.as_ref()?.bytes?, claim.size.capacity.and(claim.size.wanted)?);
-    if published.origin.as_ref()?.bytes < has {
-        return Some(Resize::Record(published.clone(), has));
-    }
-    let node = &volume.spec.node;
-    let report = |progress| Some(Resize::Report(claim.clone(), progress));
-    let ask = |bytes| Some(Resize::Ask(Box::new(volume.clone()), bytes));
-    let pool = cluster.pools(node).iter().find(|pool| pool.id == volume.spec.pool_id);
-    if wanted <= has {
-        let has_filesystem =
-            !claim.block && (volume.is_image() || pool.is_none_or(|pool| pool.kind != PoolKind::Directory));
-        return if refusal(volume).is_some() {
-            ask(has)
-        } else {
-            report(Progress::once_grown(claim, has, has_filesystem)?)
-        };
-    }
-
-    let target = pool.map_or(wanted, |pool| pool.cost(wanted));
-    let is_asked = (wanted..=target).contains(&volume.spec.bytes);
-    let obstacle = if is_asked {
-        refusal(volume).map(str::to_owned)
-    } else {
-        let room = Room::on(cluster, node).less_plans(cluster, node);
-        room.can_grow(&volume.spec.pool_id, target - cluster.promised(name)).err().map(|error| error.to_string())
-    };
-    match obstacle {
-        Some(reason) => {
-            report(Progress::Refused(format!("node {node} cannot grow the volume from {has} to {target}: {reason}")))
-        }
-        None if !Progress::is_growing(claim) => report(Progress::Growing),
-        None if is_asked => None,
-        None => ask(target),
-    }
 }
 
 impl Progress {
@@ -135,6 +88,3 @@ impl Progress {
         patch
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -6,17 +6,17 @@ use std::{
 };
 
 use berth_crds::{LocalVolume, LocalVolumeSpec, NodeStorage};
-use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, SetOrRemove, VolumeName};
+use berth_model::{Bytes, ClassName, NodeName, ObjectRef, Pool, PvName, SetOrRemove, VolumeName};
 use k8s_openapi::api::coordination::v1::Lease;
 
-use super::{Cluster, roll_call::RollCall};
+use super::{Cluster, report_wait::ReportWait};
 use crate::{
-    admission::Patience,
     claim::{Claim, PendingPod},
     class::OwnClass,
+    local::growth,
     nodes::Registered,
-    published::Published,
-    resize,
+    pv::Pv,
+    timeouts::Timeouts,
 };
 
 impl Cluster {
@@ -69,7 +69,7 @@ impl Cluster {
 
     pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, now: Instant) -> Vec<VolumeName> {
         let Some(renewed) = self.nodes.set_lease(name, lease, now) else { return Vec::new() };
-        let released = self.roll_call.hear(&renewed);
+        let released = self.report_wait.hear(&renewed);
         self.concerned_with_all(released)
     }
 
@@ -77,20 +77,20 @@ impl Cluster {
     pub fn listed(&mut self, now: Instant) {
         let pending = self.claims.iter().filter(|(_, claim)| claim.needs_volume()).map(|(name, _)| name.clone());
         // One that is under way keeps its deadline, or a watch that keeps breaking would hold claims up for ever.
-        let began = self.roll_call.began().unwrap_or(now);
-        self.roll_call = RollCall::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), began);
+        let began = self.report_wait.began().unwrap_or(now);
+        self.report_wait = ReportWait::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), began);
         // A write that etcd has lost never shows.
         self.resizing.clear();
     }
 
     /// Lets time pass for the nodes.
-    pub fn review_nodes(&mut self, patience: Patience, now: Instant) -> Vec<VolumeName> {
-        let in_use = self.pools.keys().chain(self.volumes_by_node.keys()).chain(self.published_by_node.keys());
-        let changed = self.nodes.review(in_use.cloned().collect(), patience, now);
-        let waited = self.roll_call.began().map_or(Duration::MAX, |began| now - began);
+    pub fn review_nodes(&mut self, timeouts: Timeouts, now: Instant) -> Vec<VolumeName> {
+        let in_use = self.pools.keys().chain(self.volumes_by_node.keys()).chain(self.pvs_by_node.keys());
+        let changed = self.nodes.review(in_use.cloned().collect(), timeouts, now);
+        let waited = self.report_wait.began().map_or(Duration::MAX, |began| now - began);
         let released =
-            self.roll_call.wait_only_for(|node| waited < patience.report_wait.min(self.nodes.worth_waiting(node)));
-        let due = [self.concerned_with_all(released), self.erasures.review(patience.node_gone_after, now)].concat();
+            self.report_wait.wait_only_for(|node| waited < timeouts.report_wait.min(self.nodes.worth_waiting(node)));
+        let due = [self.concerned_with_all(released), self.erasures.review(timeouts.node_gone_after, now)].concat();
         changed.iter().flat_map(|node| self.node_changed(node)).chain(due).collect()
     }
 
@@ -98,7 +98,7 @@ impl Cluster {
         let short = self.room_changed();
         let given_up = self.volumes_by_node.get(node).filter_map(|name| self.volumes.get(name)?.tombstone_of());
         let short = short.into_iter().chain(self.concerned_with_all(given_up));
-        let there = [&self.waiting_by_node, &self.volumes_by_node, &self.published_by_node];
+        let there = [&self.waiting_by_node, &self.volumes_by_node, &self.pvs_by_node];
         there.into_iter().flat_map(|index| index.get(node)).cloned().chain(short).collect()
     }
 
@@ -151,7 +151,7 @@ impl Cluster {
                 self.resizing.remove(name);
                 woken.extend(self.room_changed());
             }
-            if volume.as_ref().and_then(resize::refusal).is_some() {
+            if volume.as_ref().and_then(growth::refusal).is_some() {
                 woken.extend(self.room_changed());
             }
             woken.extend(old.spec.together);
@@ -164,19 +164,14 @@ impl Cluster {
         woken
     }
 
-    pub fn set_published(&mut self, name: &VolumeName, published: Option<Published>) -> Vec<VolumeName> {
-        let mut woken = vec![name.clone()];
-        if let Some(old) = self.published.remove(name) {
-            self.published_by_handle.remove(&old.handle, name);
-            old.origin.iter().for_each(|origin| self.published_by_node.remove(&origin.node, name));
-            woken.push(old.handle);
+    pub fn set_pv(&mut self, name: &PvName, pv: Option<Pv>) -> Vec<VolumeName> {
+        if let Some(old) = self.pvs.get(name) {
+            old.place.iter().for_each(|place| self.pvs_by_node.remove(&place.node, &old.volume()));
         }
-        if let Some(published) = published {
-            self.published_by_handle.insert(&published.handle, name);
-            published.origin.iter().for_each(|origin| self.published_by_node.insert(&origin.node, name));
-            self.published.insert(name.clone(), published);
+        if let Some(new) = &pv {
+            new.place.iter().for_each(|place| self.pvs_by_node.insert(&place.node, &new.volume()));
         }
-        woken
+        self.pvs.set(name, pv)
     }
 
     pub fn admit(&mut self, name: &VolumeName, spec: LocalVolumeSpec, until: Instant) {
@@ -202,7 +197,8 @@ impl Cluster {
 
     fn concerned_with(&self, claim: &Claim) -> Vec<VolumeName> {
         let planned = claim.plan.iter().flat_map(|plan| &plan.volumes).map(|other| VolumeName::for_claim(&other.uid));
-        let own = [claim.volume_name()].into_iter().chain(claim.bound_to.clone());
+        let bound = |name: &PvName| self.pvs.get(name).map_or_else(|| name.as_str().into(), Pv::volume);
+        let own = [claim.volume_name()].into_iter().chain(claim.bound_to.as_ref().map(bound));
         own.chain(planned).chain(self.pods_using(claim).flat_map(|pod| self.volumes_of(pod)).cloned()).collect()
     }
 }

@@ -8,7 +8,7 @@ use berth_model::{Bytes, Class, ClassSource, Driver, NodeName, Pool, VolumeName,
 use sha2::{Digest, Sha256};
 use tonic::{Result, Status};
 
-use crate::room::Request;
+use crate::local::room::Request;
 
 const DEFAULT_SIZE: Bytes = Bytes::gib(1);
 const MAX_OBJECT_NAME: usize = 253;

@@ -4,33 +4,26 @@ use std::time::{Duration, Instant};
 
 use berth_crds::{Intent, LocalVolume, Phase};
 use berth_model::{Bytes, Driver, Pool, VolumeName};
-use berth_runtime::Service;
-use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{
-    Api, ResourceExt,
-    api::{ListParams, Patch},
-};
-use serde_json::json;
+use berth_runtime::{Service, is_overtaken};
+use kube::{Api, ResourceExt, api::ListParams};
 use tonic::{Result, Status};
 
 use super::{
-    View, choice,
+    ClusterHandle, placement,
     request::{self, Range, Wanted},
     size_of,
 };
-use crate::{actions::Actions, controller::EXPECT_WRITE_FOR, published::Published, resize};
+use crate::{actions::Actions, controller::EXPECT_WRITE_FOR, local::growth, pv::Pv};
 
 const AGENT_WAIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
-const PAGE: u32 = 500;
 /// The reason that an agent gives while a mount, or a fault, keeps it from erasing.
 const ERASE_FAILED: &str = "EraseFailed";
 
 pub struct Volumes {
     api: Api<LocalVolume>,
-    published: Api<PersistentVolume>,
     actions: Actions,
-    view: View,
+    cluster: ClusterHandle,
 }
 
 /// Paces the passes of a call that waits for an agent.
@@ -51,9 +44,9 @@ impl Wait {
 }
 
 impl Volumes {
-    pub fn new(service: &Service, view: View) -> Self {
-        let actions = Actions::new(service.kube(), service.events());
-        Self { api: Api::all(service.kube()), published: Api::all(service.kube()), actions, view }
+    pub fn new(service: &Service, cluster: ClusterHandle) -> Self {
+        let actions = Actions { client: service.kube(), events: service.events() };
+        Self { api: Api::all(service.kube()), actions, cluster }
     }
 
     pub async fn find(&self, id: &str) -> Result<LocalVolume> {
@@ -75,7 +68,10 @@ impl Volumes {
     pub async fn pool_of(&self, volume: &LocalVolume) -> Result<Pool> {
         let (node, id) = (volume.spec.node.clone(), volume.spec.pool_id.clone());
         let missing = Status::unavailable(format!("node {node} does not report the volume's pool {id}"));
-        self.view.read(move |cluster| cluster.pools(&node).iter().find(|it| it.id == id).cloned()).await?.ok_or(missing)
+        self.cluster
+            .read(move |cluster| cluster.pools(&node).iter().find(|it| it.id == id).cloned())
+            .await?
+            .ok_or(missing)
     }
 
     pub async fn create(&self, wanted: Wanted) -> Result<LocalVolume> {
@@ -115,7 +111,7 @@ impl Volumes {
                 self.ensure_unclaimed(name).await?;
             }
             let Some(volume) = volume else { return Ok(()) };
-            if reason(&volume) == Some(ERASE_FAILED) {
+            if volume.reason() == ERASE_FAILED {
                 let message = format!("{name} cannot be erased yet: {}", volume.message());
                 return Err(Status::failed_precondition(message));
             }
@@ -139,14 +135,15 @@ impl Volumes {
         }
         if bytes > volume.spec.bytes {
             let (node, id, extra) = (volume.spec.node.clone(), pool.id.clone(), bytes - volume.spec.bytes);
-            let verdict = self.view.read(move |cluster| choice::room(cluster, &node).can_grow(&id, extra)).await?;
+            let verdict =
+                self.cluster.read(move |cluster| placement::room(cluster, &node).can_grow(&id, extra)).await?;
             verdict.map_err(|refusal| Status::resource_exhausted(format!("{name} cannot grow: {refusal}")))?;
         }
         while size_of(&volume) < range.required {
             if volume.phase() != Phase::Ready {
                 return Err(Status::failed_precondition(format!("{name} cannot grow: {}", volume.message())));
             }
-            if let Some(refusal) = resize::refusal(&volume) {
+            if let Some(refusal) = growth::refusal(&volume) {
                 // Withdrawn, or the agent would grow it whenever room appears.
                 if self.set_bytes(&volume, size_of(&volume)).await? && volume.spec.bytes <= bytes {
                     return Err(Status::resource_exhausted(format!("node {} refused: {refusal}", volume.spec.node)));
@@ -167,8 +164,8 @@ impl Volumes {
     /// Takes room and writes the LocalVolume, unless another call is doing so.
     async fn begin(&self, wanted: Wanted) -> Result<()> {
         let name = wanted.name.clone();
-        let admitted = self.view.change(Some(name.clone()), move |cluster| {
-            let spec = (!cluster.is_begun(&wanted.name)).then(|| choice::place(cluster, &wanted));
+        let admitted = self.cluster.change(Some(name.clone()), move |cluster| {
+            let spec = (!cluster.is_begun(&wanted.name)).then(|| placement::place(cluster, &wanted));
             if let Some(Ok(spec)) = &spec {
                 cluster.admit(&wanted.name, spec.clone(), Instant::now() + EXPECT_WRITE_FOR);
             }
@@ -183,32 +180,22 @@ impl Volumes {
         if volume.spec.intent == intent {
             return Ok(true);
         }
-        written(self.actions.set_intent(volume, intent, None).await)
+        written(self.actions.set_intent(volume, intent, None).await.map(drop))
     }
 
     /// Returns false if the volume has changed since it was read.
     async fn set_bytes(&self, volume: &LocalVolume, bytes: Bytes) -> Result<bool> {
-        let patch = json!({"metadata": {"resourceVersion": volume.resource_version()}, "spec": {"bytes": bytes}});
-        written(self.api.patch(&volume.name_any(), &Default::default(), &Patch::Merge(patch)).await.map(drop))
+        written(self.actions.set_bytes(volume, bytes).await)
     }
 
     /// Reads every PV afresh, since one of any name may have been written for the volume a moment ago.
     async fn ensure_unclaimed(&self, name: &VolumeName) -> Result<()> {
-        let mut page = ListParams::default().limit(PAGE);
-        loop {
-            let list = self.published.list(&page).await.map_err(unavailable)?;
-            if let Some(published) =
-                list.iter().filter_map(|it| Published::read(it, Driver::Local)).find(|it| it.handle == *name)
-            {
-                return Err(Status::failed_precondition(format!("PersistentVolume {} uses {name}", published.name)));
-            }
-            match list.metadata.continue_.filter(|token| !token.is_empty()) {
-                Some(token) => page = page.continue_token(&token),
-                None => break,
-            }
+        let user = |object| Pv::read(&object, Driver::Local).filter(|pv| pv.handle == *name);
+        if let Some(pv) = self.actions.list(user).await.map_err(unavailable)?.first() {
+            return Err(Status::failed_precondition(format!("PersistentVolume {} uses {name}", pv.name)));
         }
         let own = name.clone();
-        match self.view.read(move |cluster| cluster.claim(&own).map(|claim| claim.at.clone())).await? {
+        match self.cluster.read(move |cluster| cluster.claim(&own).map(|claim| claim.at.clone())).await? {
             Some(claim) => Err(Status::failed_precondition(format!("{name} belongs to the claim {claim}"))),
             None => Ok(()),
         }
@@ -220,15 +207,10 @@ fn exists(volume: &LocalVolume) -> bool {
     matches!(volume.phase(), Phase::Ready | Phase::Lost) && volume.spec.intent != Intent::Erase
 }
 
-fn reason(volume: &LocalVolume) -> Option<&str> {
-    let mut conditions = volume.status.iter().flat_map(|status| &status.conditions);
-    conditions.find(|it| it.type_ == LocalVolume::READY).map(|it| it.reason.as_str())
-}
-
 fn written(outcome: kube::Result<()>) -> Result<bool> {
     match outcome {
         Ok(()) => Ok(true),
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(false),
+        Err(error) if is_overtaken(&error) => Ok(false),
         Err(error) => Err(unavailable(error)),
     }
 }

@@ -8,7 +8,7 @@ use berth_placement::{Bins, ClassCapacity};
 use tonic::{Result, Status};
 
 use super::request::{Needs, Wanted};
-use crate::{cluster::Cluster, room::Room};
+use crate::{cluster::Cluster, local::room::Room};
 
 /// The first preferred node where the volume fits, or else the allowed node with the most room.
 pub fn place(cluster: &Cluster, wanted: &Wanted) -> Result<LocalVolumeSpec> {

@@ -4,43 +4,45 @@ use std::{collections::BTreeSet, time::Instant};
 
 use berth_model::{NodeName, Policy, VolumeName};
 
-use super::{Admission, Member, Patience, intents, is_unsettled, member, sibling_obstacle};
-use crate::{cluster::Cluster, room::Room};
+use super::{Decision, Member, Timeouts, intents, is_unsettled, member, sibling_obstacle};
+use crate::{choice::objection, claim::PendingPod, cluster::Cluster, local::room::Room};
 
-pub(super) fn decide(cluster: &Cluster, own: Member<'_>, patience: Patience, now: Instant) -> Admission {
+pub(super) fn decide(
+    cluster: &Cluster,
+    own: Member<'_>,
+    named: Option<(&PendingPod, &NodeName)>,
+    timeouts: Timeouts,
+    now: Instant,
+) -> Decision {
     let (claim, name) = (own.claim, own.claim.volume_name());
-    let pinned = cluster.pods_using(claim).find_map(|pod| Some((pod, pod.node.as_ref()?)));
-    if pinned.is_none() && (own.class.waits_for_pod || !claim.delegated) {
-        return Admission::Idle;
-    }
     // A node that keeps refusing what its report has room for must not be asked in a tight loop.
-    if let Some(again) = cluster.handed_back_at(&name).map(|at| at + patience.plan_wait).filter(|again| now < *again) {
-        return Admission::WaitUntil(again);
+    if let Some(again) = cluster.handed_back_at(&name).map(|at| at + timeouts.plan_wait).filter(|again| now < *again) {
+        return Decision::WaitUntil(again);
     }
-    let Some((pod, node)) = pinned else { return on_best_node(cluster, own) };
+    let Some((pod, node)) = named else { return on_best_node(cluster, own) };
 
     let group: BTreeSet<VolumeName> = cluster.volumes_of(pod).cloned().collect();
     if let Some(absent) = pod.claims.iter().find(|at| !cluster.has_claim_at(at)) {
-        return Admission::Explain(claim.clone(), format!("waiting for the pod's claim {} to be created", absent.name));
+        return Decision::Explain(claim.clone(), format!("waiting for the pod's claim {} to be created", absent.name));
     }
     if let Some(obstacle) = sibling_obstacle(cluster, &group) {
-        return Admission::Explain(claim.clone(), obstacle);
+        return Decision::Explain(claim.clone(), obstacle);
     }
     if group.iter().any(|other| is_unsettled(cluster, other, &name)) {
-        return Admission::Idle;
+        return Decision::Idle;
     }
     let members = group.iter().filter(|other| !cluster.is_begun(other)).filter_map(|other| member(cluster, other));
     let members: Vec<_> = members.filter(|other| other.claim.node.as_ref().is_none_or(|given| given == node)).collect();
     on_named_node(cluster, node, &members)
-        .unwrap_or_else(|why| Admission::NoRoom(claim.clone(), format!("the pod names node {node}, which {why}")))
+        .unwrap_or_else(|why| Decision::NoRoom(claim.clone(), format!("the pod names node {node}, which {why}")))
 }
 
-fn on_named_node(cluster: &Cluster, node: &NodeName, members: &[Member<'_>]) -> Result<Admission, String> {
+fn on_named_node(cluster: &Cluster, node: &NodeName, members: &[Member<'_>]) -> Result<Decision, String> {
     if let Some(trouble) = cluster.nodes.presence(node).trouble() {
         return Err(trouble.into());
     }
-    if let Some(barred) = members.iter().find(|member| !is_allowed(cluster, member, node)) {
-        return Err(format!("is outside the allowedTopologies of StorageClass {}", barred.request.class.name));
+    if let Some(why) = members.iter().find_map(|member| objection(cluster, member.class, node)) {
+        return Err(why);
     }
     let requests: Vec<_> = members.iter().map(|member| member.request).collect();
     let room = Room::on(cluster, node).less_plans(cluster, node);
@@ -48,9 +50,10 @@ fn on_named_node(cluster: &Cluster, node: &NodeName, members: &[Member<'_>]) -> 
     Ok(intents(node, members.iter().map(|member| member.claim).zip(places).collect()))
 }
 
-fn on_best_node(cluster: &Cluster, own: Member<'_>) -> Admission {
-    let open =
-        cluster.reporting_nodes().filter(|node| cluster.nodes.takes_volumes(node) && is_allowed(cluster, &own, node));
+fn on_best_node(cluster: &Cluster, own: Member<'_>) -> Decision {
+    let open = cluster
+        .reporting_nodes()
+        .filter(|node| cluster.nodes.takes_volumes(node) && objection(cluster, own.class, node).is_none());
     let mut tried: Vec<_> = open
         .map(|node| {
             let room = Room::on(cluster, node).less_plans(cluster, node);
@@ -70,12 +73,5 @@ fn on_best_node(cluster: &Cluster, own: Member<'_>) -> Admission {
         }
         (None, _) => "no schedulable node with a live agent is within the class's allowedTopologies".into(),
     };
-    Admission::NoRoom(own.claim.clone(), note)
-}
-
-fn is_allowed(cluster: &Cluster, member: &Member<'_>, node: &NodeName) -> bool {
-    cluster
-        .nodes
-        .get(node)
-        .is_some_and(|node| member.class.allowed_nodes.as_ref().is_none_or(|allowed| allowed.matches(&node.labels)))
+    Decision::NoRoom(own.claim.clone(), note)
 }

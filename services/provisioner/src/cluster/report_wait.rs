@@ -8,18 +8,18 @@ use std::{collections::HashSet, time::Instant};
 use berth_model::{NodeName, VolumeName};
 
 #[derive(Default)]
-pub struct RollCall {
+pub struct ReportWait {
     claims: HashSet<VolumeName>,
     unheard: HashSet<NodeName>,
     began: Option<Instant>,
 }
 
-impl RollCall {
+impl ReportWait {
     pub fn new(claims: HashSet<VolumeName>, unheard: HashSet<NodeName>, now: Instant) -> Self {
         Self { claims, unheard, began: Some(now) }
     }
 
-    pub fn holds_up(&self, claim: &VolumeName) -> bool {
+    pub fn delays(&self, claim: &VolumeName) -> bool {
         self.claims.contains(claim)
     }
 

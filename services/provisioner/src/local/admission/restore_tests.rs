@@ -1,14 +1,16 @@
 //! Claims that etcd remembers as pending, whose volumes are on a disk.
 
+use std::time::Duration;
+
 use berth_crds::{LocalVolume, LocalVolumeStatus, NodeStorageSpec};
 use berth_model::keys;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{cluster::erasures::MAX_TOMBSTONES, fixtures::*, nodes::Registered};
+use crate::{cluster::erasures::MAX_TOMBSTONES, decision::Decision, fixtures::*, nodes::Registered};
 
-const LATER: Duration = PATIENCE.plan_wait;
+const LATER: Duration = TIMEOUTS.plan_wait;
 
 /// Pool `full` has the volume of claim `x`, which has grown to 5Gi.
 fn pools_with_data() -> [Value; 2] {
@@ -24,8 +26,8 @@ fn claim_on(name: &str, node: Option<&str>) -> Value {
 }
 
 #[track_caller]
-fn written(admission: Admission) -> LocalVolume {
-    let Admission::Create(batch) = &admission else { panic!("{admission:?}") };
+fn written(admission: Decision) -> LocalVolume {
+    let Decision::Create(batch) = &admission else { panic!("{admission:?}") };
     let [(claim, spec)] = &batch[..] else { panic!("{batch:?}") };
     LocalVolume::new(claim.volume_name().as_str(), spec.clone())
 }
@@ -67,12 +69,12 @@ fn the_pods_other_claim_waits_for_it_and_joins_it() {
     world.cluster.set_node(&"b".into(), Some(Registered { labels: Default::default(), schedulable: true }));
     world.set_pod(&["x", "y"]);
     ["x", "y"].into_iter().for_each(|name| drop(world.set_claim(claim_on(name, Some("b")))));
-    assert_eq!(world.decide("y", LATER), Admission::Idle);
+    assert_eq!(world.decide("y", LATER), Decision::Idle);
     let found = written(world.decide("x", LATER));
     set_volume(&mut world, &found, None);
-    assert_eq!(world.decide("y", LATER), Admission::Idle);
+    assert_eq!(world.decide("y", LATER), Decision::Idle);
     assert!(set_volume(&mut world, &found, Some(Phase::Ready)).contains(&volume_of("y")));
-    assert!(matches!(world.decide("y", LATER), Admission::HandBack(_, why) if why.contains("another node")));
+    assert!(matches!(world.decide("y", LATER), Decision::HandBack(_, why) if why.contains("another node")));
     world.set_claim(claim_on("y", Some("a")));
     assert_eq!(written(world.decide("y", LATER)).spec.pool_id.as_str(), "empty");
 }
@@ -87,12 +89,12 @@ fn a_claim_that_was_pending_at_the_list_waits_for_every_agent_but_not_for_ever()
         world.cluster.listed(world.start + LATER);
         world.set_claim(claim("later", 1));
         renew(&mut world, 0);
-        world.cluster.review_nodes(PATIENCE, world.start + LATER);
-        assert_eq!(world.decide("x", LATER), Admission::Idle);
+        world.cluster.review_nodes(TIMEOUTS, world.start + LATER);
+        assert_eq!(world.decide("x", LATER), Decision::Idle);
         written(world.decide("later", LATER));
         let woken = match is_heard {
             true => renew(&mut world, 10),
-            false => world.cluster.review_nodes(PATIENCE, world.start + PATIENCE.report_wait),
+            false => world.cluster.review_nodes(TIMEOUTS, world.start + TIMEOUTS.report_wait),
         };
         assert!(woken.contains(&volume_of("x")));
         assert_eq!(written(world.decide("x", LATER)).spec.intent, Intent::Create);
@@ -105,9 +107,9 @@ fn a_volume_that_was_given_up_is_the_claims_again_only_if_its_agent_spares_it() 
     world.set_claim(claim("x", 1));
     let tombstone = written(world.decide("x", LATER)).tombstone();
     set_volume(&mut world, &tombstone, None);
-    assert_eq!(world.decide("x", LATER), Admission::Idle);
+    assert_eq!(world.decide("x", LATER), Decision::Idle);
     world.cluster.set_node(&"a".into(), None);
-    assert!(matches!(world.decide("x", LATER), Admission::HandBack(..)));
+    assert!(matches!(world.decide("x", LATER), Decision::HandBack(..)));
     assert!(set_volume(&mut world, &tombstone, Some(Phase::Erased)).contains(&volume_of("x")));
     assert_eq!(written(world.decide("x", LATER)).spec.intent, Intent::Keep);
 }
@@ -130,8 +132,8 @@ fn only_the_oldest_tombstones_past_the_limit_and_erasures_long_without_a_pool_ar
     berth_crds::set_condition(&mut status.conditions, LocalVolume::READY, false, LocalVolume::POOL_NOT_FOUND, "");
     (volume.spec.intent, volume.status) = (Intent::Erase, Some(status));
     world.cluster.set_volume(&volume_of("x"), Some(volume));
-    for (after, expected) in [(Duration::ZERO, false), (LATER, false), (PATIENCE.node_gone_after, true)] {
-        world.cluster.review_nodes(PATIENCE, world.start + after);
+    for (after, expected) in [(Duration::ZERO, false), (LATER, false), (TIMEOUTS.node_gone_after, true)] {
+        world.cluster.review_nodes(TIMEOUTS, world.start + after);
         assert_eq!(is_overdue(&world, "pvc-x"), expected);
     }
 }

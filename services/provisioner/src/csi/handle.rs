@@ -9,17 +9,17 @@ use futures::{
 };
 use tonic::{Result, Status};
 
-use crate::{cluster::Cluster, watches::Update};
+use crate::{cluster::Cluster, watches::Record};
 
 #[derive(Clone)]
-pub struct View {
+pub struct ClusterHandle {
     service: Service,
-    turns: mpsc::UnboundedSender<Update>,
+    turns: mpsc::UnboundedSender<Record>,
 }
 
-impl View {
+impl ClusterHandle {
     /// The reconciler is to apply the stream along with its watches.
-    pub fn new(service: &Service) -> (Self, BoxStream<'static, Update>) {
+    pub fn new(service: &Service) -> (Self, BoxStream<'static, Record>) {
         let (turns, updates) = mpsc::unbounded();
         (Self { service: service.clone(), turns }, updates.boxed())
     }
@@ -39,11 +39,11 @@ impl View {
             return Err(unavailable());
         }
         let (reply, answer) = oneshot::channel();
-        let turn = Update::Changed(Box::new(move |cluster| {
+        let turn: Record = Box::new(move |cluster| {
             // The caller may have given up.
             reply.send(change(cluster)).ok();
             touched.into_iter().collect()
-        }));
+        });
         self.turns.unbounded_send(turn).map_err(|_| unavailable())?;
         answer.await.map_err(|_| unavailable())
     }

@@ -3,6 +3,7 @@
 //! Each step leaves the objects in a state from which the next one follows, so nothing is remembered between them.
 
 use berth_crds::{ClaimReference, Intent, LocalVolume, Phase};
+use berth_k8s::pv::PROVISIONER_FINALIZER;
 use berth_model::NodeName;
 use kube::ResourceExt;
 
@@ -10,19 +11,15 @@ use crate::{
     claim::Claim,
     class::Terms,
     nodes::Presence,
-    published::{FINALIZER, Origin, Published, Reclaim},
+    pv::{Place, Pv, Reclaim},
 };
-
-/// On a LocalVolume or a NetworkVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
-/// a volume that nobody is known to have had, which is undone, from a retained one whose PV was deleted, which is not.
-pub const PUBLISHING: &str = "berth.storage/publishing";
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub volume: Option<LocalVolume>,
     /// Those named in the volume's `together` that exist.
     pub batch: Vec<LocalVolume>,
-    pub published: Option<Published>,
+    pub pv: Option<Pv>,
     /// The claim that [`Facts::owner`] names, if it still exists.
     pub claim: Option<Claim>,
     /// Those of the claim's class.
@@ -32,7 +29,7 @@ pub struct Facts {
     /// That of [`Facts::node`].
     pub presence: Presence,
     /// Where the agents' reports list the volume.
-    pub copies: Vec<Origin>,
+    pub places: Vec<Place>,
     /// A report that lists it may be on its way.
     pub awaits_reports: bool,
     /// An erasure has waited long enough for its pool, or a tombstone is one too many.
@@ -46,38 +43,34 @@ pub enum Step<'a> {
     ConfirmPublished(&'a LocalVolume),
     Explain(&'a Claim, String),
     HandBack(&'a LocalVolume, &'a Claim),
-    Retire(&'a Published),
+    Retire(&'a Pv),
     Erase(&'a LocalVolume),
     /// Have the volume erased if it is blank. No object can prove that: etcd may have lost the PV that a pod had.
     Undo(&'a LocalVolume),
     /// Write a LocalVolume in place of a deleted one, to keep the data or to have it erased.
-    Restore(&'a Published, &'a Origin, Intent),
+    Restore(&'a Pv, &'a Place, Intent),
     /// Replace the LocalVolume with a tombstone without its agent, after handing back the claim that waits for it.
     Abandon(&'a LocalVolume, Option<&'a Claim>),
-    DropFinalizer(&'a Published),
-    /// Keep the PV until its data is erased, now that its policy has become Delete.
-    AddFinalizer(&'a Published),
+    /// Whether to keep the PV until its data is erased.
+    SetFinalizer(&'a Pv, bool),
     RemoveVolume(&'a LocalVolume),
 }
 
 impl Facts {
     pub fn owner(&self) -> Option<&ClaimReference> {
-        match &self.published {
-            Some(published) => published.claim.as_ref(),
+        match &self.pv {
+            Some(pv) => pv.claim.as_ref(),
             None => self.volume.as_ref()?.spec.claim.as_ref(),
         }
     }
 
     pub fn node(&self) -> Option<&NodeName> {
-        self.volume
-            .as_ref()
-            .map(|volume| &volume.spec.node)
-            .or_else(|| Some(&self.published.as_ref()?.origin.as_ref()?.node))
+        self.volume.as_ref().map(|volume| &volume.spec.node).or_else(|| Some(&self.pv.as_ref()?.place.as_ref()?.node))
     }
 
     pub fn bound_claim(&self) -> Option<&Claim> {
-        let published = self.published.as_ref()?;
-        self.claim.as_ref().filter(|claim| claim.bound_to.as_ref() == Some(&published.name))
+        let pv = self.pv.as_ref()?;
+        self.claim.as_ref().filter(|claim| claim.bound_to.as_ref() == Some(&pv.name))
     }
 
     /// Why a bound claim's data cannot be reached.
@@ -92,8 +85,8 @@ impl Facts {
 
     /// Data of a bound claim that is in another place than its volume, as when its node was away during a restore.
     pub fn duplicate(&self) -> Option<(&Claim, String)> {
-        let (claim, Origin { node, pool, .. }) = (self.bound_claim()?, self.copy_elsewhere(self.volume.as_ref()?)?);
-        let name = &self.published.as_ref()?.name;
+        let (claim, Place { node, pool, .. }) = (self.bound_claim()?, self.place_elsewhere(self.volume.as_ref()?)?);
+        let name = &self.pv.as_ref()?.handle;
         let note = format!(
             "pool {pool} on node {node} holds another volume named {name}, which may have this claim's earlier data. \
              It is kept, and is not the one that pods get"
@@ -101,34 +94,33 @@ impl Facts {
         Some((claim, note))
     }
 
-    fn copy_elsewhere(&self, volume: &LocalVolume) -> Option<&Origin> {
-        self.copies.iter().find(|copy| !copy.is_place_of(volume))
+    fn place_elsewhere(&self, volume: &LocalVolume) -> Option<&Place> {
+        self.places.iter().find(|copy| !copy.is_place_of(volume))
     }
 
     /// Why a released PV does not go, and the way out.
-    pub fn stalled_reclaim(&self) -> Option<(&Published, String)> {
-        let published = self.published.as_ref().filter(|published| published.released && published.is_held())?;
+    pub fn stalled_reclaim(&self) -> Option<(&Pv, String)> {
+        let pv = self.pv.as_ref().filter(|pv| pv.released && pv.has_finalizer())?;
         let volume = self.volume.as_ref().filter(|volume| volume.erasure_lacks_pool())?;
-        let (name, node, pool) = (&published.name, &volume.spec.node, &volume.spec.pool_id);
+        let (name, node, pool) = (&pv.handle, &volume.spec.node, &volume.spec.pool_id);
         let note = format!(
             "the volume cannot be erased until pool {pool} returns to node {node}. After --node-gone-after a \
-             tombstone waits in this PV's place. To give the erasure up now, remove this PV's finalizer {FINALIZER}, then run: kubectl delete localvolume {name}"
+             tombstone waits in this PV's place. To give the erasure up now, remove this PV's finalizer {PROVISIONER_FINALIZER}, then run: kubectl delete localvolume {name}"
         );
-        Some((published, note))
+        Some((pv, note))
     }
 
     pub fn next_step(&self) -> Option<Step<'_>> {
-        match (&self.published, &self.volume) {
-            (Some(published), _) => self.after_publishing(published).or_else(|| self.restoration(published)),
+        match (&self.pv, &self.volume) {
+            (Some(pv), _) => self.after_publishing(pv).or_else(|| self.restoration(pv)),
             (None, Some(volume)) => self.before_publishing(volume),
             (None, None) => None,
         }
     }
 
-    fn restoration<'a>(&'a self, published: &'a Published) -> Option<Step<'a>> {
-        let is_due =
-            self.volume.is_none() && self.presence != Presence::Gone && !(published.deleting && published.released);
-        published.origin.as_ref().filter(|_| is_due).map(|origin| Step::Restore(published, origin, Intent::Keep))
+    fn restoration<'a>(&'a self, pv: &'a Pv) -> Option<Step<'a>> {
+        let is_due = self.volume.is_none() && self.presence != Presence::Gone && !(pv.deleting && pv.released);
+        pv.place.as_ref().filter(|_| is_due).map(|place| Step::Restore(pv, place, Intent::Keep))
     }
 
     /// Only for a volume that nobody is known to have had, or that is to be erased anyway.
@@ -137,8 +129,8 @@ impl Facts {
         let waiting = self.claim.as_ref().filter(|claim| claim.needs_volume());
         let is_stuck = self.presence.trouble().is_some() || volume.erasure_lacks_pool();
         let is_due = self.presence == Presence::Gone || self.is_overdue || (waiting.is_some() && is_stuck);
-        let pinned = waiting.filter(|claim| claim.node.as_ref() == Some(&volume.spec.node));
-        (is_unwanted && is_due).then_some(Step::Abandon(volume, pinned))
+        let selected = waiting.filter(|claim| claim.node.as_ref() == Some(&volume.spec.node));
+        (is_unwanted && is_due).then_some(Step::Abandon(volume, selected))
     }
 
     fn before_publishing<'a>(&'a self, volume: &'a LocalVolume) -> Option<Step<'a>> {
@@ -150,7 +142,7 @@ impl Facts {
             let is_dropped = self.is_overdue || (self.presence == Presence::Gone && volume.is_deleting());
             return is_dropped.then_some(Step::Abandon(volume, None));
         }
-        let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name()));
+        let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name().pv()));
         if bound || self.aliased {
             return None;
         }
@@ -176,7 +168,7 @@ impl Facts {
             (Phase::Refused, Some(claim)) => Some(Step::HandBack(volume, claim)),
             (_, None) | (Phase::Lost, _) => undo,
             // The claim's data is in that other place.
-            _ if self.copy_elsewhere(volume).is_some() => undo,
+            _ if self.place_elsewhere(volume).is_some() => undo,
             // The agent waits for the whole batch. The claims that remain form a new one.
             (Phase::Pending, Some(_)) if batch.is_none() => undo,
             (Phase::Pending, Some(claim)) if volume.reason() == LocalVolume::MAKE_FAILED => {
@@ -197,7 +189,7 @@ impl Facts {
             return None;
         }
         let was_found = volume.status.as_ref().is_some_and(|status| status.bytes.is_some());
-        let is_listed = self.copies.iter().any(|copy| copy.is_place_of(volume));
+        let is_listed = self.places.iter().any(|copy| copy.is_place_of(volume));
         if volume.reason() == LocalVolume::DATA_MISSING && !was_found && !is_listed {
             return Some(Step::RemoveVolume(volume));
         }
@@ -220,16 +212,15 @@ impl Facts {
         }
     }
 
-    fn after_publishing<'a>(&'a self, published: &'a Published) -> Option<Step<'a>> {
+    fn after_publishing<'a>(&'a self, pv: &'a Pv) -> Option<Step<'a>> {
         if let Some(volume) = self.volume.as_ref().filter(|volume| is_unpublished(volume)) {
             return Some(Step::ConfirmPublished(volume));
         }
-        let drop_finalizer = published.is_held().then_some(Step::DropFinalizer(published));
-        let Some(origin) = &published.origin else { return drop_finalizer.filter(|_| published.deleting) };
-        let is_undone = match published.reclaim(self.claim.as_ref(), self.aliased)? {
-            Reclaim::Hold(true) => return Some(Step::AddFinalizer(published)),
-            Reclaim::Hold(false) => return drop_finalizer,
-            Reclaim::Retire => return Some(Step::Retire(published)),
+        let drop_finalizer = pv.has_finalizer().then_some(Step::SetFinalizer(pv, false));
+        let Some(place) = &pv.place else { return drop_finalizer.filter(|_| pv.deleting) };
+        let is_undone = match pv.reclaim(self.claim.as_ref(), self.aliased)? {
+            Reclaim::SetFinalizer(is_wanted) => return Some(Step::SetFinalizer(pv, is_wanted)),
+            Reclaim::Retire => return Some(Step::Retire(pv)),
             Reclaim::Erase => false,
             Reclaim::Undo => true,
         };
@@ -241,20 +232,14 @@ impl Facts {
             Some(volume) if volume.spec.intent == Intent::Erase => None,
             Some(volume) if is_undone => Some(Step::Undo(volume)),
             Some(volume) => Some(Step::Erase(volume)),
-            None if is_undone => published.is_held().then_some(Step::Restore(published, origin, Intent::Keep)),
-            None => published.is_held().then_some(Step::Restore(published, origin, Intent::Erase)),
+            None if is_undone => pv.has_finalizer().then_some(Step::Restore(pv, place, Intent::Keep)),
+            None => pv.has_finalizer().then_some(Step::Restore(pv, place, Intent::Erase)),
         }
     }
 }
 
-/// Never true of a volume that was made for no claim: whoever asked for that one decides what becomes of it.
 fn is_unpublished(volume: &LocalVolume) -> bool {
-    match volume.spec.intent {
-        _ if volume.spec.claim.is_none() => false,
-        Intent::Create => true,
-        Intent::Keep => volume.annotations().contains_key(PUBLISHING),
-        Intent::Erase => false,
-    }
+    crate::pv::is_unpublished(volume.spec.intent, &volume.spec.claim, &volume.metadata)
 }
 
 #[cfg(test)]

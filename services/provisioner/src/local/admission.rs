@@ -2,53 +2,20 @@
 
 mod unscheduled;
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Instant};
 
-use berth_crds::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, Phase};
-use berth_model::{Bytes, Driver, NodeName, Plan, PoolId, VolumeName};
+use berth_crds::{Intent, LocalVolume, LocalVolumeSpec, Phase};
+use berth_model::{Bytes, NodeName, Plan, PoolId, VolumeName};
 
 use crate::{
-    claim::{Claim, Unsupported},
+    choice::Choice,
+    claim::Claim,
     class::OwnClass,
     cluster::Cluster,
-    room::{NoRoom, Request, Room},
+    decision::Decision,
+    local::room::{NoRoom, Request, Room},
+    timeouts::Timeouts,
 };
-
-#[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Patience {
-    /// How long a claim with a node waits for the gateway's plan before the provisioner packs it
-    #[arg(long, env = "BERTH_PLAN_WAIT", default_value = "5s", value_parser = humantime::parse_duration)]
-    pub plan_wait: Duration,
-    /// How long a claim with a node waits for its pod's other claims to be given the same node
-    #[arg(long, env = "BERTH_SIBLING_WAIT", default_value = "15s", value_parser = humantime::parse_duration)]
-    pub sibling_wait: Duration,
-    /// How long the claims that are pending at the start wait for every agent to report, in case etcd was restored
-    #[arg(long, env = "BERTH_REPORT_WAIT", default_value = "40s", value_parser = humantime::parse_duration)]
-    pub report_wait: Duration,
-    /// How long an agent may be silent before the claims that wait for it are placed again
-    #[arg(long, env = "BERTH_AGENT_WAIT", default_value = "5m", value_parser = humantime::parse_duration)]
-    pub agent_wait: Duration,
-    /// How long a Node and its agent must both be absent before the objects that they left are removed
-    #[arg(long, env = "BERTH_NODE_GONE_AFTER", default_value = "1h", value_parser = humantime::parse_duration)]
-    pub node_gone_after: Duration,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Admission {
-    /// Nothing to do until an object changes.
-    Idle,
-    WaitUntil(Instant),
-    /// No node could help; the user has to change something.
-    Explain(Claim, String),
-    /// As `Explain`, but to be tried again when a node or its room changes.
-    NoRoom(Claim, String),
-    /// A claim that has no node yet is given that of its new volume.
-    Create(Vec<(Claim, LocalVolumeSpec)>),
-    HandBack(Vec<Claim>, String),
-}
 
 struct Member<'a> {
     claim: &'a Claim,
@@ -56,37 +23,40 @@ struct Member<'a> {
     request: Request<'a>,
 }
 
-pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Instant) -> Admission {
+pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Instant) -> Decision {
     let Some(claim) = cluster.claim(name).filter(|claim| claim.needs_volume() && !cluster.is_begun(name)) else {
-        return Admission::Idle;
+        return Decision::Idle;
     };
     if let Some(obstacle) = obstacle(cluster, claim) {
-        return Admission::Explain(claim.clone(), obstacle);
+        return Decision::Explain(claim.clone(), obstacle);
     }
-    let Some(own) = member(cluster, name) else { return Admission::Idle };
+    let Some(own) = member(cluster, name) else { return Decision::Idle };
     if let Some(found) = recovery(cluster, &own) {
         return found;
     }
     if cluster.awaits_reports(name) {
-        return Admission::Idle;
+        return Decision::Idle;
     }
-    let (Some(node), Some(since)) = (&claim.node, cluster.selected_at(name)) else {
-        return unscheduled::decide(cluster, own, patience, now);
+    let (node, since) = match Choice::of(cluster, claim, own.class) {
+        Choice::NotYet => return Decision::Idle,
+        Choice::Any => return unscheduled::decide(cluster, own, None, timeouts, now),
+        Choice::Named(pod, node) => return unscheduled::decide(cluster, own, Some((pod, node)), timeouts, now),
+        Choice::Selected(node) => (node, cluster.selected_at(name).unwrap_or(now)),
     };
     if let Some(trouble) = cluster.nodes.presence(node).trouble() {
-        return Admission::HandBack(vec![claim.clone()], format!("node {node} {trouble}"));
+        return Decision::HandBack(vec![claim.clone()], format!("node {node} {trouble}"));
     }
     if own.class.waits_for_pod && has_data_elsewhere(cluster, claim, node) {
-        return Admission::HandBack(vec![claim.clone()], format!("the pod has a volume on another node than {node}"));
+        return Decision::HandBack(vec![claim.clone()], format!("the pod has a volume on another node than {node}"));
     }
 
     let plan = plan_for(cluster, node, claim);
     let group = group(cluster, node, claim, plan);
     if let Some(obstacle) = sibling_obstacle(cluster, group.iter().chain(cluster.claims_beside(claim))) {
-        return Admission::Explain(claim.clone(), obstacle);
+        return Decision::Explain(claim.clone(), obstacle);
     }
     if group.iter().any(|other| is_unsettled(cluster, other, name)) {
-        return Admission::Idle;
+        return Decision::Idle;
     }
     let members: Vec<_> = group
         .iter()
@@ -100,22 +70,22 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, patience: Patience, now: Ins
     // The watch of pods may run behind that of claims, so an unknown pod is waited for like a plan.
     let may_learn_more =
         members.iter().any(|member| member.request.class.managed) || cluster.claims_beside(claim).is_empty();
-    if plan.is_none() && may_learn_more && now < since + patience.plan_wait {
-        return Admission::WaitUntil(since + patience.plan_wait);
+    if plan.is_none() && may_learn_more && now < since + timeouts.plan_wait {
+        return Decision::WaitUntil(since + timeouts.plan_wait);
     }
-    if members.iter().any(|member| member.claim.node.is_none()) && now < since + patience.sibling_wait {
-        return Admission::WaitUntil(since + patience.sibling_wait);
+    if members.iter().any(|member| member.claim.node.is_none()) && now < since + timeouts.sibling_wait {
+        return Decision::WaitUntil(since + timeouts.sibling_wait);
     }
     place(cluster, node, &members, plan)
 }
 
 /// A volume that is on a disk already is the claim's, whatever node or pool it has been given since. It needs no room.
 /// With the intent Keep the agent only looks for it, so a report that is out of date makes nothing.
-fn recovery(cluster: &Cluster, own: &Member<'_>) -> Option<Admission> {
-    let copies = cluster.copies_of(&own.claim.volume_name());
-    let copy = copies.into_iter().min_by_key(|copy| Some(&copy.node) != own.claim.node.as_ref())?;
+fn recovery(cluster: &Cluster, own: &Member<'_>) -> Option<Decision> {
+    let places = cluster.places_of(&own.claim.volume_name());
+    let copy = places.into_iter().min_by_key(|copy| Some(&copy.node) != own.claim.node.as_ref())?;
     let spec = spec_for(own.claim, &copy.node, copy.pool, copy.bytes.max(own.request.bytes));
-    Some(Admission::Create(vec![(own.claim.clone(), LocalVolumeSpec { intent: Intent::Keep, ..spec })]))
+    Some(Decision::Create(vec![(own.claim.clone(), LocalVolumeSpec { intent: Intent::Keep, ..spec })]))
 }
 
 /// The scheduler may have chosen the node before another volume of the pod's was found.
@@ -123,7 +93,7 @@ fn has_data_elsewhere(cluster: &Cluster, claim: &Claim, node: &NodeName) -> bool
     let is_elsewhere = |volume: &LocalVolume| {
         let name = volume.volume_name();
         let is_passed_over =
-            cluster.claim(&name).and_then(|claim| claim.bound_to.as_ref()).is_some_and(|it| *it != name);
+            cluster.claim(&name).and_then(|claim| claim.bound_to.as_ref()).is_some_and(|it| *it != name.pv());
         volume.spec.intent == Intent::Keep
             && volume.phase() == Phase::Ready
             && volume.spec.node != *node
@@ -134,15 +104,9 @@ fn has_data_elsewhere(cluster: &Cluster, claim: &Claim, node: &NodeName) -> bool
         && pods.all(|pod| cluster.volumes_of(pod).filter_map(|it| cluster.volume(it)).any(is_elsewhere))
 }
 
+/// Said at once, since such a claim may never be given a node.
 fn obstacle(cluster: &Cluster, claim: &Claim) -> Option<String> {
-    let (name, class) = (claim.class.as_ref()?, cluster.class_of(claim)?);
-    // Said at once, since such a claim may never be given a node.
-    match (&class.placement, claim.request(Driver::Local)) {
-        (_, Err(Unsupported::Populated)) => None,
-        (Err(error), _) => Some(format!("StorageClass {name}: {error}")),
-        (_, Err(unsupported)) => Some(unsupported.to_string()),
-        _ => None,
-    }
+    cluster.class_of(claim)?.request(claim).err()?
 }
 
 /// A volume made now would pin a pod that cannot start.
@@ -156,12 +120,8 @@ fn sibling_obstacle<'a>(cluster: &Cluster, pod: impl IntoIterator<Item = &'a Vol
 fn member<'a>(cluster: &'a Cluster, name: &VolumeName) -> Option<Member<'a>> {
     let claim = cluster.claim(name).filter(|claim| claim.needs_volume())?;
     let class = cluster.class_of(claim)?;
-    let request = Request {
-        class: class.placement.as_ref().ok()?,
-        bytes: claim.request(Driver::Local).ok()?,
-        block: claim.block,
-    };
-    Some(Member { claim, class, request })
+    let (placement, bytes) = class.request(claim).ok()?;
+    Some(Member { claim, class, request: Request { class: placement, bytes, block: claim.block } })
 }
 
 /// The gateway annotates claims one at a time, so a claim's plan may so far be only on another.
@@ -188,7 +148,7 @@ fn is_unsettled(cluster: &Cluster, other: &VolumeName, name: &VolumeName) -> boo
     }
     let Some(volume) = cluster.volume(other) else {
         let is_local = cluster.claim(other).and_then(|claim| cluster.class_of(claim)).is_some();
-        return is_local && (cluster.awaits_reports(other) || !cluster.copies_of(other).is_empty());
+        return is_local && (cluster.awaits_reports(other) || !cluster.places_of(other).is_empty());
     };
     match (volume.spec.intent, volume.phase()) {
         (Intent::Erase, _) | (_, Phase::Refused) => true,
@@ -198,7 +158,7 @@ fn is_unsettled(cluster: &Cluster, other: &VolumeName, name: &VolumeName) -> boo
 }
 
 /// All members must fit, but only those that have been given the node are made or handed back.
-fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Option<&Plan>) -> Admission {
+fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Option<&Plan>) -> Decision {
     let pack = || {
         let own: Vec<_> = members.iter().map(|member| member.claim.volume_name()).collect();
         let requests: Vec<_> = members.iter().map(|member| member.request).collect();
@@ -213,23 +173,22 @@ fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Optio
         Ok(places) => places,
         Err(reason) => {
             let selected = claims.filter(|claim| claim.node.is_some()).cloned().collect();
-            return Admission::HandBack(selected, format!("node {node} refused: {reason}"));
+            return Decision::HandBack(selected, format!("node {node} refused: {reason}"));
         }
     };
     intents(node, claims.zip(places).filter(|(claim, _)| claim.node.is_some()).collect())
 }
 
-fn intents(node: &NodeName, placed: Vec<(&Claim, (PoolId, Bytes))>) -> Admission {
+fn intents(node: &NodeName, placed: Vec<(&Claim, (PoolId, Bytes))>) -> Decision {
     let together: Vec<_> = placed.iter().map(|(claim, _)| claim.volume_name()).filter(|_| placed.len() > 1).collect();
     let intent = |(claim, (pool, bytes)): (&Claim, _)| {
         (claim.clone(), LocalVolumeSpec { together: together.clone(), ..spec_for(claim, node, pool, bytes) })
     };
-    Admission::Create(placed.into_iter().map(intent).collect())
+    Decision::Create(placed.into_iter().map(intent).collect())
 }
 
 fn spec_for(claim: &Claim, node: &NodeName, pool_id: PoolId, bytes: Bytes) -> LocalVolumeSpec {
-    let (namespace, name) = (claim.at.namespace.to_string(), claim.at.name.to_string());
-    let claim = Some(ClaimReference { namespace, name, uid: claim.uid.clone() });
+    let claim = Some(claim.reference());
     LocalVolumeSpec { node: node.clone(), pool_id, bytes, intent: Intent::Create, claim, together: Vec::new() }
 }
 

@@ -5,7 +5,7 @@ use super::*;
 use crate::{
     class::OwnClass,
     fixtures::{claim, class, parse},
-    published::manifest,
+    pv::{PUBLISHING, local_manifest},
 };
 
 fn volume(claim: &str, phase: Phase) -> LocalVolume {
@@ -33,25 +33,25 @@ fn begun(phase: Phase, policy: &str) -> Facts {
 fn write_once(facts: &mut Facts) -> bool {
     let before = facts.clone();
     let Some(step) = before.next_step() else { return false };
-    match (step, &mut facts.volume, &mut facts.published) {
+    match (step, &mut facts.volume, &mut facts.pv) {
         (Step::Publish(..), Some(volume), _) if volume.spec.intent == Intent::Create => {
             volume.spec.intent = Intent::Keep;
             volume.annotations_mut().insert(PUBLISHING.into(), "true".into());
         }
-        (Step::Publish(volume, claim, terms), _, published) => {
-            *published = Published::read(&manifest(volume, claim, terms).unwrap(), berth_model::Driver::Local);
+        (Step::Publish(volume, claim, terms), _, pv) => {
+            *pv = Pv::read(&local_manifest(volume, claim, terms).unwrap(), berth_model::Driver::Local);
         }
         (Step::ConfirmPublished(_), Some(volume), _) => volume.annotations_mut().clear(),
-        (Step::Retire(_), _, Some(published)) => published.deleting = true,
+        (Step::Retire(_), _, Some(pv)) => pv.deleting = true,
         (Step::Erase(_) | Step::Undo(_) | Step::Restore(.., Intent::Erase), erased, _) => {
             erased.insert(volume("x", Phase::Erased)).spec.intent = Intent::Erase;
         }
-        (Step::DropFinalizer(_), _, Some(published)) => published.finalizers.clear(),
-        (Step::AddFinalizer(_), _, Some(published)) => published.finalizers.push(FINALIZER.into()),
+        (Step::SetFinalizer(_, false), _, Some(pv)) => pv.finalizers.clear(),
+        (Step::SetFinalizer(_, true), _, Some(pv)) => pv.finalizers.push(PROVISIONER_FINALIZER.into()),
         (Step::RemoveVolume(_), volume, _) => *volume = None,
         (step, ..) => panic!("{step:?}"),
     }
-    facts.published.take_if(|published| published.deleting && !published.is_held());
+    facts.pv.take_if(|pv| pv.deleting && !pv.has_finalizer());
     true
 }
 
@@ -61,19 +61,19 @@ fn settle(facts: &mut Facts) {
 
 fn delete_claim(facts: &mut Facts) {
     facts.claim = None;
-    facts.published.iter_mut().for_each(|published| published.released = true);
+    facts.pv.iter_mut().for_each(|pv| pv.released = true);
 }
 
 fn delete_published(facts: &mut Facts) {
-    facts.published.iter_mut().for_each(|published| published.deleting = true);
-    facts.published.take_if(|published| !published.is_held());
+    facts.pv.iter_mut().for_each(|pv| pv.deleting = true);
+    facts.pv.take_if(|pv| !pv.has_finalizer());
 }
 
 fn bound(policy: &str) -> Facts {
     let mut facts = begun(Phase::Ready, policy);
     settle(&mut facts);
     facts.claim.as_mut().unwrap().bound_to = Some("pvc-x".into());
-    assert!(facts.published.is_some() && is_kept(&facts));
+    assert!(facts.pv.is_some() && is_kept(&facts));
     facts
 }
 
@@ -89,7 +89,7 @@ fn a_claim_deleted_after_any_write_leaves_nothing() {
             (0..writes).for_each(|_| _ = write_once(&mut facts));
             delete_claim(&mut facts);
             settle(&mut facts);
-            assert!(facts.volume.is_none() && facts.published.is_none(), "after {writes}: {facts:?}");
+            assert!(facts.volume.is_none() && facts.pv.is_none(), "after {writes}: {facts:?}");
         }
     }
 }
@@ -99,12 +99,12 @@ fn under_retain_data_is_kept_exactly_if_its_pv_ever_existed() {
     for writes in 0..6 {
         let mut facts = begun(Phase::Ready, "Retain");
         (0..writes).for_each(|_| _ = write_once(&mut facts));
-        let was_published = facts.published.is_some();
+        let was_published = facts.pv.is_some();
         assert_eq!(was_published, writes >= 2);
         delete_claim(&mut facts);
         delete_published(&mut facts);
         settle(&mut facts);
-        assert_eq!((is_kept(&facts), facts.published), (was_published, None), "after {writes}");
+        assert_eq!((is_kept(&facts), facts.pv), (was_published, None), "after {writes}");
     }
 }
 
@@ -124,10 +124,10 @@ fn nothing_is_erased_while_anyone_may_want_it() {
     let doubts: [fn(&mut Facts, Claim); 6] = [
         |facts, claim| facts.claim = Some(claim),
         |facts, _| facts.aliased = true,
-        |facts, _| facts.published.as_mut().unwrap().released = false,
-        |facts, _| facts.published.as_mut().unwrap().erase_on_release = false,
-        |facts, _| facts.published.as_mut().unwrap().origin = None,
-        |facts, _| facts.published.as_mut().unwrap().claim = None,
+        |facts, _| facts.pv.as_mut().unwrap().released = false,
+        |facts, _| facts.pv.as_mut().unwrap().erase_on_release = false,
+        |facts, _| facts.pv.as_mut().unwrap().place = None,
+        |facts, _| facts.pv.as_mut().unwrap().claim = None,
     ];
     for (number, doubt) in doubts.into_iter().enumerate() {
         let mut facts = bound("Delete");
@@ -135,7 +135,7 @@ fn nothing_is_erased_while_anyone_may_want_it() {
         delete_claim(&mut facts);
         doubt(&mut facts, claim);
         settle(&mut facts);
-        assert!(is_kept(&facts) && facts.published.as_ref().is_some_and(|pv| !pv.deleting), "doubt {number}");
+        assert!(is_kept(&facts) && facts.pv.as_ref().is_some_and(|pv| !pv.deleting), "doubt {number}");
         delete_published(&mut facts);
         settle(&mut facts);
         assert!(is_kept(&facts), "doubt {number}, with the PV deleted");
@@ -147,12 +147,12 @@ fn reclaim_survives_a_changed_policy_and_a_deleted_local_volume() {
     let mut facts = bound("Retain");
     delete_claim(&mut facts);
     facts.volume = None;
-    facts.published.as_mut().unwrap().erase_on_release = true;
+    facts.pv.as_mut().unwrap().erase_on_release = true;
     assert!(write_once(&mut facts) && write_once(&mut facts));
-    let Some(Step::Restore(_, origin, Intent::Erase)) = facts.next_step() else { panic!("{facts:?}") };
-    assert_eq!((origin.node.as_str(), origin.pool.as_str()), ("a", "p"));
+    let Some(Step::Restore(_, place, Intent::Erase)) = facts.next_step() else { panic!("{facts:?}") };
+    assert_eq!((place.node.as_str(), place.pool.as_str()), ("a", "p"));
     settle(&mut facts);
-    assert!(facts.volume.is_none() && facts.published.is_none());
+    assert!(facts.volume.is_none() && facts.pv.is_none());
 }
 
 #[test]
@@ -237,33 +237,33 @@ fn only_a_released_pv_whose_claim_is_gone_has_data_erased() {
     }
     let mut facts = bound("Delete");
     facts.claim.as_mut().unwrap().bound_to = Some("another".into());
-    facts.published.as_mut().unwrap().released = true;
+    facts.pv.as_mut().unwrap().released = true;
     write_once(&mut facts);
     assert!(matches!(facts.next_step(), Some(Step::Undo(_))));
 }
 
-fn copy_on(node: &str) -> Vec<Origin> {
-    vec![Origin { node: node.into(), pool: "p".into(), bytes: berth_model::Bytes::gib(1) }]
+fn copy_on(node: &str) -> Vec<Place> {
+    vec![Place { node: node.into(), pool: "p".into(), bytes: berth_model::Bytes::gib(1) }]
 }
 
 #[test]
 fn a_new_volume_gives_way_to_one_that_is_or_may_be_on_another_disk() {
     let ready = || begun(Phase::Ready, "Retain");
     assert!(Facts { awaits_reports: true, ..ready() }.next_step().is_none());
-    assert!(matches!(Facts { copies: copy_on("b"), ..ready() }.next_step(), Some(Step::Undo(_))));
-    assert!(matches!(Facts { copies: copy_on("a"), ..ready() }.next_step(), Some(Step::Publish(..))));
+    assert!(matches!(Facts { places: copy_on("b"), ..ready() }.next_step(), Some(Step::Undo(_))));
+    assert!(matches!(Facts { places: copy_on("a"), ..ready() }.next_step(), Some(Step::Publish(..))));
 
     let mut taken = ready();
     report(&mut taken, Phase::Refused, LocalVolume::NAME_TAKEN);
     assert!(matches!(taken.next_step(), Some(Step::RemoveVolume(_))), "the claim must keep its node");
 
-    let too_late = Facts { copies: [copy_on("a"), copy_on("b")].concat(), ..bound("Retain") };
+    let too_late = Facts { places: [copy_on("a"), copy_on("b")].concat(), ..bound("Retain") };
     assert!(too_late.next_step().is_none() && too_late.duplicate().unwrap().1.contains("on node b"));
 }
 
 #[test]
 fn a_volume_that_was_found_is_its_claims_whatever_the_node_and_is_never_given_up() {
-    let mut facts = Facts { copies: copy_on("a"), ..begun(Phase::Pending, "Delete") };
+    let mut facts = Facts { places: copy_on("a"), ..begun(Phase::Pending, "Delete") };
     facts.volume.as_mut().unwrap().spec.intent = Intent::Keep;
     facts.claim.as_mut().unwrap().node = Some("b".into());
     assert!(facts.next_step().is_none());
@@ -275,7 +275,7 @@ fn a_volume_that_was_found_is_its_claims_whatever_the_node_and_is_never_given_up
 
     report(&mut facts, Phase::Lost, LocalVolume::DATA_MISSING);
     assert!(matches!(facts.next_step(), Some(Step::Explain(..))));
-    facts.copies.clear();
+    facts.places.clear();
     assert!(matches!(facts.next_step(), Some(Step::RemoveVolume(_))), "the report was out of date");
 }
 
@@ -288,12 +288,39 @@ fn an_erasure_outlasts_its_node_or_pool_as_a_tombstone() {
         let unrecorded = Facts { volume: None, ..facts.clone() };
         assert!(matches!(unrecorded.next_step(), Some(Step::Restore(.., Intent::Erase))));
         (facts.volume.as_mut().unwrap().spec.intent, facts.is_overdue) = (Intent::Erase, is_overdue);
-        assert!(write_once(&mut facts) && facts.published.is_none());
+        assert!(write_once(&mut facts) && facts.pv.is_none());
         let Some(Step::Abandon(volume, None)) = facts.next_step() else { panic!("{facts:?}") };
 
         let mut tombstone = Facts { volume: Some(volume.tombstone()), presence, ..Facts::default() };
         assert!(tombstone.next_step().is_none() && volume.tombstone().may_erase_data());
         tombstone.is_overdue = true;
         assert!(matches!(tombstone.next_step(), Some(Step::Abandon(..))));
+    }
+}
+
+#[test]
+fn of_two_copies_the_pv_goes_with_the_one_that_it_names_and_the_other_is_left_alone() {
+    let mut world = crate::fixtures::World::new(&[]);
+    let mut bound = claim("x", 1);
+    bound["spec"]["volumeName"] = json!("pvc-x");
+    world.set_claim(bound.clone());
+    let [first, second] = ["pvc-x", "pvc-x.copy2"].map(|name| {
+        let mut copy = volume("x", Phase::Ready);
+        copy.metadata.name = Some(name.into());
+        copy
+    });
+    let (claim, terms) = (Claim::read(&parse(bound)), begun(Phase::Ready, "Delete").terms.unwrap());
+    for (in_use, other) in [(&first, &second), (&second, &first)] {
+        let mut kept = in_use.clone();
+        kept.spec.intent = Intent::Keep;
+        world.cluster.set_volume(&kept.volume_name(), Some(kept));
+        world.cluster.set_volume(&other.volume_name(), Some(other.clone()));
+        let pv = Pv::read(&local_manifest(in_use, &claim, &terms).unwrap(), berth_model::Driver::Local).unwrap();
+        assert_eq!(pv.name.as_str(), "pvc-x");
+        assert!(world.cluster.set_pv(&pv.name.clone(), Some(pv)).contains(&in_use.volume_name()));
+
+        let [in_use, other] = [in_use, other].map(|copy| world.cluster.facts(&copy.volume_name()));
+        assert!(in_use.bound_claim().is_some() && in_use.pv.as_ref().unwrap().place.is_some());
+        assert!(other.pv.is_none() && in_use.next_step().is_none() && other.next_step().is_none());
     }
 }

@@ -1,31 +1,36 @@
 //! The PersistentVolume through which a volume is handed to its user.
 
-use berth_crds::{ClaimReference, LocalVolume, topology_value};
-use berth_model::{Bytes, Driver, NodeName, PoolId, VolumeName, keys};
+use berth_crds::{ClaimReference, Intent, LocalVolume, topology_value};
+use berth_k8s::pv::{self, PROVISIONED_BY, PROVISIONER_FINALIZER};
+use berth_model::{Bytes, Driver, NodeName, PoolId, PoolKey, PvName, VolumeName, keys};
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
 
-use crate::{claim::Claim, class::Terms};
+use crate::{
+    claim::Claim,
+    class::{OwnClass, Terms},
+};
 
-/// Keeps a PV until its data is erased. Kubernetes knows this name from the CSI sidecars.
-pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+/// On a LocalVolume or a NetworkVolume from when it is set to Keep until its PV has been seen. With claim and PV both absent, it tells
+/// a volume that nobody is known to have had, which is undone, from a retained one whose PV was deleted, which is not.
+pub const PUBLISHING: &str = "berth.storage/publishing";
 /// Labels by which a later claim's selector can ask for a retained volume.
 const VOLUME_LABEL: &str = "berth.storage/volume";
 const CLAIM_NAMESPACE_LABEL: &str = "berth.storage/claim-namespace";
 const CLAIM_NAME_LABEL: &str = "berth.storage/claim-name";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Published {
-    pub name: VolumeName,
+pub struct Pv {
+    pub name: PvName,
+    /// The copy of the volume that pods get.
     pub handle: VolumeName,
     pub uid: String,
     pub resource_version: String,
     /// Its capacity. Absent from a PV that an admin wrote, which is never reclaimed.
     pub provisioned: Option<Bytes>,
     /// Only of a local volume that Berth provisioned.
-    pub origin: Option<Origin>,
+    pub place: Option<Place>,
     pub claim: Option<ClaimReference>,
     pub released: bool,
     pub erase_on_release: bool,
@@ -35,13 +40,13 @@ pub struct Published {
 
 /// Where a volume is. That is enough to write its LocalVolume again.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub struct Place {
     pub node: NodeName,
     pub pool: PoolId,
     pub bytes: Bytes,
 }
 
-impl Origin {
+impl Place {
     pub fn is_place_of(&self, volume: &LocalVolume) -> bool {
         self.node == volume.spec.node && self.pool == volume.spec.pool_id
     }
@@ -50,8 +55,7 @@ impl Origin {
 /// What a PV's reclaim policy calls for next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reclaim {
-    /// Add or drop the finalizer.
-    Hold(bool),
+    SetFinalizer(bool),
     /// Mark the PV as deleted, which stops it from being bound again while its data is erased.
     Retire,
     Erase,
@@ -59,43 +63,47 @@ pub enum Reclaim {
     Undo,
 }
 
-impl Published {
+impl Pv {
     /// `None` for a PV of another driver.
     pub fn read(volume: &PersistentVolume, driver: Driver) -> Option<Self> {
-        let spec = volume.spec.as_ref()?;
-        let csi = spec.csi.as_ref().filter(|csi| csi.driver == driver.name())?;
-        let is_own =
-            volume.annotations().get(PROVISIONED_BY) == Some(&csi.driver) && csi.volume_handle == volume.name_any();
-        let capacity = spec.capacity.as_ref().and_then(|capacity| capacity.get("storage")).filter(|_| is_own);
-        let provisioned = capacity.and_then(|capacity| Bytes::from_quantity(&capacity.0).ok());
-        let origin = || {
-            Some(Origin {
-                node: csi.volume_attributes.as_ref()?.get(keys::NODE_TOPOLOGY)?.as_str().into(),
-                pool: csi.volume_attributes.as_ref()?.get(keys::POOL_ID)?.as_str().into(),
-                bytes: provisioned?,
-            })
+        let csi = pv::csi(volume).filter(|csi| csi.driver == driver.name())?;
+        let (name, handle) = (PvName::from(volume.name_any()), VolumeName::from(csi.volume_handle.as_str()));
+        let provisioned = pv::capacity(volume).filter(|_| pv::is_provisioned(volume) && handle.pv() == name);
+        let place = || match pv::pool(volume)? {
+            PoolKey::Id(pool) => Some(Place { node: pv::node(volume)?.name, pool, bytes: provisioned? }),
+            PoolKey::Group(..) | PoolKey::Class => None,
         };
-        let claim = spec.claim_ref.clone().and_then(|claim| {
-            Some(ClaimReference { namespace: claim.namespace?, name: claim.name?, uid: claim.uid?.into() })
-        });
         Some(Self {
-            name: volume.name_any().into(),
-            handle: csi.volume_handle.as_str().into(),
+            name,
+            handle,
             uid: volume.uid().unwrap_or_default(),
             resource_version: volume.resource_version().unwrap_or_default(),
             provisioned,
-            origin: origin(),
-            claim,
-            released: volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Released")),
-            erase_on_release: spec.persistent_volume_reclaim_policy.as_deref() == Some("Delete"),
+            place: place(),
+            claim: pv::claim(volume).map(ClaimReference::from),
+            released: pv::phase(volume) == "Released",
+            erase_on_release: pv::is_erased_on_release(volume),
             deleting: volume.metadata.deletion_timestamp.is_some(),
             finalizers: volume.finalizers().to_vec(),
         })
     }
 
+    /// The volume that it is looked at with. A PV that an admin wrote for another's data has none, and stands alone.
+    pub fn volume(&self) -> VolumeName {
+        if self.handle.pv() == self.name { self.handle.clone() } else { self.name.as_str().into() }
+    }
+
+    /// Enough of the object for an Event or a conditional write.
+    pub fn object(&self) -> PersistentVolume {
+        let mut object: PersistentVolume = berth_k8s::stub("", self.name.as_str(), Some(&self.uid));
+        object.metadata.resource_version = Some(self.resource_version.clone());
+        object.metadata.finalizers = Some(self.finalizers.clone());
+        object
+    }
+
     /// `claim` is the PV's, if it still exists. With `aliased`, a PV of another name refers to the same data.
     pub fn reclaim(&self, claim: Option<&Claim>, aliased: bool) -> Option<Reclaim> {
-        let let_go = self.is_held().then_some(Reclaim::Hold(false));
+        let let_go = self.has_finalizer().then_some(Reclaim::SetFinalizer(false));
         // An admin's copy of a PV may carry the finalizer without the rest.
         if self.provisioned.is_none() {
             return let_go.filter(|_| self.deleting);
@@ -103,8 +111,8 @@ impl Published {
         if !self.erase_on_release || (self.deleting && self.claim.is_none()) {
             return let_go;
         }
-        if !self.is_held() && !self.deleting {
-            return Some(Reclaim::Hold(true));
+        if !self.has_finalizer() && !self.deleting {
+            return Some(Reclaim::SetFinalizer(true));
         }
         let claimed = |claim: &Claim| claim.bound_to.as_ref().is_none_or(|name| *name == self.name);
         if !self.released || self.claim.is_none() || claim.is_some_and(claimed) {
@@ -125,12 +133,19 @@ impl Published {
         live.is_some_and(|live| watched.is_none_or(|watched| watched.resource_version != live.resource_version))
     }
 
-    pub fn is_held(&self) -> bool {
-        self.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == PROVISIONER_FINALIZER)
     }
 }
 
-pub fn manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_json::Result<PersistentVolume> {
+/// Whether the volume was made for a claim, and nobody is known to have had it yet. If it was made for no claim,
+/// whoever asked for it decides what becomes of it.
+pub fn is_unpublished(intent: Intent, claim: &Option<ClaimReference>, meta: &ObjectMeta) -> bool {
+    let is_publishing = intent == Intent::Keep && berth_k8s::annotation(meta, PUBLISHING).is_some();
+    claim.is_some() && (intent == Intent::Create || is_publishing)
+}
+
+pub fn local_manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_json::Result<PersistentVolume> {
     let (name, node) = (volume.volume_name(), volume.spec.node.as_str());
     let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
     let mut manifest = outline(Driver::Local, &name, bytes, claim, terms);
@@ -144,18 +159,29 @@ pub fn manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_jso
     serde_json::from_value(manifest)
 }
 
+pub fn rbd_manifest(
+    name: &VolumeName,
+    bytes: Bytes,
+    claim: &Claim,
+    class: &OwnClass,
+) -> serde_json::Result<PersistentVolume> {
+    let mut manifest = outline(Driver::Rbd, name, bytes, claim, &class.terms);
+    manifest["spec"]["nodeAffinity"] = json!(class.allowed_nodes.as_ref().map(|nodes| json!({"required": nodes})));
+    serde_json::from_value(manifest)
+}
+
 /// What both drivers' PVs have. The finalizer is there under Retain too, until the volume records that its PV was made.
-pub fn outline(driver: Driver, name: &VolumeName, bytes: Bytes, claim: &Claim, terms: &Terms) -> Value {
+fn outline(driver: Driver, name: &VolumeName, bytes: Bytes, claim: &Claim, terms: &Terms) -> Value {
     json!({
         "metadata": {
-            "name": name,
+            "name": name.pv(),
             "annotations": {PROVISIONED_BY: driver.name()},
             "labels": {
-                VOLUME_LABEL: name,
+                VOLUME_LABEL: name.pv(),
                 CLAIM_NAMESPACE_LABEL: claim.at.namespace,
                 CLAIM_NAME_LABEL: topology_value(&claim.at.name),
             },
-            "finalizers": [FINALIZER],
+            "finalizers": [PROVISIONER_FINALIZER],
         },
         "spec": {
             "capacity": {"storage": bytes.to_quantity()},

@@ -3,40 +3,33 @@
 use std::collections::HashMap;
 
 use berth_crds::NetworkVolume;
-use berth_model::{ClassName, Driver, MultiMap, VolumeName};
+use berth_model::{ClassName, Driver, MultiMap, SetOrRemove, VolumeName};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 
-use super::Facts;
-use crate::{class::OwnClass, cluster::Cluster, published::Published};
+use super::lifecycle::Facts;
+use crate::{
+    choice::{Choice, objection},
+    class::OwnClass,
+    cluster::{Cluster, pvs::Pvs},
+};
 
 #[derive(Default)]
-pub struct View {
+pub struct Objects {
     classes: HashMap<ClassName, OwnClass>,
     volumes: HashMap<VolumeName, NetworkVolume>,
-    published: HashMap<VolumeName, Published>,
-    published_by_handle: MultiMap<VolumeName, VolumeName>,
+    pub pvs: Pvs,
     attachments: HashMap<String, VolumeName>,
     attachments_by_volume: MultiMap<VolumeName, String>,
 }
 
-impl View {
+impl Objects {
     pub fn set_class(&mut self, name: &ClassName, class: Option<OwnClass>) {
-        self.classes.remove(name);
-        self.classes.extend(class.map(|class| (name.clone(), class)));
+        self.classes.set(name.clone(), class);
     }
 
     pub fn set_volume(&mut self, name: &VolumeName, volume: Option<NetworkVolume>) -> Vec<VolumeName> {
-        self.volumes.remove(name);
-        self.volumes.extend(volume.map(|volume| (name.clone(), volume)));
+        self.volumes.set(name.clone(), volume);
         vec![name.clone()]
-    }
-
-    pub fn set_published(&mut self, name: &VolumeName, published: Option<Published>) -> Vec<VolumeName> {
-        let old = self.published.remove(name);
-        old.iter().for_each(|old| self.published_by_handle.remove(&old.handle, name));
-        published.iter().for_each(|new| self.published_by_handle.insert(&new.handle, name));
-        self.published.extend(published.map(|published| (name.clone(), published)));
-        old.map(|old| old.handle).into_iter().chain([name.clone()]).collect()
     }
 
     pub fn set_attachment(&mut self, name: String, attachment: Option<VolumeAttachment>) -> Vec<VolumeName> {
@@ -52,19 +45,31 @@ impl View {
 
     /// `None` if the volume is not of this driver.
     pub fn facts(&self, cluster: &Cluster, name: &VolumeName) -> Option<Facts> {
-        let (volume, published) = (self.volumes.get(name), self.published.get(name));
-        let claim = match published {
-            Some(published) => published.claim.as_ref().and_then(|it| cluster.claim(&VolumeName::for_claim(&it.uid))),
+        let (volume, pv) = (self.volumes.get(name), self.pvs.of(name));
+        let claim = match pv {
+            Some(pv) => pv.claim.as_ref().and_then(|it| cluster.claim(&VolumeName::for_claim(&it.uid))),
             None => cluster.claim(name),
         };
         // A local volume that was begun stays local, even if its class is replaced.
         let class = claim.and_then(|claim| self.classes.get(claim.class.as_ref()?)).filter(|_| !cluster.is_begun(name));
-        (volume.is_some() || published.is_some() || class.is_some()).then(|| Facts {
+        let (is_due, objection) =
+            match claim.zip(class).map(|(claim, class)| (Choice::of(cluster, claim, class), class)) {
+                None | Some((Choice::NotYet, _)) => (false, None),
+                // Kubernetes first looks for an existing PV.
+                Some((_, class)) if !class.waits_for_pod => (claim.is_some_and(|claim| claim.delegated), None),
+                Some((Choice::Named(_, node), class)) => {
+                    (true, objection(cluster, class, node).map(|why| format!("the pod names node {node}, which {why}")))
+                }
+                Some(_) => (true, None),
+            };
+        (volume.is_some() || pv.is_some() || class.is_some()).then(|| Facts {
+            is_due,
+            objection,
             volume: volume.cloned(),
-            published: published.cloned(),
+            pv: pv.cloned(),
             claim: claim.cloned(),
             class: class.cloned(),
-            aliased: self.published_by_handle.get(name).any(|other| other != name),
+            aliased: self.pvs.is_aliased(name),
             attached: self.attachments_by_volume.get(name).next().is_some(),
         })
     }

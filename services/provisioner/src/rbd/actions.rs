@@ -6,17 +6,16 @@ use anyhow::{Context, Result};
 use berth_ceph::{Ceph, Error as CephError, Image};
 use berth_crds::{Intent, LocalVolume, NetworkVolume, NetworkVolumeStatus, Phase, set_condition};
 use berth_model::{Bytes, Driver, VolumeName};
+use berth_runtime::set_finalizer;
 use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tracing::info;
 
-use super::{Actions, intent_patch, merge, subject, unchanged};
 use crate::{
+    actions::Actions,
     claim::Claim,
-    lifecycle::PUBLISHING,
-    published::{self, Published},
-    rbd::{FINALIZER, Facts, Step, erases_only_if_blank},
+    pv::{Pv, rbd_manifest},
+    rbd::lifecycle::{FINALIZER, Facts, Step, erases_only_if_blank},
     resize::{Progress, Resize},
 };
 
@@ -39,9 +38,9 @@ impl RbdActions {
     /// Takes the step that the live objects call for, and returns whether there was one.
     pub async fn advance(&self, name: &VolumeName, cached: Facts) -> Result<bool> {
         let _turn = self.turns.acquire().await?;
-        let watched = cached.published.clone();
+        let watched = cached.pv.clone();
         let facts = self.read_again(name, cached).await?;
-        let may_miss_alias = Published::is_newer_than(facts.published.as_ref(), watched.as_ref());
+        let may_miss_alias = Pv::is_newer_than(facts.pv.as_ref(), watched.as_ref());
         match facts.next_step() {
             Some(Step::SetIntent(_, Intent::Erase)) if may_miss_alias => return Ok(false),
             None | Some(Step::Explain(..)) => return Ok(false),
@@ -53,52 +52,36 @@ impl RbdActions {
             Some(Step::MakeImage(volume)) => self.make(volume).await?,
             Some(Step::FindImage(volume)) => self.find(volume).await?,
             Some(Step::Publish(volume, claim, class)) => {
-                self.patch(volume, intent_patch(volume, Intent::Keep, Some(PUBLISHING))).await?;
                 let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
-                let mut manifest = published::outline(Driver::Rbd, name, bytes, claim, &class.terms);
-                manifest["spec"]["nodeAffinity"] =
-                    json!(class.allowed_nodes.as_ref().map(|nodes| json!({"required": nodes})));
-                self.shared.published.create(&Default::default(), &serde_json::from_value(manifest)?).await?;
-                self.shared.announce(claim, format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool));
+                let note = format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool);
+                self.shared.publish(Some(volume), &rbd_manifest(name, bytes, claim, class)?, claim, note).await?;
             }
-            Some(Step::SetIntent(volume, intent)) => self.patch(volume, intent_patch(volume, intent, None)).await?,
+            Some(Step::SetIntent(volume, intent)) => drop(self.shared.set_intent(volume, intent, None).await?),
             Some(Step::Undo(volume)) => {
-                self.patch(volume, intent_patch(volume, Intent::Erase, Some(LocalVolume::ONLY_IF_BLANK))).await?
+                self.shared.set_intent(volume, Intent::Erase, Some(LocalVolume::ONLY_IF_BLANK)).await?;
             }
             Some(Step::GrowImage(volume, claim, bytes)) => self.grow(volume, claim, bytes).await?,
-            Some(Step::Resize(step)) => return Ok(self.shared.resize(name, *step).await?),
-            Some(Step::Retire(published)) => self.shared.retire(published).await?,
-            Some(Step::HoldPublished(published, held)) => self.shared.set_finalizer(published, held).await?,
-            Some(Step::RemoveImage(volume)) => self.remove(volume, facts.published.as_ref()).await?,
+            Some(Step::Resize(step)) => return Ok(self.shared.resize(*step).await?),
+            Some(Step::Retire(pv)) => self.shared.retire(pv).await?,
+            Some(Step::SetFinalizer(pv, is_wanted)) => self.shared.set_finalizer(pv, is_wanted).await?,
+            Some(Step::RemoveImage(volume)) => self.remove(volume, facts.pv.as_ref()).await?,
             Some(Step::Forget(volume)) if volume.is_deleting() => {
-                let others = Vec::from_iter(volume.finalizers().iter().filter(|other| *other != FINALIZER));
-                let metadata = json!({"resourceVersion": volume.resource_version(), "finalizers": others});
-                self.patch(volume, json!({"metadata": metadata})).await?;
+                set_finalizer(&self.volumes, volume, FINALIZER, false).await?;
             }
-            Some(Step::Forget(volume)) => {
-                drop(self.volumes.delete(name.as_str(), &unchanged(volume.uid(), None)).await?)
-            }
+            Some(Step::Forget(volume)) => self.shared.remove(volume).await?,
         }
         Ok(true)
     }
 
-    /// The NetworkVolume is read first. Writes are conditional on it, so they fail if a PV was begun after this read.
     async fn read_again(&self, name: &VolumeName, cached: Facts) -> Result<Facts> {
-        let volume = self.volumes.get_opt(name.as_str()).await?;
-        let published = self.shared.published.get_opt(name.as_str()).await?;
-        let published = published.and_then(|published| Published::read(&published, Driver::Rbd));
-        let owner = match &published {
-            Some(published) => published.claim.as_ref(),
-            None => volume.as_ref().and_then(|volume| volume.spec.claim.as_ref()),
+        let (volume, pv) = self.shared.read_both::<NetworkVolume>(name, cached.pv.as_ref(), Driver::Rbd).await?;
+        let waiting = || cached.claim.as_ref().filter(|claim| claim.volume_name() == *name).map(Claim::reference);
+        let owner = match &pv {
+            Some(pv) => pv.claim.clone(),
+            None => volume.as_ref().and_then(|volume| volume.spec.claim.clone()).or_else(waiting),
         };
-        let claim = match (owner, &cached.claim) {
-            (Some(owner), _) => self.shared.read_claim(&owner.namespace, &owner.name, &owner.uid).await?,
-            (None, Some(claim)) if published.is_none() && claim.volume_name() == *name => {
-                self.shared.read_claim(&claim.at.namespace, &claim.at.name, &claim.uid).await?
-            }
-            (None, _) => None,
-        };
-        Ok(Facts { volume, published, claim, ..cached })
+        let claim = if let Some(owner) = owner { self.shared.read_claim(&owner).await? } else { None };
+        Ok(Facts { volume, pv, claim, ..cached })
     }
 
     async fn make(&self, volume: &NetworkVolume) -> Result<()> {
@@ -129,9 +112,9 @@ impl RbdActions {
         match error.downcast_ref() {
             Some(CephError::TooLarge { .. }) if refusal.is_known_refusal(claim) => {}
             Some(CephError::TooLarge { .. }) => {
-                self.shared.resize(&volume.volume_name(), Resize::Report(claim.clone(), refusal)).await?;
+                self.shared.resize(Resize::Report(claim.clone(), refusal)).await?;
             }
-            Some(_) => self.shared.events.warning(&subject(claim), "VolumeResizeFailed", &error),
+            Some(_) => self.shared.events.warning(&claim.object(), "VolumeResizeFailed", &error),
             None => {}
         }
         Err(error)
@@ -139,13 +122,12 @@ impl RbdActions {
 
     async fn resize_image(&self, volume: &NetworkVolume, wanted: Bytes) -> Result<()> {
         self.call(volume, move |ceph, image| ceph.check_size(image, wanted)).await??;
-        let metadata = json!({"resourceVersion": volume.resource_version()});
-        self.patch(volume, json!({"metadata": metadata, "spec": {"bytes": wanted}})).await?;
+        self.shared.set_bytes(volume, wanted).await?;
         let bytes = self.call(volume, move |ceph, image| ceph.resize(image, wanted)).await??;
         self.record(volume, |status| set_size(status, bytes)).await
     }
 
-    async fn remove(&self, volume: &NetworkVolume, published: Option<&Published>) -> Result<()> {
+    async fn remove(&self, volume: &NetworkVolume, pv: Option<&Pv>) -> Result<()> {
         let only_if_blank = erases_only_if_blank(volume);
         let remove = move |ceph: &Ceph, image: &Image| match only_if_blank && ceph.holds_data(image)? {
             true => Ok(false),
@@ -157,7 +139,7 @@ impl RbdActions {
             // The name was taken, so Berth never made an image of its own.
             Err(CephError::Foreign(_)) if volume.phase() == Phase::Pending => {}
             Err(error) => {
-                published.iter().for_each(|published| self.shared.warn_of_reclaim(published, &error.to_string()));
+                pv.iter().for_each(|pv| self.shared.warn_of_reclaim(pv, &error.to_string()));
                 return Err(self.failed(volume, error).await);
             }
         }
@@ -214,11 +196,6 @@ impl RbdActions {
         let mut live = live.filter(|live| live.uid() == volume.uid()).context("the NetworkVolume is gone")?;
         live.edit_status(edit);
         self.volumes.replace_status(&volume.name_any(), &Default::default(), &live).await?;
-        Ok(())
-    }
-
-    async fn patch(&self, volume: &NetworkVolume, patch: Value) -> Result<()> {
-        self.volumes.patch(&volume.name_any(), &Default::default(), &merge(patch)).await?;
         Ok(())
     }
 }

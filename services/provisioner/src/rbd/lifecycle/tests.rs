@@ -1,7 +1,11 @@
+use berth_crds::ClaimReference;
 use serde_json::json;
 
 use super::*;
-use crate::fixtures::{claim, parse};
+use crate::{
+    fixtures::{claim, parse},
+    pv::PUBLISHING,
+};
 
 fn volume(intent: Intent) -> NetworkVolume {
     let claim = Some(ClaimReference { namespace: "default".into(), name: "x".into(), uid: "x".into() });
@@ -39,8 +43,8 @@ fn an_image_stays_while_it_is_attached_or_its_claim_is_bound() {
 #[test]
 fn a_volume_restored_without_its_status_has_its_image_found_and_never_made() {
     let csi = json!({"driver": Driver::Rbd.name(), "volumeHandle": "pvc-x"});
-    let published = Published::read(&parse(json!({"metadata": {"name": "pvc-x"}, "spec": {"csi": csi}})), Driver::Rbd);
-    let mut facts = Facts { volume: Some(volume(Intent::Keep)), published, ..Facts::default() };
+    let pv = Pv::read(&parse(json!({"metadata": {"name": "pvc-x"}, "spec": {"csi": csi}})), Driver::Rbd);
+    let mut facts = Facts { volume: Some(volume(Intent::Keep)), pv, ..Facts::default() };
     assert!(facts.next_step().is_none());
     facts.volume.as_mut().unwrap().status = None;
     assert!(matches!(facts.next_step(), Some(Step::FindImage(_))));

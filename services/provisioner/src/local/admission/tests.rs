@@ -1,12 +1,14 @@
+use std::time::Duration;
+
 use berth_crds::{LocalVolume, LocalVolumeStatus, NodeStorageSpec};
 use berth_model::{ObjectRef, keys};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::fixtures::*;
+use crate::{decision::Decision, fixtures::*};
 
 const AT_ONCE: Duration = Duration::ZERO;
-const LATER: Duration = PATIENCE.plan_wait;
+const LATER: Duration = TIMEOUTS.plan_wait;
 
 fn planned(mut claim: Value, node: &str, volumes: &[(&str, &str, u64)]) -> Value {
     let volume = |&(name, pool, gib)| json!({"claim": name, "uid": name, "pool": pool, "bytes": Bytes::gib(gib)});
@@ -21,25 +23,25 @@ fn unselected(mut claim: Value) -> Value {
 }
 
 #[track_caller]
-fn created(admission: Admission) -> Vec<LocalVolumeSpec> {
-    let Admission::Create(batch) = admission else { panic!("{admission:?}") };
+fn created(admission: Decision) -> Vec<LocalVolumeSpec> {
+    let Decision::Create(batch) = admission else { panic!("{admission:?}") };
     batch.into_iter().map(|(_, spec)| spec).collect()
 }
 
 #[track_caller]
-fn pools(admission: Admission) -> Vec<String> {
+fn pools(admission: Decision) -> Vec<String> {
     created(admission).iter().map(|spec| spec.pool_id.to_string()).collect()
 }
 
 #[track_caller]
-fn handed_back(admission: Admission) -> (usize, String) {
-    let Admission::HandBack(claims, reason) = admission else { panic!("{admission:?}") };
+fn handed_back(admission: Decision) -> (usize, String) {
+    let Decision::HandBack(claims, reason) = admission else { panic!("{admission:?}") };
     (claims.len(), reason)
 }
 
 #[track_caller]
-fn explained(admission: Admission) -> String {
-    let Admission::Explain(_, note) = admission else { panic!("{admission:?}") };
+fn explained(admission: Decision) -> String {
+    let Decision::Explain(_, note) = admission else { panic!("{admission:?}") };
     note
 }
 
@@ -54,8 +56,8 @@ fn a_plan_is_followed_as_one_batch_once_all_its_claims_have_the_node() {
     let mut world = World::new(&[pool("big", 50), pool("small", 10)]);
     world.set_claim(unselected(claim("y", 5)));
     world.set_claim(planned(claim("x", 5), "a", &[("x", "small", 5), ("y", "big", 5)]));
-    assert_eq!(world.decide("x", LATER), Admission::WaitUntil(world.start + PATIENCE.sibling_wait));
-    assert_eq!(pools(world.decide("x", PATIENCE.sibling_wait)), ["small"]);
+    assert_eq!(world.decide("x", LATER), Decision::WaitUntil(world.start + TIMEOUTS.sibling_wait));
+    assert_eq!(pools(world.decide("x", TIMEOUTS.sibling_wait)), ["small"]);
 
     world.set_claim(claim("y", 5));
     assert_eq!(pools(world.decide("y", AT_ONCE)), ["small", "big"]);
@@ -89,7 +91,7 @@ fn a_plan_for_another_node_or_one_that_cannot_be_read_counts_as_none() {
     for claim in [garbled, planned(claim("x", 1), "b", &[("x", "elsewhere", 1)])] {
         let mut world = World::new(&[pool("p", 10)]);
         world.set_claim(claim);
-        assert_eq!(world.decide("x", AT_ONCE), Admission::WaitUntil(world.start + LATER));
+        assert_eq!(world.decide("x", AT_ONCE), Decision::WaitUntil(world.start + LATER));
         assert_eq!(pools(world.decide("x", LATER)), ["p"]);
     }
 }
@@ -116,9 +118,9 @@ fn a_class_that_opted_out_waits_for_its_pod_but_for_no_plan() {
     world.set_class(opted_out);
     world.set_claim(claim("x", 1));
     world.set_claim(unselected(claim("y", 1)));
-    assert_eq!(world.decide("x", AT_ONCE), Admission::WaitUntil(world.start + LATER));
+    assert_eq!(world.decide("x", AT_ONCE), Decision::WaitUntil(world.start + LATER));
     world.set_pod(&["x", "y"]);
-    assert_eq!(world.decide("x", AT_ONCE), Admission::WaitUntil(world.start + PATIENCE.sibling_wait));
+    assert_eq!(world.decide("x", AT_ONCE), Decision::WaitUntil(world.start + TIMEOUTS.sibling_wait));
     assert!(world.set_claim(claim("y", 1)).contains(&volume_of("x")));
     assert_eq!(pools(world.decide("x", AT_ONCE)), ["p", "p"]);
 }
@@ -137,7 +139,7 @@ fn a_volume_counts_once_from_its_plan_until_the_report_lists_it() {
 
     let spec = created(world.decide("x", AT_ONCE)).remove(0);
     world.cluster.admit(&volume_of("x"), spec.clone(), world.start);
-    assert_eq!(world.decide("x", LATER), Admission::Idle);
+    assert_eq!(world.decide("x", LATER), Decision::Idle);
     four_fits_and_five_does_not(&mut world);
 
     write(&mut world, "x", spec.clone(), Phase::Ready);
@@ -196,9 +198,9 @@ fn a_half_written_batch_is_undone_before_a_new_one_is_formed() {
     world.set_pod(&["x", "y"]);
     let spec = created(world.decide("x", LATER)).remove(0);
     write(&mut world, "x", spec.clone(), Phase::Pending);
-    assert_eq!(world.decide("y", LATER), Admission::Idle);
+    assert_eq!(world.decide("y", LATER), Decision::Idle);
     write(&mut world, "x", LocalVolumeSpec { intent: Intent::Erase, ..spec }, Phase::Erased);
-    assert_eq!(world.decide("y", LATER), Admission::Idle);
+    assert_eq!(world.decide("y", LATER), Decision::Idle);
     assert!(world.cluster.set_volume(&volume_of("x"), None).contains(&volume_of("y")));
     assert_eq!(created(world.decide("y", LATER)).len(), 2);
 }
@@ -223,16 +225,16 @@ fn a_claim_that_asks_for_more_than_an_empty_volume_gets_none() {
         assert!(explained(decide_with(field, value)).contains(named), "{field}");
     }
     let populator = json!({"apiGroup": "example.com", "kind": "Image", "name": "i"});
-    assert_eq!(decide_with("dataSourceRef", populator), Admission::Idle);
-    assert_eq!(decide_with("storageClassName", json!("another")), Admission::Idle);
-    assert_eq!(decide_with("volumeName", json!("existing")), Admission::Idle);
+    assert_eq!(decide_with("dataSourceRef", populator), Decision::Idle);
+    assert_eq!(decide_with("storageClassName", json!("another")), Decision::Idle);
+    assert_eq!(decide_with("volumeName", json!("existing")), Decision::Idle);
 }
 
 #[test]
 fn a_bad_class_is_explained_before_any_node_is_chosen() {
     let mut world = World::new(&[pool("p", 10)]);
     world.set_claim(unselected(claim("x", 1)));
-    assert_eq!(world.decide("x", LATER), Admission::Idle);
+    assert_eq!(world.decide("x", LATER), Decision::Idle);
     let mut misspelt = class();
     misspelt["parameters"] = json!({"pol": "p"});
     assert_eq!(world.set_class(misspelt), [volume_of("x")]);
@@ -256,7 +258,7 @@ fn claims_of_6_5_and_5_fill_groups_of_10_and_6_in_every_order() {
         world.set_pod(&arrival.map(|it| names[it]));
         arrival.iter().for_each(|it| drop(world.set_claim(unselected(claim(names[*it], sizes[*it])))));
         for it in arrival {
-            assert!(!matches!(world.decide(names[arrival[0]], LATER), Admission::Create(_) | Admission::HandBack(..)));
+            assert!(!matches!(world.decide(names[arrival[0]], LATER), Decision::Create(_) | Decision::HandBack(..)));
             world.set_claim(claim(names[it], sizes[it]));
         }
         assert_eq!(
@@ -294,7 +296,7 @@ fn one_claims_obstacle_holds_back_its_own_pod_and_no_other() {
     world.set_claim(claim("shared", 1));
     world.set_pod(&["shared", "bad"]);
     assert!(explained(world.decide("bad", AT_ONCE)).contains("ReadWriteMany"));
-    assert!(explained(world.decide("shared", PATIENCE.sibling_wait)).contains("claim bad"));
+    assert!(explained(world.decide("shared", TIMEOUTS.sibling_wait)).contains("claim bad"));
 
     world.set_claim(unselected(claim("huge", 50)));
     world.set_pod(&["shared", "huge"]);

@@ -1,7 +1,14 @@
 use berth_crds::NodeStorageSpec;
+use berth_model::Bytes;
+use serde_json::json;
 
 use super::*;
-use crate::{fixtures::*, published::manifest};
+use crate::{
+    claim::Claim,
+    fixtures::*,
+    pv::{Pv, local_manifest},
+    resize::{IN_PROGRESS, NODE_PENDING},
+};
 
 /// Claim `x`, bound to 2Gi in a volume group with 3Gi free. Each of `sizes` is in Gi: its request, the LocalVolume's
 /// spec and the LocalVolume's status.
@@ -24,8 +31,8 @@ fn bound(sizes: [u64; 3], stage: Option<&str>, mode: &str) -> World {
         "status": {"phase": "Ready", "bytes": Bytes::gib(has)},
     }));
     let read = Claim::read(&parse(claim.clone()));
-    let published = manifest(&volume, &read, &world.cluster.class_of(&read).unwrap().terms).unwrap();
-    world.cluster.set_published(&volume_of("x"), Published::read(&published, berth_model::Driver::Local));
+    let pv = local_manifest(&volume, &read, &world.cluster.class_of(&read).unwrap().terms).unwrap();
+    world.cluster.set_pv(&volume_of("x").pv(), Pv::read(&pv, berth_model::Driver::Local));
     world.cluster.set_volume(&volume_of("x"), Some(volume));
     world.set_claim(claim);
     world

@@ -1,0 +1,27 @@
+//! What to do next about one volume. `local::decide` and `rbd::decide` say, and the controller does it.
+
+use std::time::Instant;
+
+use berth_crds::LocalVolumeSpec;
+
+use crate::{claim::Claim, pv::Pv, resize::Resize};
+
+#[derive(Debug, PartialEq)]
+pub enum Decision {
+    /// Nothing to do until an object changes.
+    Idle,
+    WaitUntil(Instant),
+    /// No node could help; the user has to change something.
+    Explain(Claim, String),
+    /// As `Explain`, but to be tried again when a node or its room changes.
+    NoRoom(Claim, String),
+    /// With the Event's reason and note.
+    Warn(Claim, &'static str, String),
+    WarnOfReclaim(Pv, String),
+    /// Read the volume's objects again, and take the step of its lifecycle that they then call for.
+    Advance,
+    Resize(Resize),
+    /// A claim that has no node yet is given that of its new volume.
+    Create(Vec<(Claim, LocalVolumeSpec)>),
+    HandBack(Vec<Claim>, String),
+}
