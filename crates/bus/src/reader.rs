@@ -3,7 +3,7 @@ use std::{
     future::ready,
 };
 
-use berth_model::{NodeRanking, NodeReport, Version, VolumeRanking, VolumeReport};
+use berth_model::Version;
 use berth_trace::Parent;
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
@@ -47,63 +47,30 @@ pub enum Heard<T: Row> {
 }
 
 impl Bus {
-    /// The reports that are stored now. Waits for a connection, for ever if need be.
-    pub async fn load_reports(&self) -> Vec<NodeReport> {
-        Bucket(NodeReport::BUCKET).load(&self.link, |_, bytes| decode(bytes)).await
+    /// What a bucket has now. Waits for a connection, for ever if need be.
+    pub async fn load<T: Row>(&self) -> Vec<T> {
+        Bucket(T::BUCKET).load(&self.link, |_, bytes| decode(bytes)).await
     }
 
-    /// The stream never ends.
-    pub fn watch_reports(&self) -> BoxStream<'static, Update<NodeReport>> {
-        watch(self.link.clone())
+    /// A bucket's updates. The stream never ends.
+    pub fn watch<T: Row>(&self) -> BoxStream<'static, Update<T>> {
+        self.listen().filter_map(|heard| ready(if let Heard::Update(it, _) = heard { Some(it) } else { None })).boxed()
     }
 
-    /// The stream never ends.
-    pub fn watch_rankings(&self) -> BoxStream<'static, Update<NodeRanking>> {
-        watch(self.link.clone())
-    }
-
-    /// The volume reports that are stored now. Waits for a connection, for ever if need be.
-    pub async fn load_volume_reports(&self) -> Vec<VolumeReport> {
-        Bucket(VolumeReport::BUCKET).load(&self.link, |_, bytes| decode(bytes)).await
-    }
-
-    /// The volume rankings that are stored now. Waits for a connection, for ever if need be.
-    pub async fn load_volume_rankings(&self) -> Vec<VolumeRanking> {
-        Bucket(VolumeRanking::BUCKET).load(&self.link, |_, bytes| decode(bytes)).await
-    }
-
-    /// The stream never ends.
-    pub fn watch_volume_reports(&self) -> BoxStream<'static, Update<VolumeReport>> {
-        watch(self.link.clone())
-    }
-
-    /// The stream never ends.
-    pub fn watch_volume_rankings(&self) -> BoxStream<'static, Update<VolumeRanking>> {
-        watch(self.link.clone())
-    }
-
-    /// A bucket's updates, with its writer's beats among them. The stream never ends.
+    /// The same, with its writer's beats among them.
     pub fn listen<T: Row>(&self) -> BoxStream<'static, Heard<T>> {
         listen(self.link.clone())
     }
-}
-
-fn watch<T: Row>(link: Link) -> BoxStream<'static, Update<T>> {
-    let update = |heard| match heard {
-        Heard::Update(update, _) => Some(update),
-        Heard::Beat => None,
-    };
-    listen(link).filter_map(move |heard| ready(update(heard))).boxed()
 }
 
 fn listen<T: Row>(link: Link) -> BoxStream<'static, Heard<T>> {
     let (updates, mut receiver) = mpsc::channel(BUFFER);
     tokio::spawn(async move {
         let mut sessions = link.sessions(T::BUCKET);
-        let mut view = View::new();
+        let mut delivered = Delivered::new();
         let follow = async {
             loop {
-                sessions.run(session(&link, &mut view, &updates)).await;
+                sessions.run(session(&link, &mut delivered, &updates)).await;
             }
         };
         tokio::select! {
@@ -114,24 +81,28 @@ fn listen<T: Row>(link: Link) -> BoxStream<'static, Heard<T>> {
     futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
 }
 
-async fn session<T: Row>(link: &Link, view: &mut View<T>, out: &mpsc::Sender<Heard<T>>) -> Result<(), BusError> {
+async fn session<T: Row>(
+    link: &Link,
+    delivered: &mut Delivered<T>,
+    out: &mpsc::Sender<Heard<T>>,
+) -> Result<(), BusError> {
     let mut feed = Feed::open(link, Bucket(T::BUCKET)).await?;
-    view.restart();
-    // The slot is taken first, so that an interruption cannot fall between changing the view and saying so.
+    delivered.restart();
+    // The slot is taken first, so that an interruption cannot fall between noting a delivery and saying so.
     while let Ok(slot) = out.reserve().await {
-        if let Some(update) = view.next_conclusion() {
+        if let Some(update) = delivered.next_conclusion() {
             slot.send(Heard::Update(update, None));
             continue;
         }
         match feed.next().await? {
-            Item::CaughtUp => view.catch_up(),
+            Item::CaughtUp => delivered.catch_up(),
             // A beat that was already stored, however old, comes before the bucket is known to be complete.
             Item::Entry { key, value, .. } if key == BEAT_KEY => {
-                if value.is_some() && view.phase == Phase::Complete {
+                if value.is_some() && delivered.phase == Phase::Complete {
                     slot.send(Heard::Beat);
                 }
             }
-            Item::Entry { key, value, trace } => match view.apply(&key, value) {
+            Item::Entry { key, value, trace } => match delivered.apply(&key, value) {
                 Ok(Some(update)) => slot.send(Heard::Update(update, trace)),
                 Ok(None) => {}
                 Err(error) => Bucket(T::BUCKET).set_aside_unreadable(link, &key, error),
@@ -142,7 +113,7 @@ async fn session<T: Row>(link: &Link, view: &mut View<T>, out: &mpsc::Sender<Hea
 }
 
 /// What the reader has been told, across sessions.
-struct View<T: Row> {
+struct Delivered<T: Row> {
     versions: HashMap<T::Key, Version>,
     /// Known keys that this session has not met yet.
     unconfirmed: HashSet<T::Key>,
@@ -158,7 +129,7 @@ enum Phase {
     Complete,
 }
 
-impl<T: Row> View<T> {
+impl<T: Row> Delivered<T> {
     fn new() -> Self {
         Self { versions: HashMap::new(), unconfirmed: HashSet::new(), phase: Phase::Partial }
     }
@@ -212,6 +183,7 @@ impl<T: Row> View<T> {
 
 #[cfg(test)]
 mod tests {
+    use berth_model::NodeReport;
     use berth_proto::{Message, v1};
 
     use super::*;
@@ -229,43 +201,43 @@ mod tests {
         Some(v1::NodeReport::from(report).encode_to_vec().into())
     }
 
-    fn passes(view: &mut View<NodeReport>, report: NodeReport) -> bool {
-        view.apply(report.node.as_str(), wire(&report)).unwrap() == Some(Update::Put(report))
+    fn passes(delivered: &mut Delivered<NodeReport>, report: NodeReport) -> bool {
+        delivered.apply(report.node.as_str(), wire(&report)).unwrap() == Some(Update::Put(report))
     }
 
-    fn conclusions(view: &mut View<NodeReport>) -> Vec<Update<NodeReport>> {
-        view.catch_up();
-        std::iter::from_fn(|| view.next_conclusion()).collect()
+    fn conclusions(delivered: &mut Delivered<NodeReport>) -> Vec<Update<NodeReport>> {
+        delivered.catch_up();
+        std::iter::from_fn(|| delivered.next_conclusion()).collect()
     }
 
     #[test]
     fn values_are_ordered_by_epoch_then_sequence() {
-        let mut view = View::new();
+        let mut delivered = Delivered::new();
         let passed =
-            [(2, 5), (2, 4), (1, 9), (2, 5), (3, 0)].map(|(epoch, at)| passes(&mut view, report("a", epoch, at)));
+            [(2, 5), (2, 4), (1, 9), (2, 5), (3, 0)].map(|(epoch, at)| passes(&mut delivered, report("a", epoch, at)));
         assert_eq!(passed, [true, false, false, true, true]);
     }
 
     #[test]
     fn a_missing_node_is_removed_only_once_the_bucket_is_whole_again() {
-        let mut view = View::new();
-        assert!(passes(&mut view, report("kept", 1, 1)) && passes(&mut view, report("gone", 1, 2)));
-        view.restart();
-        assert_eq!(conclusions(&mut view), []);
-        view.apply(COMPLETE_KEY, Some(Bytes::new())).unwrap();
-        assert!(passes(&mut view, report("kept", 1, 3)));
-        assert_eq!(conclusions(&mut view), [Update::Removed("gone".into()), Update::Complete]);
-        assert_eq!(conclusions(&mut view), []);
+        let mut delivered = Delivered::new();
+        assert!(passes(&mut delivered, report("kept", 1, 1)) && passes(&mut delivered, report("gone", 1, 2)));
+        delivered.restart();
+        assert_eq!(conclusions(&mut delivered), []);
+        delivered.apply(COMPLETE_KEY, Some(Bytes::new())).unwrap();
+        assert!(passes(&mut delivered, report("kept", 1, 3)));
+        assert_eq!(conclusions(&mut delivered), [Update::Removed("gone".into()), Update::Complete]);
+        assert_eq!(conclusions(&mut delivered), []);
     }
 
     #[test]
     fn an_unreadable_value_leaves_the_last_good_one() {
-        let mut view = View::new();
-        assert!(passes(&mut view, report("a", 1, 1)));
-        view.restart();
-        assert!(view.apply("a", Some("junk".into())).is_err());
-        assert!(view.apply("a", wire(&report("b", 1, 2))).is_err());
-        view.apply(COMPLETE_KEY, Some(Bytes::new())).unwrap();
-        assert_eq!(conclusions(&mut view), [Update::Complete]);
+        let mut delivered = Delivered::new();
+        assert!(passes(&mut delivered, report("a", 1, 1)));
+        delivered.restart();
+        assert!(delivered.apply("a", Some("junk".into())).is_err());
+        assert!(delivered.apply("a", wire(&report("b", 1, 2))).is_err());
+        delivered.apply(COMPLETE_KEY, Some(Bytes::new())).unwrap();
+        assert_eq!(conclusions(&mut delivered), [Update::Complete]);
     }
 }

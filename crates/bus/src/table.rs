@@ -61,7 +61,7 @@ pub struct Writer<T> {
 }
 
 impl<T: Row> Writer<T> {
-    fn start(bus: &Bus) -> Self {
+    pub fn new(bus: &Bus) -> Self {
         let version_of = |bytes| decode::<T>(bytes).ok().map(|value| value.version());
         Self { mirror: Arc::new(Mirror::start(bus.link.clone(), Bucket(T::BUCKET), version_of)), value: PhantomData }
     }
@@ -123,23 +123,5 @@ impl<T: Row> Writer<T> {
     /// The highest epoch seen in the bucket. Values of a lower one do not replace it.
     pub fn highest_epoch(&self) -> u64 {
         self.mirror.highest_epoch()
-    }
-}
-
-impl Bus {
-    pub fn report_writer(&self) -> Writer<NodeReport> {
-        Writer::start(self)
-    }
-
-    pub fn ranking_writer(&self) -> Writer<NodeRanking> {
-        Writer::start(self)
-    }
-
-    pub fn volume_report_writer(&self) -> Writer<VolumeReport> {
-        Writer::start(self)
-    }
-
-    pub fn volume_ranking_writer(&self) -> Writer<VolumeRanking> {
-        Writer::start(self)
     }
 }

@@ -1,4 +1,6 @@
-//! The `berth.storage` API group.
+//! The `berth.storage` API group. A NodeStorage has a node's pools and the admin's **policy** for them. A LocalVolume or
+//! a NetworkVolume states an **intent** for one volume. A **grant** lets a node map an RBD image, and a **fence** is
+//! a client of Ceph's that is blocklisted so that it can write no more.
 
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for repeats")]
 

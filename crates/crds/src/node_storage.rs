@@ -177,10 +177,10 @@ impl PoolStatus {
         Self {
             name,
             id: None,
-            kind: kind.as_str().into(),
+            kind: kind.into_str().into(),
             layout: None,
             location,
-            health: Health::Unavailable.as_str().into(),
+            health: Health::Unavailable.into_str().into(),
             message: Some(message),
             warning: None,
             size_bytes: Bytes::ZERO,
@@ -198,13 +198,13 @@ impl PoolStatus {
     /// A word from a newer agent reads as unavailable.
     pub fn health(&self) -> Health {
         let known = [Health::Healthy, Health::MissingDisk, Health::ReadOnly];
-        known.into_iter().find(|health| health.as_str() == self.health).unwrap_or(Health::Unavailable)
+        known.into_iter().find(|health| health.into_str() == self.health).unwrap_or(Health::Unavailable)
     }
 
     /// `None` for a pool that was not found, and so has no identity.
     pub fn to_pool(&self) -> Result<Option<Pool>, StatusError> {
         let Some(id) = self.id.clone() else { return Ok(None) };
-        let kind = PoolKind::ALL.into_iter().find(|kind| kind.as_str() == self.kind);
+        let kind = PoolKind::ALL.into_iter().find(|kind| kind.into_str() == self.kind);
         let kind = kind.ok_or_else(|| StatusError { pool: self.name.clone(), kind: self.kind.clone() })?;
         let counted = |volume: &ListedVolume| CountedVolume {
             name: volume.name.clone(),

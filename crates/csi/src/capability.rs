@@ -1,4 +1,4 @@
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use berth_model::Driver;
 
@@ -28,7 +28,8 @@ pub enum Sharing {
     Writers,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr, strum::Display)]
+#[strum(serialize_all = "lowercase", const_into_str)]
 pub enum FsType {
     #[default]
     Ext4,
@@ -73,27 +74,12 @@ impl Capability {
     }
 }
 
-impl FsType {
-    pub const fn as_str(self) -> &'static str {
-        match self {
-            Self::Ext4 => "ext4",
-            Self::Xfs => "xfs",
-        }
-    }
-}
-
 impl FromStr for FsType {
     type Err = CapabilityError;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let known = [Self::Ext4, Self::Xfs].into_iter().find(|known| known.as_str().eq_ignore_ascii_case(name));
+        let known = [Self::Ext4, Self::Xfs].into_iter().find(|known| known.into_str().eq_ignore_ascii_case(name));
         known.ok_or_else(|| CapabilityError::Filesystem(name.to_owned()))
-    }
-}
-
-impl fmt::Display for FsType {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(self.as_str())
     }
 }
 

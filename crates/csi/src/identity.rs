@@ -1,10 +1,13 @@
 use berth_model::Driver;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response};
 
-use crate::v1::{
-    self,
-    identity_server::{Identity, IdentityServer},
-    plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion},
+use crate::{
+    Reply,
+    v1::{
+        self,
+        identity_server::{Identity, IdentityServer},
+        plugin_capability::{Service, Type, VolumeExpansion, service, volume_expansion},
+    },
 };
 
 /// The Identity service. CSI wants the same capabilities from every instance, whichever services it has.
@@ -19,10 +22,7 @@ struct Plugin {
 
 #[tonic::async_trait]
 impl Identity for Plugin {
-    async fn get_plugin_info(
-        &self,
-        _: Request<v1::GetPluginInfoRequest>,
-    ) -> Result<Response<v1::GetPluginInfoResponse>> {
+    async fn get_plugin_info(&self, _: Request<v1::GetPluginInfoRequest>) -> Reply<v1::GetPluginInfoResponse> {
         let (name, vendor_version) = (self.driver.name().into(), env!("CARGO_PKG_VERSION").into());
         Ok(Response::new(v1::GetPluginInfoResponse { name, vendor_version }))
     }
@@ -30,7 +30,7 @@ impl Identity for Plugin {
     async fn get_plugin_capabilities(
         &self,
         _: Request<v1::GetPluginCapabilitiesRequest>,
-    ) -> Result<Response<v1::GetPluginCapabilitiesResponse>> {
+    ) -> Reply<v1::GetPluginCapabilitiesResponse> {
         let kinds = [
             Type::Service(Service { r#type: service::Type::ControllerService.into() }),
             Type::Service(Service { r#type: service::Type::VolumeAccessibilityConstraints.into() }),
@@ -40,7 +40,7 @@ impl Identity for Plugin {
         Ok(Response::new(v1::GetPluginCapabilitiesResponse { capabilities }))
     }
 
-    async fn probe(&self, _: Request<v1::ProbeRequest>) -> Result<Response<v1::ProbeResponse>> {
+    async fn probe(&self, _: Request<v1::ProbeRequest>) -> Reply<v1::ProbeResponse> {
         Ok(Response::new(v1::ProbeResponse { ready: Some((self.is_ready)()) }))
     }
 }

@@ -15,3 +15,6 @@ pub mod v1 {
 pub mod registration {
     include!(concat!(env!("OUT_DIR"), "/pluginregistration.rs"));
 }
+
+/// What a gRPC method returns.
+pub type Reply<T> = tonic::Result<tonic::Response<T>>;

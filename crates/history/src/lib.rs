@@ -1,4 +1,5 @@
-//! History in Postgres: batches of events become rows, once each, whenever Postgres is there.
+//! History in Postgres: batches of events become rows, once each, whenever Postgres is there. A **sample** is one
+//! pool's figures at a change, a **decision** is one answer to the scheduler, and a **closing** is an hour's last sample.
 
 mod attachments;
 mod database;

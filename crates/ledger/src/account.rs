@@ -6,7 +6,7 @@ mod used;
 
 use std::time::Instant;
 
-use crate::state::{Ledger, account::Account, nodes::Node, slots::Slot};
+use crate::state::{Account, Ledger, Node, Slot};
 
 impl Ledger {
     /// Brings every account up to date. Call it before reading one.

@@ -10,12 +10,8 @@ use crate::{
     question::Question,
     scores::{best, policy_of},
     state::{
-        Ledger,
-        need::Need,
-        nodes::Nodes,
-        offers::{GANG_OFFER_LIFE, OFFER_LIFE, Offer},
-        pods::Refused,
-        slots::Slot,
+        Ledger, Need, Nodes, Offer, Refused, Slot,
+        offers::{GANG_OFFER_LIFE, OFFER_LIFE},
     },
     verdict::{NodeVerdict, Unanswerable, Unknown},
 };

@@ -4,7 +4,7 @@ use berth_model::{Claim, ClassEntry, NodeName, Pod};
 use berth_placement::MAX_CLAIMS_PER_POD;
 
 use crate::{
-    state::{Ledger, need::Need},
+    state::{Ledger, Need},
     ties::Ties,
     verdict::{Unanswerable, Unknown},
 };

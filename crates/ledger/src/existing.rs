@@ -2,7 +2,7 @@
 
 use berth_model::{Available, PvName};
 
-use crate::state::{Ledger, available::Candidate, need::Need, nodes::Node};
+use crate::state::{Ledger, Need, Node, available::Candidate};
 
 impl Ledger {
     /// The PV that each need would bind on the node, matched as the scheduler does: the smallest claim first, each

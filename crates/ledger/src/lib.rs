@@ -50,5 +50,5 @@ pub use state::{
 };
 pub use trial::Landing;
 pub use verdict::{NodeVerdict, Unanswerable, Unknown};
-pub use what_if::{NODES_WITH_RIVALS, Rival, Supposition};
+pub use what_if::{NODES_WITH_RIVALS, Supposition};
 pub use writes::{PendingWrites, PlanWrite, Revocation, Totals};

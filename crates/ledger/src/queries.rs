@@ -5,12 +5,7 @@ use std::{cmp::Reverse, time::Instant};
 use berth_model::{Bytes, Claim, ClaimUid, ClassName, Health, NodeName, NodeRanking, ObjectRef, Pool, Replica, cost};
 use berth_placement::{Chooser, Item, PoolSet};
 
-use crate::state::{
-    Ledger,
-    account::{Account, listed},
-    need::Need,
-    slots::Slot,
-};
+use crate::state::{Account, Ledger, Need, Slot, account::listed};
 
 /// One pool, net of what is promised. Where they are known, `used`, `held` and `free` add up to `size`.
 #[derive(Clone, Debug)]
@@ -41,7 +36,8 @@ pub struct Holder {
     pub pools: PoolSet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum HoldKind {
     /// The claim has been given the node.
     Selected,
@@ -51,17 +47,6 @@ pub enum HoldKind {
     Unreported,
     /// Its volume is to be made larger.
     Growing,
-}
-
-impl HoldKind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Selected => "selected",
-            Self::Seated => "seated",
-            Self::Unreported => "unreported",
-            Self::Growing => "growing",
-        }
-    }
 }
 
 /// A holder, and whether the account's bins are already net of it.
@@ -186,7 +171,7 @@ impl Ledger {
         entries.collect()
     }
 
-    fn holder(&self, claim: &ObjectRef, bytes: Bytes, kind: HoldKind, pools: PoolSet) -> Holder {
+    pub(crate) fn holder(&self, claim: &ObjectRef, bytes: Bytes, kind: HoldKind, pools: PoolSet) -> Holder {
         Holder { claim: claim.clone(), pod: self.pods_using(claim).map(|pod| pod.at.clone()).min(), bytes, kind, pools }
     }
 }

@@ -14,13 +14,7 @@ use foldhash::HashMap;
 
 use crate::{
     demand::Demand,
-    state::{
-        Ledger,
-        account::Summary,
-        need::Need,
-        offers::{Offer, items_offered},
-        slots::Slot,
-    },
+    state::{Ledger, Need, Offer, Slot, Summary, offers::items_offered},
     verdict::NodeVerdict,
 };
 

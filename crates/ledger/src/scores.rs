@@ -5,7 +5,7 @@ use std::time::Instant;
 use berth_model::{Bytes, Domain, Pod, Policy};
 use berth_placement::{TOP_SCORE, capacity_points, capacity_scores, locality_scores};
 
-use crate::state::{Ledger, need::Need, slots::Slot};
+use crate::state::{Ledger, Need, Slot};
 
 /// What locality keeps of the range when the pod needs new volumes too.
 const LOCALITY_SHARE: u8 = 7;

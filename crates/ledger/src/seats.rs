@@ -5,10 +5,7 @@ use std::time::Instant;
 use berth_model::{Claim, Pod, PodUid};
 use foldhash::HashSet;
 
-use crate::state::{
-    Ledger,
-    pods::{PendingPod, Seat},
-};
+use crate::state::{Ledger, PendingPod, Seat};
 
 impl Ledger {
     /// The watch shows a pod that has no node.

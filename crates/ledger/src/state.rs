@@ -18,14 +18,15 @@ use berth_model::{
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
-use self::{
-    account::Summaries,
-    available::AvailableVolumes,
-    need::Need,
-    nodes::Nodes,
-    offers::Offers,
+use self::{account::Summaries, available::AvailableVolumes, offers::Offers};
+pub use self::{
+    account::{Account, Summary},
+    need::{Hold, Need},
+    nodes::{Node, Nodes},
+    offers::Offer,
     outside::OutsideChange,
-    pods::{PendingPod, Refused},
+    pods::{PendingPod, Refused, Seat},
+    slots::Slot,
 };
 
 #[derive(Default)]

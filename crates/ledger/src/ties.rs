@@ -6,7 +6,7 @@ use berth_model::{
 };
 use berth_placement::Reason;
 
-use crate::state::{Ledger, need::Need, nodes::Nodes, slots::Slot};
+use crate::state::{Ledger, Need, Nodes, Slot};
 
 #[derive(Default)]
 pub struct Ties {

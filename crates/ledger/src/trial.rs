@@ -6,7 +6,7 @@ use berth_model::{Claim, NodeName, ObjectRef, Pod, PoolName, PvName};
 
 use crate::{
     answer::{Answer, Survey},
-    state::{Ledger, need::Need, slots::Slot},
+    state::{Ledger, Need, Slot},
     verdict::Unanswerable,
 };
 

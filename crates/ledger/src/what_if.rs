@@ -5,22 +5,14 @@ use std::{collections::HashSet, time::Instant};
 use berth_model::{Bytes, NodeName, ObjectRef, Pod, Pool};
 
 use crate::{
+    queries::{HoldKind, Holder},
     question::Question,
-    state::{Ledger, need::Need, slots::Slot},
+    state::{Ledger, Need, Slot},
     verdict::{NodeVerdict, Unanswerable},
 };
 
 /// Finding rivals is slow, so an explanation names them on no more nodes than this.
 pub const NODES_WITH_RIVALS: usize = 16;
-
-/// A claim that has been promised room, and whose volume is not counted as used yet.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rival {
-    pub claim: ObjectRef,
-    /// A pending pod that uses it.
-    pub pod: Option<ObjectRef>,
-    pub bytes: Bytes,
-}
 
 /// How things might be instead.
 #[derive(Clone, Debug, Default)]
@@ -39,47 +31,41 @@ impl Ledger {
         Ok(self.demand(pod)?.needs().cloned().collect())
     }
 
-    /// The holds that compete with these needs on the node, largest first, as of the last answer.
-    pub fn rivals(&self, node: &str, needs: &[Need]) -> Vec<Rival> {
-        self.rivals_on([node], needs).concat()
-    }
-
-    /// The rivals on each node. Those for capacity that nodes share are sought once, and given with the first.
-    pub fn rivals_on<'a>(&self, nodes: impl IntoIterator<Item = &'a str>, needs: &[Need]) -> Vec<Vec<Rival>> {
+    /// The holds that compete with these needs on each node, largest first, as of the last answer.
+    /// Those for capacity that nodes share are sought once, and given with the first.
+    pub fn rivals_on<'a>(&self, nodes: impl IntoIterator<Item = &'a str>, needs: &[Need]) -> Vec<Vec<Holder>> {
         let mut sought = HashSet::new();
         let on_node = |node| {
             let Some(node) = self.nodes.find(node) else { return Vec::new() };
             let segments = needs.iter().map(|need| (self.nodes.segment_for(node, &need.class.uid), need));
             let segments = segments.filter(|(segment, need)| sought.insert((*segment, &need.uid)));
-            let mut rivals: Vec<Rival> = segments.flat_map(|(segment, need)| self.rivals_of(segment, need)).collect();
+            let mut rivals: Vec<Holder> = segments.flat_map(|(segment, need)| self.rivals_of(segment, need)).collect();
             rivals.retain(|rival| needs.iter().all(|need| need.at != rival.claim));
             rivals.sort_by(|one, other| (other.bytes, &one.claim).cmp(&(one.bytes, &other.claim)));
-            rivals.dedup();
+            rivals.dedup_by(|one, other| one.claim == other.claim);
             rivals
         };
         nodes.into_iter().map(on_node).collect()
     }
 
-    fn rivals_of(&self, slot: Slot, need: &Need) -> Vec<Rival> {
+    fn rivals_of(&self, slot: Slot, need: &Need) -> Vec<Holder> {
         let segment = &self.nodes[slot];
         let Some(ranking) = &segment.ranking else { return Vec::new() };
         let wanted = segment.account.item(need).pools;
         // A segment may have the holds of a whole burst, so they are not searched one by one.
         let held: HashSet<_> =
             segment.account.unplanned.iter().map(|(uid, _)| uid).chain(&segment.account.planned).collect();
-        let competes = |other: &Need| {
+        let competes = |(other, _): &(Need, HoldKind)| {
             let planned = segment.plans.get(&other.uid).and_then(|plan| plan.volume_for(&other.uid));
             match planned.filter(|_| segment.account.planned.contains(&other.uid)) {
                 Some(volume) => wanted.iter().any(|pool| ranking.pools[pool].pool.id == volume.pool),
                 None => held.contains(&other.uid) && segment.account.item(other).pools.meets(wanted),
             }
         };
-        let rival = |other: Need| Rival {
-            pod: self.pods_using(&other.at).map(|pod| pod.at.clone()).min(),
-            claim: other.at,
-            bytes: other.bytes,
-        };
-        self.promised_on(slot).map(|(need, _)| need).filter(competes).map(rival).collect()
+        self.promised_on(slot)
+            .filter(competes)
+            .map(|(it, kind)| self.holder(&it.at, it.bytes, kind, segment.account.item(&it).pools))
+            .collect()
     }
 
     /// The pools that could take the volume for a pod on the node, and the node or segment that reports them.

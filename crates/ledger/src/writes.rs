@@ -9,12 +9,7 @@ use berth_model::{Bytes, ClaimUid, ObjectRef, Plan, PodUid};
 
 use crate::{
     question::Question,
-    state::{
-        Ledger,
-        offers::{OFFER_LIFE, Offer},
-        outside::OutsideChange,
-        slots::Slot,
-    },
+    state::{Ledger, Offer, OutsideChange, Slot, offers::OFFER_LIFE},
     verdict::NodeVerdict,
 };
 

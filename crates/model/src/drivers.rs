@@ -135,6 +135,11 @@ impl Driver {
         self.rules().pool_choice == PoolChoice::Planned
     }
 
+    /// Those whose figures are written only when they change, so that silence alone means nothing.
+    pub fn without_heartbeat() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|driver| driver.rules().reporting != Reporting::Heartbeat)
+    }
+
     /// The labels by which its PVs may name their one node.
     pub fn node_labels(self) -> impl Iterator<Item = &'static str> {
         let own = if let Reach::Node { labels, .. } = self.rules().reach { labels } else { &[] };

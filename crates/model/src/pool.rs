@@ -76,7 +76,8 @@ impl Pool {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum PoolKind {
     Directory,
     /// Volumes take their whole size at once, as in an LVM volume group.
@@ -87,18 +88,11 @@ pub enum PoolKind {
 
 impl PoolKind {
     pub const ALL: [Self; 3] = [Self::Directory, Self::Thick, Self::Thin];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Directory => "directory",
-            Self::Thick => "thick",
-            Self::Thin => "thin",
-        }
-    }
 }
 
-/// Only a healthy or an unmeasured pool takes new volumes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Only a healthy or an unmeasured pool takes new volumes. The names are stored, here and in [`PoolKind`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Health {
     Healthy,
     MissingDisk,
@@ -109,19 +103,6 @@ pub enum Health {
     Unavailable,
     /// Its driver goes on using it, but has given no figures. That is not the same as full.
     Unmeasured,
-}
-
-impl Health {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Healthy => "healthy",
-            Self::MissingDisk => "missing-disk",
-            Self::ReadOnly => "read-only",
-            Self::Stale => "stale",
-            Self::Unavailable => "unavailable",
-            Self::Unmeasured => "unmeasured",
-        }
-    }
 }
 
 /// A volume in any pool that names this space takes from `free` as well as from its own pool.

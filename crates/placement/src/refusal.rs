@@ -50,7 +50,7 @@ impl Reason {
     pub fn code(self) -> &'static str {
         match self {
             Self::NoPool => "no-pool",
-            Self::Unhealthy(health) => health.as_str(),
+            Self::Unhealthy(health) => health.into_str(),
             Self::Cordoned => "cordoned",
             Self::VolumeLimit => "volume-limit",
             Self::NoRoom => "no-room",

@@ -15,3 +15,6 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/berth.v1.rs"));
 }
+
+/// What a gRPC method returns.
+pub type Reply<T> = Result<tonic::Response<T>, tonic::Status>;

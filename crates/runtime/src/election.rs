@@ -24,7 +24,7 @@ use self::{
     signature::Signature,
     term::Term,
 };
-use crate::Service;
+use crate::{Service, telemetry::gauge};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -62,7 +62,7 @@ impl Service {
         let candidate = Candidate { namespace: self.namespace().into(), lease: self.name, signature, api_port, args };
         let candidate = self.election.candidate.get_or_init(|| Arc::new(candidate)).clone();
         let api = Api::namespaced(self.kube(), self.namespace());
-        let leader = self.meter().u64_gauge("berth.leader").with_description("1 in the leader, 0 in a standby").build();
+        let leader = gauge("berth.leader", "1 in the leader, 0 in a standby");
         let mut observer = Observer::default();
         let mut last_holder = None;
         loop {

@@ -11,7 +11,6 @@ use std::{
 
 use futures::FutureExt;
 use kube::Client;
-use opentelemetry::metrics::Meter;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::error;
 
@@ -51,10 +50,6 @@ impl Service {
 
     pub fn events(&self) -> Events {
         self.events.clone()
-    }
-
-    pub fn meter(&self) -> Meter {
-        opentelemetry::global::meter("berth")
     }
 
     /// A closed gate. The service is ready while all of its gates are open and it is not draining.

@@ -3,7 +3,11 @@
 use std::{env, io, panic, sync::mpsc, thread, time::Duration};
 
 use anyhow::Context;
-use opentelemetry::{KeyValue, global, trace::TracerProvider};
+use opentelemetry::{
+    KeyValue, global,
+    metrics::{Counter, Gauge, Meter},
+    trace::TracerProvider,
+};
 use opentelemetry_otlp::{MetricExporter, OTEL_EXPORTER_OTLP_ENDPOINT, SpanExporter};
 use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
 use prometheus::Registry;
@@ -84,4 +88,16 @@ fn endpoint_variable(signal: &str) -> Option<String> {
 
 fn is_set(variable: &str) -> bool {
     env::var(variable).is_ok_and(|value| !value.trim().is_empty())
+}
+
+pub fn meter() -> Meter {
+    opentelemetry::global::meter("berth")
+}
+
+pub fn counter(name: &'static str, description: &'static str) -> Counter<u64> {
+    meter().u64_counter(name).with_description(description).build()
+}
+
+pub fn gauge(name: &'static str, description: &'static str) -> Gauge<u64> {
+    meter().u64_gauge(name).with_description(description).build()
 }

@@ -1,7 +1,7 @@
 //! Pods follow their data, and the gateway knows how old its view is.
 
 use anyhow::{Context, Result, ensure};
-use berth_bus::{Bus, BusArgs};
+use berth_bus::{Bus, BusArgs, Writer};
 use berth_e2e::{Cluster, OpenEbs, Program, Scheduler, Service, VolumeGroup, eventually, fixtures};
 use berth_model::{Bytes, Driver, NodeFacts, NodeReport, Replica, Satellite, Version, VolumeReport, drivers};
 use k8s_openapi::api::{
@@ -172,7 +172,8 @@ async fn the_last_attachment_breaks_a_tie_between_replicas() -> Result<()> {
     let [broker, ranker, gateway] =
         cluster.start_services([Program::Broker, Program::Ranker, Program::Gateway]).await?;
     let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
-    let (nodes, volumes, version) = (bus.report_writer(), bus.volume_report_writer(), Version::default());
+    let (nodes, volumes, version) =
+        (Writer::<NodeReport>::new(&bus), Writer::<VolumeReport>::new(&bus), Version::default());
     for node in NODES {
         let facts = NodeFacts { satellite: Some(Satellite { online: true, stale: false }), ..NodeFacts::default() };
         nodes.put(&NodeReport { node: node.into(), version, facts, pools: Vec::new() });

@@ -25,7 +25,7 @@ struct Rankings {
 
 impl Rankings {
     async fn watch(nats: &Nats) -> Result<Self> {
-        let updates = connect(nats).await?.watch_rankings();
+        let updates = connect(nats).await?.watch::<NodeRanking>();
         Ok(Self { updates, nodes: BTreeMap::new(), removed: Vec::new(), completions: 0 })
     }
 

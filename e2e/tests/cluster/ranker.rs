@@ -1,7 +1,7 @@
 //! placement-ranker. The test stands in for the collector and the gateway.
 
 use anyhow::{Context, Result, ensure};
-use berth_bus::{Bus, BusArgs, Update};
+use berth_bus::{Bus, BusArgs, Update, Writer};
 use berth_e2e::{Cluster, Program, eventually, fixtures};
 use berth_model::{Bytes, Driver, NodeRanking, NodeReport, Pool, PoolKind, Version, keys};
 use berth_proto::v1::{Decision, DecisionClaim, NodeGroup, Outcome};
@@ -41,7 +41,7 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
     cluster.create(fixtures::class("broken", Driver::Local, json!({"poolPattern": "("}))).await?;
     let [ranker] = cluster.start_services([Program::Ranker]).await?;
     let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
-    let (reports, rankings) = (bus.report_writer(), &mut bus.watch_rankings());
+    let (reports, rankings) = (Writer::<NodeReport>::new(&bus), &mut bus.watch::<NodeRanking>());
     reports.put(&report("a", "ssd", 1));
     reports.put(&report("b", "hdd", 1));
     reports.complete();
@@ -70,7 +70,7 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
     ranker.kill();
     reports.remove(&"a".into());
     eventually("the report to be gone", async || {
-        let first = bus.watch_reports().take(2).collect::<Vec<_>>().await;
+        let first = bus.watch::<NodeReport>().take(2).collect::<Vec<_>>().await;
         ensure!(first == [Update::Put(report("b", "hdd", 1)), Update::Complete], "the reports are {first:?}");
         Ok(())
     })
@@ -88,7 +88,7 @@ async fn rankings_follow_reports_and_classes_and_decisions_are_stored() -> Resul
     cluster.nats.wipe()?;
     cluster.nats.start().await?;
     let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
-    expect(&mut bus.watch_rankings(), &["b@1 [slow]", "complete"]).await?;
+    expect(&mut bus.watch::<NodeRanking>(), &["b@1 [slow]", "complete"]).await?;
 
     let decision = Decision {
         id: Uuid::new_v4().to_string(),

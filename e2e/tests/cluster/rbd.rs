@@ -194,7 +194,7 @@ impl Stage {
         let manager = self.ceph.start_manager().await?;
         let bus = Bus::connect(&BusArgs::new(self.cluster.nats.url()), "test").await?;
         let measured = async || -> Result<NodeReport> {
-            let mut reports = bus.load_reports().await.into_iter();
+            let mut reports = bus.load::<NodeReport>().await.into_iter();
             let report = reports.find(|report| report.node.as_str() == "shared/ceph").context("no report")?;
             ensure!(matches!(&report.pools[..], [pool] if pool.size == Bytes::mib(64)), "{report:?}");
             Ok(report)

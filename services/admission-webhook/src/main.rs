@@ -12,7 +12,7 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc};
 use anyhow::Context;
 use axum::{Json, Router, body::Bytes, extract::DefaultBodyLimit, routing::post};
 use berth_model::ObjectRef;
-use berth_runtime::{CommonArgs, Service};
+use berth_runtime::{CommonArgs, Service, counter};
 use clap::Parser;
 use opentelemetry::KeyValue;
 use tokio::net::TcpListener;
@@ -88,17 +88,17 @@ fn main() -> ExitCode {
     })
 }
 
-fn router(service: &Service, view: Shared, scheduler: Arc<str>) -> Router {
-    let reviews = service.meter().u64_counter("berth.webhook.reviews").with_description("Reviews answered").build();
+fn router(service: &Service, cluster: Shared, scheduler: Arc<str>) -> Router {
+    let reviews = counter("berth.webhook.reviews", "Reviews answered");
     let own_namespace: Arc<str> = service.namespace().into();
     let mutate = move |body: Bytes| async move {
         let review = Review::read(&body);
         let outcome = match &review.pod {
-            Ok(pod) => rules::decide(pod, &own_namespace, &view.lock(), std::time::Instant::now()),
+            Ok(pod) => rules::decide(pod, &own_namespace, &cluster.lock(), std::time::Instant::now()),
             Err(outcome) => *outcome,
         };
-        debug!(uid = review.uid, outcome = outcome.as_str(), "reviewed");
-        reviews.add(1, &[KeyValue::new("outcome", outcome.as_str())]);
+        debug!(uid = review.uid, outcome = outcome.into_str(), "reviewed");
+        reviews.add(1, &[KeyValue::new("outcome", outcome.into_str())]);
         Json(review.answer((outcome == Outcome::Assigned).then_some(&*scheduler)))
     };
     Router::new().route("/mutate", post(mutate)).layer(DefaultBodyLimit::max(MAX_BODY))

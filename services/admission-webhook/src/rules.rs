@@ -17,14 +17,15 @@ const STORK_OPT_OUT: &str = "stork.libopenstorage.org/disable-admission-controll
 
 /// What the watches know of the cluster.
 #[derive(Default)]
-pub struct View {
+pub struct Cluster {
     pub storage: Storage,
     /// `None` if the scheduler holds no election.
     pub leader: Option<Leader>,
     pub is_synced: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Outcome {
     Assigned,
     Unreadable,
@@ -37,23 +38,7 @@ pub enum Outcome {
     NoLeader,
 }
 
-impl Outcome {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Assigned => "assigned",
-            Self::Unreadable => "unreadable",
-            Self::NotANewPod => "not_a_new_pod",
-            Self::ProtectedNamespace => "protected_namespace",
-            Self::AlreadyChosen => "already_chosen",
-            Self::OptedOut => "opted_out",
-            Self::NotSynced => "not_synced",
-            Self::Unmanaged => "unmanaged",
-            Self::NoLeader => "no_leader",
-        }
-    }
-}
-
-pub fn decide(pod: &Pod, own_namespace: &str, view: &View, now: Instant) -> Outcome {
+pub fn decide(pod: &Pod, own_namespace: &str, cluster: &Cluster, now: Instant) -> Outcome {
     let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
     // The API server has filled in the default by now, so a pod that asks for it cannot be told apart.
     let has_scheduler = !matches!(pod.spec.scheduler_name.as_deref(), None | Some("" | "default-scheduler"));
@@ -63,11 +48,11 @@ pub fn decide(pod: &Pod, own_namespace: &str, view: &View, now: Instant) -> Outc
         Outcome::AlreadyChosen
     } else if opts_out(&pod.metadata) {
         Outcome::OptedOut
-    } else if !view.is_synced {
+    } else if !cluster.is_synced {
         Outcome::NotSynced
-    } else if !pod.spec.volumes.iter().flatten().any(|volume| may_be_managed(volume, namespace, &view.storage)) {
+    } else if !pod.spec.volumes.iter().flatten().any(|volume| may_be_managed(volume, namespace, &cluster.storage)) {
         Outcome::Unmanaged
-    } else if view.leader.as_ref().is_some_and(|leader| !leader.is_live(now)) {
+    } else if cluster.leader.as_ref().is_some_and(|leader| !leader.is_live(now)) {
         Outcome::NoLeader
     } else {
         Outcome::Assigned

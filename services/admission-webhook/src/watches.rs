@@ -1,4 +1,4 @@
-//! Keeps the [`View`] current, so that no review waits for the API server.
+//! Keeps the [`Cluster`] current, so that no review waits for the API server.
 
 use std::{
     sync::Arc,
@@ -13,48 +13,48 @@ use kube::Api;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use crate::{leader::Leader, rules::View};
+use crate::{leader::Leader, rules::Cluster};
 
 const LEADER_LOG_INTERVAL: Duration = Duration::from_secs(2);
 
-pub type Shared = Arc<Mutex<View>>;
+pub type Shared = Arc<Mutex<Cluster>>;
 
 pub fn start(service: &Service, lease: Option<ObjectRef>) -> Shared {
-    let (view, mut watches) = (Shared::default(), Watches::<Apply<View>>::new(service.kube()));
+    let (cluster, mut watches) = (Shared::default(), Watches::<Apply<Cluster>>::new(service.kube()));
     watches.all("classes", |at, class: Option<StorageClass>| {
-        Box::new(move |view| view.storage.classes.set((*at.name).into(), class.as_ref().map(Into::into)))
+        Box::new(move |cluster| cluster.storage.classes.set((*at.name).into(), class.as_ref().map(Into::into)))
     });
     watches.all("claims", |at, claim: Option<PersistentVolumeClaim>| {
-        Box::new(move |view| view.storage.claims.set(at, claim.as_ref().map(Into::into)))
+        Box::new(move |cluster| cluster.storage.claims.set(at, claim.as_ref().map(Into::into)))
     });
     watches.all("volumes", |at, pv| {
         let is_known = pv.is_some_and(|pv| berth_k8s::pv::driver(&pv) != Driver::Other);
-        Box::new(move |view| view.storage.volumes.set((*at.name).into(), is_known.then_some(())))
+        Box::new(move |cluster| cluster.storage.volumes.set((*at.name).into(), is_known.then_some(())))
     });
     if let Some(lease) = lease {
-        view.lock().leader = Some(Leader::default());
+        cluster.lock().leader = Some(Leader::default());
         let changes = watch_named(Api::<Lease>::namespaced(service.kube(), &lease.namespace), &lease.name);
         watches.add("scheduler lease", changes, |_, lease| {
             let spec = lease.and_then(|lease| lease.spec).unwrap_or_default();
-            Box::new(|view| view.leader.get_or_insert_default().observe(spec, Instant::now(), Timestamp::now()))
+            Box::new(|cluster| cluster.leader.get_or_insert_default().observe(spec, Instant::now(), Timestamp::now()))
         });
-        service.spawn("leader log", log_leader(view.clone(), lease));
+        service.spawn("leader log", log_leader(cluster.clone(), lease));
     }
-    let shared = view.clone();
+    let shared = cluster.clone();
     watches.spawn(service, move |changes, is_synced| {
-        let view = &mut *shared.lock();
-        changes.into_iter().for_each(|change| change(view));
-        view.is_synced |= is_synced;
+        let cluster = &mut *shared.lock();
+        changes.into_iter().for_each(|change| change(cluster));
+        cluster.is_synced |= is_synced;
     });
-    view
+    cluster
 }
 
 /// A Lease runs out with no event, and a misnamed one would otherwise go unnoticed.
-async fn log_leader(view: Shared, lease: ObjectRef) -> anyhow::Result<()> {
+async fn log_leader(cluster: Shared, lease: ObjectRef) -> anyhow::Result<()> {
     let mut was_live = None;
     loop {
         tokio::time::sleep(LEADER_LOG_INTERVAL).await;
-        let is_live = view.lock().leader.as_ref().is_some_and(|leader| leader.is_live(Instant::now()));
+        let is_live = cluster.lock().leader.as_ref().is_some_and(|leader| leader.is_live(Instant::now()));
         match (was_live.replace(is_live) == Some(is_live), is_live) {
             (true, _) => {}
             (false, true) => info!(%lease, "the scheduler has a leader"),

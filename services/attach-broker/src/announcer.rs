@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_bus::Outbox;
 use berth_history::OpenAttachment;
 use berth_proto::v1::AttachmentEvent;
-use berth_runtime::{CancellationToken, Change, Gate, Service, watch};
+use berth_runtime::{CancellationToken, Change, Gate, Service, counter, watch};
 use futures::StreamExt;
 use k8s_openapi::{api::storage::v1::VolumeAttachment, jiff::Timestamp};
 use kube::{Api, runtime::watcher};
@@ -45,11 +45,11 @@ impl Announcer {
             api: Api::all(service.kube()),
             claims: Claims::new(service.kube()),
             tracker: Tracker::default(),
-            backlog: Backlog::of_volume_attachments(&service.meter()),
+            backlog: Backlog::new(["attach", "detach"]),
             outbox,
             entries,
             listed: service.gate("volume attachments"),
-            announced: service.meter().u64_counter("berth.broker.events").with_description("Events announced").build(),
+            announced: counter("berth.broker.events", "Events announced"),
         }
     }
 

@@ -1,12 +1,15 @@
 //! The `Attachments` API.
 
 use berth_history::{Reader, Window};
-use berth_proto::v1::{
-    ListAttachmentEventsRequest, ListAttachmentEventsResponse, ListAttachmentsRequest, ListAttachmentsResponse,
-    attachments_server::Attachments,
+use berth_proto::{
+    Reply,
+    v1::{
+        ListAttachmentEventsRequest, ListAttachmentEventsResponse, ListAttachmentsRequest, ListAttachmentsResponse,
+        attachments_server::Attachments,
+    },
 };
 use berth_runtime::Pager;
-use tonic::{Request, Response, Status};
+use tonic::Request;
 
 pub struct Api {
     pub history: Reader,
@@ -14,10 +17,7 @@ pub struct Api {
 
 #[tonic::async_trait]
 impl Attachments for Api {
-    async fn list_attachments(
-        &self,
-        request: Request<ListAttachmentsRequest>,
-    ) -> Result<Response<ListAttachmentsResponse>, Status> {
+    async fn list_attachments(&self, request: Request<ListAttachmentsRequest>) -> Reply<ListAttachmentsResponse> {
         let mut request = request.into_inner();
         let pager = Pager::take(&mut request, |it| (&mut it.page_size, &mut it.page_token))?;
         let window = Window { after: pager.after(), limit: pager.limit() };
@@ -29,7 +29,7 @@ impl Attachments for Api {
     async fn list_attachment_events(
         &self,
         request: Request<ListAttachmentEventsRequest>,
-    ) -> Result<Response<ListAttachmentEventsResponse>, Status> {
+    ) -> Reply<ListAttachmentEventsResponse> {
         let mut request = request.into_inner();
         let pager = Pager::take(&mut request, |it| (&mut it.page_size, &mut it.page_token))?;
         let window = Window { after: pager.after(), limit: pager.limit() };

@@ -3,11 +3,9 @@
 use std::{collections::HashMap, time::Duration};
 
 use berth_proto::v1::AttachmentKind;
+use berth_runtime::gauge;
 use k8s_openapi::jiff::Timestamp;
-use opentelemetry::{
-    KeyValue,
-    metrics::{Gauge, Meter},
-};
+use opentelemetry::{KeyValue, metrics::Gauge};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 use crate::occurrence::Occurrence;
@@ -49,16 +47,7 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    pub fn of_volume_attachments(meter: &Meter) -> Self {
-        Self::new(meter, ["attach", "detach"])
-    }
-
-    pub fn of_local_volumes(meter: &Meter) -> Self {
-        Self::new(meter, ["mount", "unmount"])
-    }
-
-    fn new(meter: &Meter, names: [&'static str; 2]) -> Self {
-        let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
+    pub fn new(names: [&'static str; 2]) -> Self {
         let mut ticks = interval(PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use berth_k8s::pv::claim_address;
-use berth_model::{ObjectRef, PvName};
+use berth_model::{ObjectRef, PvName, SetOrRemove};
 use berth_runtime::{Change, watch};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -32,12 +32,8 @@ impl Claims {
     /// Takes in one change. Safe to cancel.
     pub async fn follow(&mut self) {
         match self.changes.next().await {
-            Some(Change::Applied(volume)) => {
-                self.by_volume.insert(volume.name_any().into(), claim_address(&volume));
-            }
-            Some(Change::Deleted(address)) => {
-                self.by_volume.remove(&*address.name);
-            }
+            Some(Change::Applied(pv)) => self.by_volume.set(pv.name_any().into(), Some(claim_address(&pv))),
+            Some(Change::Deleted(at)) => self.by_volume.set((*at.name).into(), None),
             Some(Change::Synced) | None => self.has_listed = true,
         }
     }

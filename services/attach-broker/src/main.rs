@@ -1,16 +1,18 @@
-//! Announces every driver's attaches and detaches on NATS, and records them in Postgres.
+//! Announces every driver's attaches and detaches on NATS, and records them in Postgres. It also attaches RBD volumes,
+//! and recovers from lost nodes: **failover** taints a node out of service so that its RBD volumes move, and
+//! **reassignment** replaces the local claims of a pod that allows it with empty ones.
 
 mod announcer;
 mod api;
 mod backlog;
 mod claims;
-mod holders;
+mod cluster;
 mod journal;
+mod mounts;
 mod occurrence;
 mod rbd;
 mod recovery;
 mod tracker;
-mod view;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -70,12 +72,12 @@ fn main() -> ExitCode {
         }
         let (announcer, shutdown) = (Announcer::new(&service, bus.outbox(), entries), service.shutdown());
         service.spawn_draining("announce", announcer.run(audited, shutdown));
-        let (hold_audits, holds_audited) = mpsc::channel(1);
-        let view = view::follow::spawn(&service, journal.clone(), holds_audited);
+        let (mount_audits, mounts_audited) = mpsc::channel(1);
+        let cluster = cluster::follow::spawn(&service, journal.clone(), mounts_audited);
         if !args.observe_only {
-            recovery::spawn(&service, args.recovery, view, journal.clone());
+            recovery::spawn(&service, args.recovery, cluster, journal.clone());
         }
-        service.spawn("audit", read_open_attachments(history.clone(), audits, hold_audits));
+        service.spawn("audit", read_open_attachments(history.clone(), audits, mount_audits));
         service.spawn("record", history.record::<AttachmentEvent>(bus));
         Ok(())
     })
@@ -86,7 +88,7 @@ fn main() -> ExitCode {
 async fn read_open_attachments(
     history: History,
     audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
-    hold_audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
+    mount_audits: mpsc::Sender<Option<Vec<OpenAttachment>>>,
 ) -> anyhow::Result<()> {
     let mut periods = AUDIT_PERIODS.build();
     loop {
@@ -94,8 +96,8 @@ async fn read_open_attachments(
         if open.is_none() {
             periods = AUDIT_PERIODS.build();
         }
-        let (attachments, holds) = open.map(|open| open.into_iter().partition(|it| it.subject.pod.is_empty())).unzip();
-        if audits.send(attachments).await.is_err() || hold_audits.send(holds).await.is_err() {
+        let (attachments, mounts) = open.map(|open| open.into_iter().partition(|it| it.subject.pod.is_empty())).unzip();
+        if audits.send(attachments).await.is_err() || mount_audits.send(mounts).await.is_err() {
             return Ok(());
         }
         tokio::time::sleep(periods.next().unwrap_or_default()).await;

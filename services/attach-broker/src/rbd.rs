@@ -15,10 +15,9 @@ use std::{
 use berth_ceph::Ceph;
 use berth_crds::NetworkVolume;
 use berth_model::{MultiMap, VolumeName};
-use berth_runtime::{Change, Gate, Service, is_conflict, watch};
+use berth_runtime::{Apply, Gate, Service, Update, Watches, is_conflict};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
-use kube::{Api, ResourceExt, runtime::watcher};
 use tokio::time::{interval, sleep};
 use tracing::warn;
 
@@ -38,19 +37,19 @@ pub fn spawn(service: &Service, ceph: Ceph, journal: Journal) {
 
 /// Watches say only which volumes to look at. Each is settled apart from the others, from fresh reads.
 async fn run(service: Service, attacher: Arc<Attacher>, listed: Gate) -> anyhow::Result<()> {
-    let mut volumes = watch(Api::<NetworkVolume>::all(service.kube()), watcher::Config::default());
-    let mut attachments = watch(Api::<VolumeAttachment>::all(service.kube()), watcher::Config::default());
-    let (mut index, mut revisits) = (Index::default(), interval(REVISIT_PERIOD));
+    let mut watches = Watches::<Apply<Index, Vec<VolumeName>>>::new(service.kube());
+    watches.all("volumes", |at, _: Option<NetworkVolume>| Box::new(move |_| vec![(*at.name).into()]));
+    watches.all("attachments", |at, attachment| Box::new(move |index| index.set(at.name.to_string(), attachment)));
+    let (mut updates, mut index, mut revisits) = (watches.merge(), Index::default(), interval(REVISIT_PERIOD));
     let (mut due, mut waiting, mut busy) = (HashSet::<VolumeName>::new(), HashSet::new(), HashSet::new());
     let mut work = FuturesUnordered::new();
     loop {
         tokio::select! {
-            Some(change) = volumes.next() => match change {
-                Change::Applied(volume) => due.extend([volume.volume_name()]),
-                Change::Deleted(address) => due.extend([(*address.name).into()]),
-                Change::Synced => listed.open(),
+            Some(update) = updates.next() => match update {
+                Update::Changed(change) => due.extend(change(&mut index)),
+                Update::Listed(_) => {}
+                Update::Synced => listed.open(),
             },
-            Some(change) = attachments.next() => due.extend(index.apply(change)),
             _ = revisits.tick() => due.extend(waiting.drain()),
             Some((volume, outcome)) = work.next() => {
                 busy.remove(&volume);
@@ -95,15 +94,9 @@ struct Index {
 
 impl Index {
     /// Returns the volumes that the change concerns.
-    fn apply(&mut self, change: Change<VolumeAttachment>) -> Vec<VolumeName> {
-        let (name, volume) = match change {
-            Change::Applied(attachment) => {
-                let volume = attachment.spec.source.persistent_volume_name.as_deref().map(VolumeName::from);
-                (attachment.name_any(), volume.filter(|_| decide::is_ours(&attachment)))
-            }
-            Change::Deleted(address) => (address.name.to_string(), None),
-            Change::Synced => return Vec::new(),
-        };
+    fn set(&mut self, name: String, attachment: Option<VolumeAttachment>) -> Vec<VolumeName> {
+        let volume =
+            attachment.filter(decide::is_ours).and_then(|it| it.spec.source.persistent_volume_name).map(Into::into);
         let earlier = self.volumes.remove(&name);
         earlier.iter().for_each(|earlier| self.names.remove(earlier, &name));
         if let Some(volume) = &volume {

@@ -1,12 +1,12 @@
 //! Recovery from the loss of a node: failover of RBD volumes, and reassignment of local claims.
 
 mod failover;
-mod ledger;
 mod reassign;
 mod replace;
 mod taints;
 #[cfg(test)]
 mod tests;
+mod under_way;
 
 use std::{
     collections::HashMap,
@@ -23,8 +23,8 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-use self::ledger::Store;
-use crate::{journal::Journal, view::follow::SharedView};
+use self::under_way::Store;
+use crate::{cluster::follow::SharedCluster, journal::Journal};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// A pass that is cut short is taken up by the next.
@@ -54,7 +54,7 @@ struct Recovery {
     events: Events,
     journal: Journal,
     store: Store,
-    view: SharedView,
+    cluster: SharedCluster,
     policy: Policy,
     /// By the object's UID and the note.
     warned: Reminders<(Option<String>, String)>,
@@ -62,11 +62,11 @@ struct Recovery {
     unwanted_since: HashMap<String, Instant>,
 }
 
-pub fn spawn(service: &Service, policy: Policy, view: oneshot::Receiver<SharedView>, journal: Journal) {
+pub fn spawn(service: &Service, policy: Policy, cluster: oneshot::Receiver<SharedCluster>, journal: Journal) {
     let (client, events, store) = (service.kube(), service.events(), Store::new(service.kube(), service.namespace()));
     service.spawn("recovery", async move {
-        let (view, warned, unwanted_since) = (view.await?, Reminders::default(), HashMap::new());
-        Recovery { client, events, journal, store, view, policy, warned, unwanted_since }.run().await
+        let (cluster, warned, unwanted_since) = (cluster.await?, Reminders::default(), HashMap::new());
+        Recovery { client, events, journal, store, cluster, policy, warned, unwanted_since }.run().await
     });
 }
 
@@ -74,15 +74,15 @@ impl Recovery {
     async fn run(mut self) -> Result<()> {
         loop {
             match bounded(self.store.read()).await {
-                Ok(ledger) => {
-                    self.view.lock().await.review(Instant::now());
-                    report("fail over", bounded(self.fail_over(&ledger)).await);
-                    report("reassign claims", bounded(self.reassign(ledger)).await);
+                Ok(under_way) => {
+                    self.cluster.lock().await.review(Instant::now());
+                    report("fail over", bounded(self.fail_over(&under_way)).await);
+                    report("reassign claims", bounded(self.reassign(under_way)).await);
                     report("remove dead volumes", bounded(self.remove_dead_volumes()).await);
                 }
                 Err(error) => {
-                    self.view.lock().await.restart_waits();
-                    report("read the recovery ledger", Err(error));
+                    self.cluster.lock().await.restart_waits();
+                    report("read what recovery has under way", Err(error));
                 }
             }
             sleep(PERIOD).await;

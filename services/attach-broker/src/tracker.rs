@@ -143,7 +143,7 @@ impl Tracked {
     }
 }
 
-/// A pod's hold on a local volume has no object, so its UID serves as its name.
+/// A pod's mount of a local volume has no object, so its UID serves as its name.
 fn name(subject: &AttachmentEvent) -> &str {
     if subject.attachment.is_empty() { &subject.attachment_uid } else { &subject.attachment }
 }

@@ -1,18 +1,21 @@
 //! The `Capacity` API.
 
 use berth_history::{Reader, Window};
-use berth_proto::v1::{
-    ListForecastsRequest, ListForecastsResponse, ListPoolSamplesRequest, ListPoolSamplesResponse, ListReportsRequest,
-    ListReportsResponse, ListSourcesRequest, ListSourcesResponse, capacity_server::Capacity,
+use berth_proto::{
+    Reply,
+    v1::{
+        ListForecastsRequest, ListForecastsResponse, ListPoolSamplesRequest, ListPoolSamplesResponse,
+        ListReportsRequest, ListReportsResponse, ListSourcesRequest, ListSourcesResponse, capacity_server::Capacity,
+    },
 };
 use berth_runtime::{Pager, Service};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Status};
 
-use crate::collector::Published;
+use crate::collector::Current;
 
 pub struct Api {
     pub service: Service,
-    pub published: Published,
+    pub current: Current,
     pub history: Reader,
 }
 
@@ -25,33 +28,24 @@ impl Api {
 
 #[tonic::async_trait]
 impl Capacity for Api {
-    async fn list_reports(
-        &self,
-        request: Request<ListReportsRequest>,
-    ) -> Result<Response<ListReportsResponse>, Status> {
+    async fn list_reports(&self, request: Request<ListReportsRequest>) -> Reply<ListReportsResponse> {
         let mut request = request.into_inner();
         let pager = Pager::take(&mut request, |it| (&mut it.page_size, &mut it.page_token))?;
         let node = Some(request.node.as_str()).filter(|node| !node.is_empty());
-        let rows = self.published.reports.list(node, pager.after().map(String::as_str), pager.limit());
+        let rows = self.current.reports.list(node, pager.after().map(String::as_str), pager.limit());
         let (reports, next_page_token) = pager.cut(rows.ok_or_else(|| self.incomplete())?);
         Ok(ListReportsResponse { reports, next_page_token }.into())
     }
 
-    async fn list_sources(
-        &self,
-        request: Request<ListSourcesRequest>,
-    ) -> Result<Response<ListSourcesResponse>, Status> {
+    async fn list_sources(&self, request: Request<ListSourcesRequest>) -> Reply<ListSourcesResponse> {
         let pager = Pager::take(&mut request.into_inner(), |it| (&mut it.page_size, &mut it.page_token))?;
-        let all = self.published.freshness.sources().ok_or_else(|| self.incomplete())?;
+        let all = self.current.freshness.sources().ok_or_else(|| self.incomplete())?;
         let (sources, next_page_token) =
             pager.cut_whole(all.into_iter().map(|source| ((source.name.clone(), source.node.clone()), source)));
         Ok(ListSourcesResponse { sources, next_page_token }.into())
     }
 
-    async fn list_pool_samples(
-        &self,
-        request: Request<ListPoolSamplesRequest>,
-    ) -> Result<Response<ListPoolSamplesResponse>, Status> {
+    async fn list_pool_samples(&self, request: Request<ListPoolSamplesRequest>) -> Reply<ListPoolSamplesResponse> {
         let mut request = request.into_inner();
         let pager = Pager::take(&mut request, |it| (&mut it.page_size, &mut it.page_token))?;
         let window = Window { after: pager.after(), limit: pager.limit() };
@@ -59,12 +53,9 @@ impl Capacity for Api {
         Ok(ListPoolSamplesResponse { samples, next_page_token }.into())
     }
 
-    async fn list_forecasts(
-        &self,
-        request: Request<ListForecastsRequest>,
-    ) -> Result<Response<ListForecastsResponse>, Status> {
+    async fn list_forecasts(&self, request: Request<ListForecastsRequest>) -> Reply<ListForecastsResponse> {
         let pager = Pager::take(&mut request.into_inner(), |it| (&mut it.page_size, &mut it.page_token))?;
-        let all = self.published.forecasts.latest().map_err(Status::unavailable)?;
+        let all = self.current.forecasts.latest().map_err(Status::unavailable)?;
         let (forecasts, next_page_token) =
             pager.cut_whole(all.into_iter().map(|it| ((it.node.clone(), it.pool_id.clone(), it.class.clone()), it)));
         Ok(ListForecastsResponse { forecasts, next_page_token }.into())

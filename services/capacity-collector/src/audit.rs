@@ -8,7 +8,7 @@ use std::{
 };
 
 use berth_model::{Class, ClassName, Driver, NodeName};
-use berth_runtime::{Change, Events, Service};
+use berth_runtime::{Change, Events, gauge};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use opentelemetry::metrics::Gauge;
@@ -22,9 +22,9 @@ use crate::{
 pub struct Audit {
     node_feed: Feed<ClusterNode>,
     class_feed: Feed<Class>,
-    nodes: HashMap<NodeName, Arc<ClusterNode>>,
+    pub nodes: HashMap<NodeName, Arc<ClusterNode>>,
     nodes_synced: bool,
-    classes: HashMap<ClassName, Arc<Class>>,
+    pub classes: HashMap<ClassName, Arc<Class>>,
     classes_changed: bool,
     due: HashSet<NodeName>,
     /// What has been reported and still holds.
@@ -36,8 +36,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn new(service: &Service, cluster: &mut Cluster, events: Option<Events>) -> Self {
-        let gauge = |name, description| service.meter().u64_gauge(name).with_description(description).build();
+    pub fn new(cluster: &mut Cluster, events: Option<Events>) -> Self {
         Self {
             node_feed: cluster.nodes(),
             class_feed: cluster.classes(),
@@ -122,11 +121,8 @@ impl Audit {
         for overlap in overlaps.iter().filter(|overlap| !known.contains(overlap)) {
             warn!(node = %name, overlap, "several drivers use one volume group");
             let Some(events) = &self.events else { continue };
-            events.warning(
-                &berth_k8s::stub::<Node>("", name.as_str(), node.uid.as_deref()),
-                "VolumeGroupOverlap",
-                overlap,
-            );
+            let node: Node = berth_k8s::stub("", name.as_str(), node.uid.as_deref());
+            events.warning(&node, "VolumeGroupOverlap", overlap);
         }
         if !overlaps.is_empty() {
             self.overlaps.insert(name, overlaps);

@@ -9,9 +9,10 @@ use berth_bus::{Bus, Outbox, Update, Writer};
 use berth_history::History;
 use berth_model::{Driver, NodeFacts, NodeName, NodeReport, Satellite};
 use berth_proto::{unix_micros, v1::CapacitySample};
-use berth_runtime::{Gate, Service};
+use berth_runtime::{Gate, Service, counter, gauge, watch};
 use berth_trace::{Parent, Span, attribute};
 use futures::{StreamExt, stream};
+use kube::Api;
 use opentelemetry::metrics::{Counter, Gauge};
 use tokio::{
     sync::mpsc,
@@ -21,12 +22,12 @@ use tracing::{info, warn};
 
 use crate::{
     audit::Audit,
-    census::Census,
     cluster::Cluster,
     cross_check::{CrossCheck, CrossCheckArgs},
     forecast::Forecasts,
     freshness::Freshness,
     inventory::{Inventory, Merged},
+    metrics::Metrics,
     reports::Reports,
     samples,
     samples::Sent,
@@ -36,12 +37,12 @@ use crate::{
 };
 
 /// Without the earlier reports history gets one repeat per pool, which is not worth a longer wait for NATS.
-const RESUME_PATIENCE: Duration = Duration::from_secs(2);
+const RESUME_TIMEOUT: Duration = Duration::from_secs(2);
 const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 
 /// What is told of every change to a report, and can be asked about it.
 #[derive(Clone)]
-pub struct Published {
+pub struct Current {
     pub reports: Writer<NodeReport>,
     pub freshness: Freshness,
     pub forecasts: Forecasts,
@@ -51,7 +52,7 @@ pub fn start(
     service: &Service,
     bus: Bus,
     sources: &Sources,
-    published: Published,
+    current: Current,
     history: History,
     cross_check: CrossCheckArgs,
     observe_only: bool,
@@ -63,21 +64,20 @@ pub fn start(
             source.observe(service, &mut cluster).map(move |observation| (name, observation))
         }));
     let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, cluster.classes()));
-    let cross_check = CrossCheck::new(service, &mut cluster, cross_check, published.freshness.clone());
-    let (outputs, shutdown) = (Outputs::new(service, &bus, published, storage_capacity), service.shutdown());
-    let audit = Audit::new(service, &mut cluster, (!observe_only).then(|| service.events()));
+    let cross_check = CrossCheck::new(cross_check, current.freshness.clone());
+    let (outputs, shutdown) = (Outputs::new(&bus, current, storage_capacity), service.shutdown());
+    let audit = Audit::new(&mut cluster, (!observe_only).then(|| service.events()));
     cluster.start(service);
+    let mut pvs = watch(Api::all(service.kube()), Default::default());
     let (mut contacts, mut reviews) = (service.api_contacts(), samples::reviews(history));
     service.spawn_draining("collector", async move {
-        let (reports, volumes) = tokio::join!(
-            timeout(RESUME_PATIENCE, bus.load_reports()),
-            timeout(RESUME_PATIENCE, bus.load_volume_reports()),
-        );
+        let (reports, volumes) =
+            tokio::join!(timeout(RESUME_TIMEOUT, bus.load()), timeout(RESUME_TIMEOUT, bus.load()),);
         let clock = unix_micros(SystemTime::now()).unsigned_abs();
         let mut collector = Collector {
             inventory: Inventory::default(),
             reports: Reports::resume(reports.unwrap_or_default(), clock),
-            volumes: Volumes::resume(volumes.unwrap_or_default(), clock, bus.volume_report_writer()),
+            volumes: Volumes::resume(volumes.unwrap_or_default(), clock, Writer::new(&bus)),
             unsynced,
             inherited: HashMap::new(),
             faults: HashMap::new(),
@@ -94,7 +94,7 @@ pub fn start(
                 Some(()) = contacts.next(), if collector.unsynced.is_empty() => collector.outputs.reports.beat(),
                 Some(stored) = reviews.next(), if collector.unsynced.is_empty() => collector.correct_history(stored),
                 () = collector.audit.follow() => {}
-                () = collector.cross_check.follow() => {}
+                Some(change) = pvs.next() => collector.cross_check.follow(change, &collector.audit.classes),
                 Some((source, observation)) = observations.next() => collector.observe(source, observation),
             }
         }
@@ -112,28 +112,25 @@ struct Outputs {
     change_count: Counter<u64>,
     node_count: Gauge<u64>,
     fault_count: Gauge<u64>,
-    census: Census,
+    metrics: Metrics,
 }
 
 impl Outputs {
     fn new(
-        service: &Service,
         bus: &Bus,
-        Published { reports, freshness, forecasts }: Published,
+        Current { reports, freshness, forecasts }: Current,
         storage_capacity: Option<mpsc::UnboundedSender<Update<NodeReport>>>,
     ) -> Self {
-        let meter = service.meter();
-        let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
         Self {
             reports,
             samples: bus.outbox(),
             freshness,
             forecasts,
             storage_capacity,
-            change_count: meter.u64_counter("berth.collector.changes").with_description("Changes to reports").build(),
+            change_count: counter("berth.collector.changes", "Changes to reports"),
             node_count: gauge("berth.collector.nodes", "Nodes that have a report"),
             fault_count: gauge("berth.collector.faults", "Objects, pools and settings that are set aside now"),
-            census: Census::new(&meter),
+            metrics: Metrics::new(),
         }
     }
 
@@ -275,8 +272,8 @@ impl Collector {
         }
         self.volumes.overtake();
         self.audit.run(&self.inventory);
-        let not_found = self.inventory.pools_not_found() + self.cross_check.run(&self.reports);
-        self.outputs.census.take(self.reports.all(), self.inventory.thin_use(), not_found);
+        let not_found = self.inventory.pools_not_found() + self.cross_check.run(&self.reports, &self.audit.nodes);
+        self.outputs.metrics.record(self.reports.all(), self.inventory.thin_use(), not_found);
         self.outputs.node_count.record(self.reports.all().len() as u64, &[]);
         self.outputs.fault_count.record(self.faults.values().map(|faults| faults.len() as u64).sum(), &[]);
     }

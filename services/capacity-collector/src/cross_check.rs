@@ -1,7 +1,7 @@
 //! Holds other drivers' figures against their PersistentVolumes. A driver writes only when a figure changes, so its
 //! silence alone means nothing; a volume that its figures never came to show does.
 
-mod arrears;
+mod lag;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,19 +11,13 @@ use std::{
 
 use berth_k8s::pv;
 use berth_model::{Bytes, Class, ClassName, Driver, NodeName, Pool, PoolKey, PoolKind, PoolName, drivers::Reporting};
-use berth_runtime::{Change, Service, watch};
-use futures::{StreamExt, stream::BoxStream};
+use berth_runtime::Change;
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use tracing::warn;
 
-use self::arrears::{Arrears, Reporter};
-use crate::{
-    cluster::{Cluster, ClusterNode, Feed},
-    freshness::Freshness,
-    reports::Reports,
-    sources::{self, Silence},
-};
+use self::lag::{Lag, Reporter};
+use crate::{cluster::ClusterNode, freshness::Freshness, reports::Reports, sources, sources::Silence};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct CrossCheckArgs {
@@ -33,17 +27,12 @@ pub struct CrossCheckArgs {
 }
 
 pub struct CrossCheck {
-    patience: Duration,
-    volume_feed: BoxStream<'static, Change<PersistentVolume>>,
-    node_feed: Feed<ClusterNode>,
-    class_feed: Feed<Class>,
-    nodes: HashSet<NodeName>,
-    classes: HashMap<ClassName, Arc<Class>>,
+    wait: Duration,
     volumes: HashMap<String, Volume>,
     volumes_synced: bool,
     /// How many volumes are in each.
     groups: HashMap<Group, usize>,
-    arrears: Arrears,
+    lag: Lag,
     /// What has been logged and still holds.
     late: HashSet<Reporter>,
     lost: HashSet<Group>,
@@ -62,57 +51,36 @@ struct Volume {
 }
 
 impl CrossCheck {
-    pub fn new(service: &Service, cluster: &mut Cluster, args: CrossCheckArgs, freshness: Freshness) -> Self {
-        let checked = Driver::ALL.iter().copied().filter(|driver| driver.rules().reporting != Reporting::Heartbeat);
+    pub fn new(args: CrossCheckArgs, freshness: Freshness) -> Self {
+        let silence = |driver| (driver, Silence::default().publish(sources::name(driver)));
         Self {
-            patience: args.report_patience,
-            volume_feed: watch(Api::all(service.kube()), Default::default()).boxed(),
-            node_feed: cluster.nodes(),
-            class_feed: cluster.classes(),
-            nodes: HashSet::new(),
-            classes: HashMap::new(),
+            wait: args.report_patience,
             volumes: HashMap::new(),
             volumes_synced: false,
             groups: HashMap::new(),
-            arrears: Arrears::default(),
+            lag: Lag::default(),
             late: HashSet::new(),
             lost: HashSet::new(),
-            silences: checked
-                .map(|driver| (driver, Silence::default().publish(&service.meter(), sources::name(driver))))
-                .collect(),
+            silences: Driver::without_heartbeat().map(silence).collect(),
             freshness,
         }
     }
 
-    /// Takes in one change of a PV, a Node or a class. Dropping the future loses nothing.
-    pub async fn follow(&mut self) {
-        tokio::select! {
-            Some(change) = self.volume_feed.next() => match change {
-                Change::Applied(volume) => self.add(&volume),
-                Change::Deleted(volume) => self.remove(&volume.name),
-                Change::Synced => self.volumes_synced = true,
-            },
-            Some(change) = self.node_feed.next() => match change {
-                Change::Applied(node) => drop(self.nodes.insert(node.name.clone())),
-                Change::Deleted(node) => drop(self.nodes.remove(&*node.name)),
-                Change::Synced => {}
-            },
-            Some(change) = self.class_feed.next() => match change {
-                Change::Applied(class) => drop(self.classes.insert(class.name.clone(), class)),
-                Change::Deleted(class) => drop(self.classes.remove(&*class.name)),
-                Change::Synced => {}
-            },
-            else => std::future::pending().await,
+    pub fn follow(&mut self, change: Change<PersistentVolume>, classes: &HashMap<ClassName, Arc<Class>>) {
+        match change {
+            Change::Applied(volume) => self.add(&volume, classes),
+            Change::Deleted(volume) => self.remove(&volume.name),
+            Change::Synced => self.volumes_synced = true,
         }
     }
 
     pub fn report_changed(&mut self, node: &NodeName, before: &[Pool], after: &[Pool]) {
-        self.arrears.report(node, before, after, Instant::now());
+        self.lag.report(node, before, after, Instant::now());
     }
 
     /// Shows the sources that are stale. Returns how many groups have volumes, and are no longer reported.
-    pub fn run(&mut self, reports: &Reports) -> u64 {
-        let late = self.arrears.overdue(self.patience, Instant::now());
+    pub fn run(&mut self, reports: &Reports, nodes: &HashMap<NodeName, Arc<ClusterNode>>) -> u64 {
+        let late = self.lag.overdue(self.wait, Instant::now());
         for Reporter { driver, of } in late.keys().filter(|reporter| !self.late.contains(reporter)) {
             warn!(%driver, of, "a driver has stopped reporting: its figures leave out its new volumes");
         }
@@ -132,7 +100,7 @@ impl CrossCheck {
 
         let is_lost = |(driver, node, group): &&Group| {
             let mut pools = reports.get(node).into_iter().flat_map(|report| &report.pools);
-            self.nodes.contains(node) && !pools.any(|pool| pool.driver == *driver && pool.group() == group.as_str())
+            nodes.contains_key(node) && !pools.any(|pool| pool.driver == *driver && pool.group() == group.as_str())
         };
         let lost = HashSet::from_iter(self.groups.keys().filter(is_lost).cloned());
         for (driver, node, group) in lost.difference(&self.lost) {
@@ -142,15 +110,15 @@ impl CrossCheck {
         self.lost.len() as u64
     }
 
-    fn add(&mut self, object: &PersistentVolume) {
+    fn add(&mut self, object: &PersistentVolume, classes: &HashMap<ClassName, Arc<Class>>) {
         let name = object.name_any();
         let Some(volume) = Some(object).filter(|_| !self.volumes.contains_key(&name)).and_then(read) else { return };
-        let class = pv::class(object).and_then(|class| self.classes.get(class));
+        let class = pv::class(object).and_then(|class| classes.get(class));
         // A thin volume takes nothing at first, and one that an admin has written a PV for took its room long ago.
         let takes_room =
             class.is_some_and(|class| class.pools.kind != Some(PoolKind::Thin)) && pv::is_provisioned(object);
         if self.volumes_synced && takes_room {
-            self.arrears.made(&volume.reporter, volume.bytes, Instant::now());
+            self.lag.made(&volume.reporter, volume.bytes, Instant::now());
         }
         volume.group.iter().for_each(|group| *self.groups.entry(group.clone()).or_default() += 1);
         self.volumes.insert(name, volume);
@@ -158,7 +126,7 @@ impl CrossCheck {
 
     fn remove(&mut self, name: &str) {
         let Some(Volume { reporter, bytes, group }) = self.volumes.remove(name) else { return };
-        self.arrears.deleted(&reporter, bytes, Instant::now());
+        self.lag.deleted(&reporter, bytes, Instant::now());
         if let Some(group) = group
             && let Some(count) = self.groups.remove(&group).filter(|count| *count > 1)
         {

@@ -18,7 +18,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use berth_history::{History, HistoryArgs};
 use berth_model::{Class, NodeReport};
 use berth_proto::{unix_micros, v1::Forecast};
-use berth_runtime::Service;
+use berth_runtime::{Service, counter};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::Api;
 use tokio::time::{sleep, timeout};
@@ -30,7 +30,7 @@ use self::{
     gauges::Gauges,
     usage::{Usage, WINDOW_HOURS},
 };
-use crate::census::fullness_matters;
+use crate::metrics::fullness_matters;
 
 /// Bounds the memory of a round, and the time of one statement.
 const POOLS_PER_BATCH: usize = 64;
@@ -55,15 +55,14 @@ fn period(text: &str) -> Result<Duration, String> {
 
 /// The first round begins once the handle has been told that the reports are complete.
 pub fn start(service: &Service, history: &HistoryArgs, args: ForecastArgs) -> anyhow::Result<Forecasts> {
-    let (forecasts, meter) = (Forecasts::default(), service.meter());
-    let failures = meter.u64_counter("berth.collector.forecast_failures");
-    let failures = failures.with_description("Rounds of forecasts that failed and are retried").build();
+    let forecasts = Forecasts::default();
+    let failures = counter("berth.collector.forecast_failures", "Rounds of forecasts that failed and are retried");
     let mut job = Job {
         // A connection of its own, so that samples never wait behind a round.
         history: History::new(history)?,
         classes: Api::all(service.kube()),
         forecasts: forecasts.clone(),
-        gauges: Gauges::new(&meter),
+        gauges: Gauges::new(),
     };
     service.spawn("forecast", async move {
         job.forecasts.completed().await;

@@ -1,14 +1,15 @@
-//! Turns every capacity source into one report per node.
+//! Turns every capacity source into one report per node. A **source** reads one driver's figures, and a **finding** is
+//! what it has on one node. A source is **stale** when its figures have stopped.
 
 mod api;
 mod audit;
-mod census;
 mod cluster;
 mod collector;
 mod cross_check;
 mod forecast;
 mod freshness;
 mod inventory;
+mod metrics;
 mod reports;
 mod samples;
 mod sources;
@@ -17,7 +18,7 @@ mod volumes;
 
 use std::process::ExitCode;
 
-use berth_bus::{Bus, BusArgs};
+use berth_bus::{Bus, BusArgs, Writer};
 use berth_history::{History, HistoryArgs, Reader};
 use berth_proto::{
     DESCRIPTORS,
@@ -26,7 +27,7 @@ use berth_proto::{
 use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Service};
 use clap::{Parser, builder::BoolishValueParser};
 
-use crate::{api::Api, collector::Published, cross_check::CrossCheckArgs, freshness::Freshness, sources::SourceArgs};
+use crate::{api::Api, collector::Current, cross_check::CrossCheckArgs, freshness::Freshness, sources::SourceArgs};
 
 const NAME: &str = "capacity-collector";
 
@@ -65,9 +66,9 @@ fn main() -> ExitCode {
         let api = service.open_api(&api, DESCRIPTORS).await?;
         service.lead(election).await?;
         service.spawn("history", history.clone().record::<CapacitySample>(bus.clone()));
-        let published = Published { reports: bus.report_writer(), freshness: Freshness::new(&sources), forecasts };
-        collector::start(&service, bus, &sources, published.clone(), history, cross_check, observe_only);
-        api.fill(CapacityServer::new(Api { service, published, history: reader }));
+        let current = Current { reports: Writer::new(&bus), freshness: Freshness::new(&sources), forecasts };
+        collector::start(&service, bus, &sources, current.clone(), history, cross_check, observe_only);
+        api.fill(CapacityServer::new(Api { service, current, history: reader }));
         Ok(())
     })
 }

@@ -2,11 +2,11 @@
 
 mod ceph;
 mod csi;
+mod csi_nodes;
 mod leases;
 mod linstor;
 mod node_storage;
 mod openebs;
-mod presence;
 mod silence;
 mod topolvm;
 
@@ -22,10 +22,10 @@ pub use silence::Silence;
 use self::{
     ceph::CephPools,
     csi::CsiCapacities,
+    csi_nodes::CsiNodes,
     linstor::{Linstor, LinstorArgs},
     node_storage::NodeStorages,
     openebs::OpenEbs,
-    presence::Presence,
     topolvm::TopoLvm,
 };
 use crate::cluster::Cluster;
@@ -47,7 +47,7 @@ pub type Sources = Vec<(&'static str, Box<dyn Source>)>;
 
 /// Every driver's source, unless it is turned off, and the one that says where drivers have stopped.
 pub fn all(args: &SourceArgs) -> anyhow::Result<Sources> {
-    let mut sources: Sources = vec![("csi-nodes", Box::new(Presence))];
+    let mut sources: Sources = vec![("csi-nodes", Box::new(CsiNodes))];
     for driver in Driver::ALL {
         let source: Option<Box<dyn Source>> = match driver {
             Driver::Local => Some(Box::new(NodeStorages)),

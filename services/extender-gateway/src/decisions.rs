@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use berth_ledger::{Ledger, NODES_WITH_RIVALS, Need, NodeVerdict, Rival};
+use berth_ledger::{Holder, Ledger, NODES_WITH_RIVALS, Need, NodeVerdict};
 use berth_model::{Bytes, Pod, Policy};
 use berth_placement::{Reason, Refusal, TOP_SCORE};
 use berth_proto::{
@@ -73,7 +73,7 @@ impl Holders {
     }
 }
 
-fn holder(node: &str, rival: &Rival) -> RoomHolder {
+fn holder(node: &str, rival: &Holder) -> RoomHolder {
     RoomHolder {
         node: node.into(),
         namespace: rival.claim.namespace.to_string(),

@@ -1,4 +1,5 @@
-//! Answers kube-scheduler's filter, prioritize and preempt calls from memory.
+//! Answers kube-scheduler's filter, prioritize and preempt calls from memory. The crate `berth-ledger` decides, and
+//! defines the terms. A gateway is **in charge** while it has listed the cluster and its scheduler leads.
 
 mod decisions;
 mod leadership;
@@ -52,7 +53,7 @@ fn main() -> ExitCode {
         info!(address = %listener.local_addr()?, "listening");
         let bus = Bus::connect(&args.bus, NAME).await?;
         let state = Arc::new(State::default());
-        let metrics = Metrics::new(&service.meter(), &state);
+        let metrics = Metrics::new(&state);
         watches::start(&service, &state, &bus);
         leadership::start(&service, &state, args.leadership);
         writes::start(&service, &state, &bus, &metrics);

@@ -1,8 +1,9 @@
 use std::{sync::Arc, time::Duration};
 
+use berth_runtime::counter;
 use opentelemetry::{
     KeyValue,
-    metrics::{Counter, Histogram, Meter},
+    metrics::{Counter, Histogram},
 };
 
 use crate::state::{Inner, State};
@@ -17,7 +18,8 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(meter: &Meter, state: &Arc<State>) -> Self {
+    pub fn new(state: &Arc<State>) -> Self {
+        let meter = berth_runtime::meter();
         let gauge = |name: &'static str, description: &'static str, read: fn(&Inner) -> u64| {
             let state = state.clone();
             let gauge = meter.u64_observable_gauge(name).with_description(description);
@@ -38,8 +40,8 @@ impl Metrics {
         let requests = meter.f64_histogram("berth.gateway.request").with_unit("s").with_boundaries(SECONDS.into());
         Self {
             requests: requests.with_description("Time to answer the scheduler, waits included").build(),
-            refusals: meter.u64_counter("berth.gateway.refusals").with_description("Nodes refused for a pod").build(),
-            writes: meter.u64_counter("berth.gateway.writes").with_description("Annotations written to claims").build(),
+            refusals: counter("berth.gateway.refusals", "Nodes refused for a pod"),
+            writes: counter("berth.gateway.writes", "Annotations written to claims"),
         }
     }
 

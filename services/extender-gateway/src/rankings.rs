@@ -6,7 +6,7 @@ use std::{
 };
 
 use berth_bus::{Bus, Heard, Update};
-use berth_model::NodeRanking;
+use berth_model::{NodeRanking, VolumeRanking};
 use berth_runtime::MAX_BATCH;
 use berth_trace::{Span, attribute};
 use futures::StreamExt;
@@ -68,7 +68,7 @@ fn span_of(heard: &Heard<NodeRanking>) -> Option<Span> {
 }
 
 pub async fn follow_volumes(state: Arc<State>, bus: Bus) -> anyhow::Result<()> {
-    let mut batches = bus.watch_volume_rankings().ready_chunks(MAX_BATCH);
+    let mut batches = bus.watch::<VolumeRanking>().ready_chunks(MAX_BATCH);
     while let Some(batch) = batches.next().await {
         state.update(|inner| {
             for update in batch {

@@ -10,7 +10,7 @@ use backon::{ExponentialBuilder, Retryable};
 use berth_bus::Bus;
 use berth_ledger::{OutsideChange, PendingWrites, PlanWrite, Revocation};
 use berth_model::{ObjectRef, keys};
-use berth_runtime::Service;
+use berth_runtime::{Service, is_overtaken};
 use berth_trace::attribute;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{
@@ -54,7 +54,8 @@ struct Writer {
     permits: Arc<Semaphore>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase", const_into_str)]
 enum Written {
     Done,
     /// The claim has changed or gone, which the watch is about to show.
@@ -119,9 +120,8 @@ impl Writer {
             annotations[keys::TRACEPARENT] = json!(span.as_parent().map(|trace| trace.to_string()));
         }
         match self.annotate("plan", &write.claim, Some(&write.resource_version), annotations).await {
-            Written::Done => span.set(attribute::OUTCOME, "done"),
-            Written::Outdated => span.set(attribute::OUTCOME, "outdated"),
             Written::Failed => span.fail("cannot annotate the claim"),
+            written => span.set(attribute::OUTCOME, written.into_str()),
         }
     }
 
@@ -169,15 +169,15 @@ impl Writer {
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
         let failure = |error: &dyn std::fmt::Display| {
             warn!(kind, %claim, %error, "cannot annotate a claim");
-            (Written::Failed, "failed")
+            Written::Failed
         };
-        let (written, outcome) = match timeout(WRITE_TIMEOUT, api.patch_metadata(&claim.name, &params, &patch)).await {
-            Ok(Ok(_)) => (Written::Done, "done"),
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => (Written::Outdated, "outdated"),
+        let written = match timeout(WRITE_TIMEOUT, api.patch_metadata(&claim.name, &params, &patch)).await {
+            Ok(Ok(_)) => Written::Done,
+            Ok(Err(error)) if is_overtaken(&error) => Written::Outdated,
             Ok(Err(error)) => failure(&error),
             Err(error) => failure(&error),
         };
-        self.metrics.count_write(kind, outcome);
+        self.metrics.count_write(kind, written.into_str());
         written
     }
 }

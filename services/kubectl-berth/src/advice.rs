@@ -1,6 +1,6 @@
 //! Errors as a cause and what to do about it.
 
-use std::{error::Error, fmt};
+use std::error::Error;
 
 use serde::Serialize;
 use tonic::Code;
@@ -10,7 +10,8 @@ use crate::output::{self, Text, Tone};
 const LONGER: &str = "or allow longer with --request-timeout";
 
 /// An error that knows its remedy.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, thiserror::Error)]
+#[error("{cause}")]
 pub struct Problem {
     pub cause: String,
     pub advice: String,
@@ -39,14 +40,6 @@ impl Problem {
         Self::new(causes.join(": "), "")
     }
 }
-
-impl fmt::Display for Problem {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.cause)
-    }
-}
-
-impl Error for Problem {}
 
 pub fn print(error: &anyhow::Error) {
     let (Problem { cause, advice }, mut text) = (Problem::of(error), Text::new(false));

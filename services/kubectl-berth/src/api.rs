@@ -3,7 +3,7 @@
 mod connect;
 mod leases;
 
-use std::{error::Error, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use berth_proto::v1::{attachments_server, capacity_server, placement_server};
@@ -46,32 +46,21 @@ impl Service {
 }
 
 /// Berth is installed, but without this service.
-#[derive(Debug)]
-pub struct Absent(Problem);
-
-impl fmt::Display for Absent {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str("a service is missing")
-    }
-}
-
-impl Error for Absent {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&self.0)
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("a service is missing")]
+pub struct Absent(#[source] Problem);
 
 pub struct Services {
     kube: Client,
     namespace: OnceCell<String>,
     servers: Vec<Uri>,
-    patience: Duration,
+    wait: Duration,
     channels: [OnceCell<Channel>; Service::ALL.len()],
 }
 
 impl Services {
-    pub fn new(kube: Client, namespace: Option<String>, servers: Vec<Uri>, patience: Duration) -> Self {
-        Self { kube, namespace: OnceCell::new_with(namespace), servers, patience, channels: Default::default() }
+    pub fn new(kube: Client, namespace: Option<String>, servers: Vec<Uri>, wait: Duration) -> Self {
+        Self { kube, namespace: OnceCell::new_with(namespace), servers, wait, channels: Default::default() }
     }
 
     /// Where Berth runs.
@@ -97,7 +86,7 @@ impl Services {
     async fn given(&self, service: Service) -> Result<Channel> {
         let mut failure = None;
         for server in &self.servers {
-            match connect::directly(server.clone(), service, self.patience).await {
+            match connect::directly(server.clone(), service, self.wait).await {
                 Ok(Some(channel)) => return Ok(channel),
                 Ok(None) => {}
                 Err(error) => {
@@ -117,9 +106,9 @@ impl Services {
             let cause = format!("{name} does not answer: its Lease names {}, but {cause}", leader.identity);
             Problem::new(cause, leases::look_at_pods(namespace))
         };
-        let reached = match connect::to_pod(&self.kube, namespace, &leader, service, self.patience).await {
+        let reached = match connect::to_pod(&self.kube, namespace, &leader, service, self.wait).await {
             Err(error) if is_no_pod_of_the_chart(&error) && leader.is_here => {
-                connect::directly(format!("http://127.0.0.1:{}", leader.port).parse()?, service, self.patience).await
+                connect::directly(format!("http://127.0.0.1:{}", leader.port).parse()?, service, self.wait).await
             }
             Err(error) if is_refusal(&error, 403) => {
                 return Err(error).with_context(|| format!("you may not port-forward to {name}"));
@@ -141,6 +130,19 @@ fn is_no_pod_of_the_chart(error: &anyhow::Error) -> bool {
 pub fn is_refusal(error: &anyhow::Error, code: u16) -> bool {
     error.chain().any(|link| matches!(link.downcast_ref(), Some(kube::Error::Api(status)) if status.code == code))
 }
+
+/// The pages of a list in one of Berth's APIs, for [`all_pages`]. `$rows` is the reply's field.
+macro_rules! pages {
+    ($client:ident.$method:ident($request:expr).$rows:ident) => {
+        async |token| {
+            let mut request = $request;
+            (request.page_token, request.page_size) = (token, $crate::api::PAGE_SIZE);
+            let page = $client.$method(request).await?.into_inner();
+            Ok((page.$rows, page.next_page_token))
+        }
+    };
+}
+pub(crate) use pages;
 
 /// Joins the pages of a list. `page` takes a token, at first an empty one, and returns items and the next token.
 pub async fn all_pages<T>(mut page: impl AsyncFnMut(String) -> Result<(Vec<T>, String)>) -> Result<Vec<T>> {

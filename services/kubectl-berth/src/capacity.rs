@@ -11,11 +11,11 @@ pub use self::render::{bar, health};
 use crate::{
     Outcome,
     advice::Problem,
-    api::{PAGE_SIZE, all_pages},
+    api::{all_pages, pages},
+    capture::{Capture, Objects, Rankings},
     context::Context,
     names,
     output::some_of,
-    snapshot::{Objects, Rankings, Snapshot},
 };
 
 #[derive(Default, clap::Args)]
@@ -30,16 +30,16 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
-    let mut snapshot = snapshot(context).await?;
+    let mut capture = capture(context).await?;
     let is_known = |node: &&String| {
-        snapshot.nodes.iter().any(|known| known.metadata.name.as_ref() == Some(node))
-            || snapshot.rankings.iter().any(|ranking| ranking.node.as_str() == *node)
+        capture.nodes.iter().any(|known| known.metadata.name.as_ref() == Some(node))
+            || capture.rankings.iter().any(|ranking| ranking.node.as_str() == *node)
     };
     if let Some(node) = args.nodes.iter().find(|node| !is_known(node)) {
         bail!(Problem::new(format!("there is no node {node}"), "See `kubectl get nodes`."));
     }
     let is_followed = |class| berth_k8s::class::parse(class).is_ok_and(|class| class.is_some());
-    let classes = Vec::from_iter(snapshot.classes.iter().filter(|(_, class)| is_followed(class)).map(|(name, _)| name));
+    let classes = Vec::from_iter(capture.classes.iter().filter(|(_, class)| is_followed(class)).map(|(name, _)| name));
     if let Some(class) = args.classes.iter().find(|class| !classes.contains(class)) {
         let advice = format!("It follows [{}]. `kubectl berth doctor` finds invalid ones.", some_of(&classes, 10));
         bail!(Problem::new(format!("Berth follows no class {class}"), advice));
@@ -48,13 +48,13 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         context.warn(format!("there are no forecasts: {}", Problem::of(&error)));
         Vec::new()
     });
-    let pools = snapshot.ledger.pools(snapshot.now);
+    let pools = capture.ledger.pools(capture.now);
     context.print(&Capacity::new(pools, classes.into_iter().map(String::as_str), &forecasts, &args))?;
     Ok(Outcome::Yes)
 }
 
 /// The collector knows the pools even while the ranker or NATS is away.
-async fn snapshot(context: &Context) -> Result<Snapshot> {
+async fn capture(context: &Context) -> Result<Capture> {
     context.services.locate().await?;
     let rankings = match Rankings::read(context).await {
         Ok(rankings) => rankings,
@@ -64,15 +64,10 @@ async fn snapshot(context: &Context) -> Result<Snapshot> {
             reports
         }
     };
-    Snapshot::of(Objects::read(context).await?, rankings)
+    Capture::of(Objects::read(context).await?, rankings)
 }
 
 async fn forecasts(context: &Context) -> Result<Vec<Forecast>> {
     let mut collector = context.capacity().await?;
-    all_pages(async |page_token| {
-        let page = collector.list_forecasts(ListForecastsRequest { page_token, page_size: PAGE_SIZE }).await?;
-        let page = page.into_inner();
-        Ok((page.forecasts, page.next_page_token))
-    })
-    .await
+    all_pages(pages!(collector.list_forecasts(ListForecastsRequest::default()).forecasts)).await
 }

@@ -15,14 +15,14 @@ use tokio::time::timeout;
 
 use crate::{
     Cli, Outcome,
+    capture::Rankings,
     context::{Context, Flags},
     kubeconfig, output,
-    snapshot::Rankings,
 };
 
 const PROGRAM: &str = "kubectl-berth";
 const COMPLETER: &str = "kubectl_complete-berth";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Cobra's directives, which end an answer.
 const OFFER_FILES: u8 = 0;
@@ -70,7 +70,7 @@ pub async fn answer(words: &[String]) -> Result<Outcome> {
             arg.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect()
         }
         // A cluster that cannot be asked leaves nothing to offer.
-        Some(_) => timeout(PATIENCE, names(kind, typed, globals)).await.ok().and_then(Result::ok).unwrap_or_default(),
+        Some(_) => timeout(TIMEOUT, names(kind, typed, globals)).await.ok().and_then(Result::ok).unwrap_or_default(),
     };
     candidates.retain(|candidate: &String| candidate.starts_with(typed) && !candidate.contains(char::is_control));
     let directive = match candidates.first() {

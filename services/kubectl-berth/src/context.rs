@@ -53,15 +53,20 @@ pub struct Flags {
     server: Vec<Uri>,
 
     /// How long to wait for each answer
-    #[arg(long, global = true, default_value = "20s", value_name = "DURATION", value_parser = patience)]
+    #[arg(long, global = true, default_value = "20s", value_name = "DURATION", value_parser = wait)]
     pub request_timeout: Duration,
 }
 
 /// As kubectl reads it: a bare number is seconds, and zero is no limit.
-fn patience(text: &str) -> Result<Duration, humantime::DurationError> {
+fn wait(text: &str) -> Result<Duration, humantime::DurationError> {
     let span = text.trim().parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text.trim()))?;
     Ok(if span.is_zero() { LONGEST_WAIT } else { span.min(LONGEST_WAIT) })
 }
+
+/// What kube asks of a kind that is listed.
+pub trait Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned {}
+
+impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned> Object for K {}
 
 pub struct Context {
     kube: Client,
@@ -92,25 +97,16 @@ impl Context {
     }
 
     /// Every object of a kind, in all namespaces.
-    pub async fn list<K>(&self) -> Result<Vec<K>>
-    where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-    {
+    pub async fn list<K: Object>(&self) -> Result<Vec<K>> {
         self.list_in(Api::all(self.kube()), ListParams::default()).await
     }
 
     /// Those that a field selector picks.
-    pub async fn list_where<K>(&self, fields: &str) -> Result<Vec<K>>
-    where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-    {
+    pub async fn list_where<K: Object>(&self, fields: &str) -> Result<Vec<K>> {
         self.list_in(Api::all(self.kube()), ListParams::default().fields(fields)).await
     }
 
-    pub async fn list_in<K>(&self, api: Api<K>, selection: ListParams) -> Result<Vec<K>>
-    where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-    {
+    pub async fn list_in<K: Object>(&self, api: Api<K>, selection: ListParams) -> Result<Vec<K>> {
         let objects = api::all_pages(async |token| {
             let continue_token = Some(token).filter(|token| !token.is_empty());
             let page = api.list(&ListParams { continue_token, ..selection.clone().limit(OBJECTS_PER_PAGE) }).await?;

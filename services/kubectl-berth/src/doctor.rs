@@ -25,8 +25,8 @@ use crate::{
     Outcome,
     advice::Problem,
     api::{Absent, is_refusal},
+    capture::Rankings,
     context::Context,
-    snapshot::Rankings,
 };
 
 #[derive(clap::Args)]

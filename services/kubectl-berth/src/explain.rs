@@ -22,9 +22,9 @@ use self::{
 use crate::{
     Outcome,
     advice::Problem,
+    capture::{Capture, ledger_pod},
     context::Context,
     names,
-    snapshot::{Snapshot, ledger_pod},
     trial::Trial,
 };
 
@@ -41,10 +41,10 @@ pub struct Args {
 
 /// The cluster as it is now, and the pod in it.
 struct Live {
-    snapshot: Snapshot,
+    capture: Capture,
     pods: Vec<Pod>,
     wanted: berth_model::Pod,
-    /// For each of the snapshot's nodes, the filter of kube-scheduler's own that refuses the pod.
+    /// For each of the capture's nodes, the filter of kube-scheduler's own that refuses the pod.
     obstacles: Vec<Option<String>>,
     /// The UIDs of the pods in the latest decisions.
     recent_pods: BTreeSet<String>,
@@ -54,7 +54,7 @@ impl Live {
     async fn read(context: &Context, pod: &Pod, recent_pods: BTreeSet<String>) -> Result<Self> {
         let (trial, pods) = Trial::read(context).await?;
         let obstacles = trial.obstacles(pod)?;
-        Ok(Self { snapshot: trial.snapshot, pods, wanted: ledger_pod(pod)?, obstacles, recent_pods })
+        Ok(Self { capture: trial.capture, pods, wanted: ledger_pod(pod)?, obstacles, recent_pods })
     }
 }
 

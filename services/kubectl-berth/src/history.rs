@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use self::{records::History, subject::Subject};
 use crate::{
     Outcome,
-    api::{PAGE_SIZE, all_pages},
+    api::{all_pages, pages},
     context::Context,
     names,
     output::time,
@@ -68,32 +68,20 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         }
     }
     let mut history = History::new(subject, since, until);
-    let (limit, page_size) = (args.limit as usize, PAGE_SIZE);
+    let (limit, truncated) = (args.limit as usize, &mut history.truncated);
     if matches!(history.subject, Subject::Node { .. } | Subject::Pool { .. }) {
         let (mut collector, node) = (context.capacity().await?, filter.node.clone());
-        let request =
-            ListPoolSamplesRequest { node, pool, range, include_opening: true, page_size, ..Default::default() };
-        history.samples = newest(limit, &mut history.truncated, async |page_token| {
-            let page = collector.list_pool_samples(ListPoolSamplesRequest { page_token, ..request.clone() }).await?;
-            let page = page.into_inner();
-            Ok((page.samples, page.next_page_token))
-        })
-        .await?;
+        let request = ListPoolSamplesRequest { node, pool, range, include_opening: true, ..Default::default() };
+        history.samples =
+            newest(limit, truncated, pages!(collector.list_pool_samples(request.clone()).samples)).await?;
     }
     if !matches!(history.subject, Subject::Pool { .. }) {
         let mut broker = context.attachments().await?;
-        history.attachments = newest(limit, &mut history.truncated, async |page_token| {
-            let request = ListAttachmentsRequest { page_token, page_size, filter: Some(filter.clone()) };
-            let page = broker.list_attachments(request).await?.into_inner();
-            Ok((page.attachments, page.next_page_token))
-        })
-        .await?;
-        history.events = newest(limit, &mut history.truncated, async |page_token| {
-            let request = ListAttachmentEventsRequest { page_token, page_size, filter: Some(filter.clone()) };
-            let page = broker.list_attachment_events(request).await?.into_inner();
-            Ok((page.events, page.next_page_token))
-        })
-        .await?;
+        let all = ListAttachmentsRequest { filter: Some(filter.clone()), ..Default::default() };
+        history.attachments =
+            newest(limit, truncated, pages!(broker.list_attachments(all.clone()).attachments)).await?;
+        let all = ListAttachmentEventsRequest { filter: Some(filter), ..Default::default() };
+        history.events = newest(limit, truncated, pages!(broker.list_attachment_events(all.clone()).events)).await?;
     }
     context.print(&history)?;
     Ok(Outcome::Yes)

@@ -1,8 +1,10 @@
-//! `kubectl berth`: why a pod is where it is, and how full the pools are. It changes nothing.
+//! `kubectl berth`: why a pod is where it is, and how full the pools are. It changes nothing. A **capture** is the
+//! cluster at one moment, with a ledger of its own, and a **trial** places pods in a capture on paper.
 
 mod advice;
 mod api;
 mod capacity;
+mod capture;
 mod completion;
 mod context;
 mod doctor;
@@ -14,7 +16,6 @@ mod kubeconfig;
 mod names;
 mod output;
 mod scheduler;
-mod snapshot;
 mod trial;
 
 use std::process::ExitCode;

@@ -14,22 +14,22 @@ use berth_model::{NodeName, ObjectRef, PodClaim, keys};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
 
-use self::{claims::Standing, refusals::Refusals};
+use self::{claims::ClaimTerms, refusals::Refusals};
 pub use self::{
     claims::{ClaimOutcome, ClaimState},
     refusals::{Cause, Refused},
 };
 use crate::{
+    capture::{Capture, ledger_pod},
     context::Context,
     scheduler::{Cluster, Obstacle, Wants},
-    snapshot::{Snapshot, ledger_pod},
 };
 
 /// What one point of the gateway's score is worth to the scheduler, at extender weight 5.
 const POINT: u64 = 50;
 
 pub struct Trial {
-    pub snapshot: Snapshot,
+    pub capture: Capture,
     pub cluster: Cluster,
     /// Claims whose volumes have been made on paper.
     made: HashSet<ObjectRef>,
@@ -47,14 +47,14 @@ pub struct Placement {
 impl Trial {
     /// Also returns every pod.
     pub async fn read(context: &Context) -> Result<(Self, Vec<Pod>)> {
-        let snapshot = Snapshot::take(context).await?;
+        let capture = Capture::take(context).await?;
         let (pods, namespaces) = tokio::try_join!(context.list(), context.list())?;
-        Ok((Self::new(snapshot, &pods, &namespaces)?, pods))
+        Ok((Self::new(capture, &pods, &namespaces)?, pods))
     }
 
-    pub fn new(snapshot: Snapshot, pods: &[Pod], namespaces: &[Namespace]) -> Result<Self> {
-        let cluster = Cluster::new(&snapshot.nodes, pods, namespaces)?;
-        Ok(Self { snapshot, cluster, made: HashSet::new(), invented: 0 })
+    pub fn new(capture: Capture, pods: &[Pod], namespaces: &[Namespace]) -> Result<Self> {
+        let cluster = Cluster::new(&capture.nodes, pods, namespaces)?;
+        Ok(Self { capture, cluster, made: HashSet::new(), invented: 0 })
     }
 
     /// A UID for an object that exists only here.
@@ -115,16 +115,16 @@ impl Trial {
     ) -> Result<(Placement, Option<usize>)> {
         let mut seen = HashSet::new();
         pod.claims.retain(|claim| seen.insert(claim.at.clone()));
-        let standings = pod.claims.iter().map(|claim| self.standing(claim, &pod)).collect::<Result<Vec<_>>>()?;
-        let mut claims = Vec::from_iter(standings.iter().map(|standing| standing.outcome.clone()));
-        let unusable = Vec::from_iter(standings.iter().filter_map(|it| it.fault.clone()).map(Refused::outright));
+        let all_terms = pod.claims.iter().map(|claim| self.terms(claim, &pod)).collect::<Result<Vec<_>>>()?;
+        let mut claims = Vec::from_iter(all_terms.iter().map(|terms| terms.outcome.clone()));
+        let unusable = Vec::from_iter(all_terms.iter().filter_map(|it| it.fault.clone()).map(Refused::outright));
         if !unusable.is_empty() {
             return Ok((Placement { node: None, claims, refusals: unusable }, None));
         }
-        let asked = pod.claims.iter().zip(&standings).filter(|(_, standing)| standing.concerns_ledger);
+        let asked = pod.claims.iter().zip(&all_terms).filter(|(_, terms)| terms.concerns_ledger);
         pod.claims = asked.map(|(claim, _)| claim.clone()).collect();
         for (cause, host) in causes.iter_mut().zip(self.cluster.hosts()).filter(|(cause, _)| cause.is_none()) {
-            *cause = standings.iter().find_map(|standing: &Standing| standing.keeps_off(host));
+            *cause = all_terms.iter().find_map(|terms: &ClaimTerms| terms.keeps_off(host));
         }
         if let Err(error) = self.ask_ledger(&pod, &mut causes) {
             return Ok((Placement { node: None, claims, refusals: vec![Refused::outright(error.to_string())] }, None));
@@ -135,7 +135,7 @@ impl Trial {
             return Ok((Placement { node: None, claims, refusals: Refusals::from_iter(refusals).finish() }, None));
         };
         let node = self.cluster.hosts()[host].name.clone();
-        for (at, landing) in self.snapshot.ledger.suppose_placed(&pod, &node, self.snapshot.now) {
+        for (at, landing) in self.capture.ledger.suppose_placed(&pod, &node, self.capture.now) {
             self.record(&at, &landing, &node);
             claims.iter_mut().filter(|claim| *claim.name == *at.name).for_each(|claim| claim.land(&landing));
         }
@@ -145,7 +145,7 @@ impl Trial {
     /// As the scheduler does, asks only about the nodes that are left.
     fn ask_ledger(&mut self, pod: &berth_model::Pod, causes: &mut [Option<Cause>]) -> Result<()> {
         let (positions, names) = candidates(&self.cluster, causes);
-        if let Answer::Nodes { needs, verdicts } = self.snapshot.ledger.verdicts(pod, &names, self.snapshot.now)? {
+        if let Answer::Nodes { needs, verdicts } = self.capture.ledger.verdicts(pod, &names, self.capture.now)? {
             for (position, verdict) in positions.into_iter().zip(verdicts) {
                 if let NodeVerdict::Refused(refusal) = verdict {
                     let class = needs.get(refusal.volume).map(|need| need.class.name.clone());
@@ -159,7 +159,7 @@ impl Trial {
     /// The scheduler breaks a tie at random. Here the node with fewer pods wins, and then the first by name.
     fn best(&mut self, pod: &berth_model::Pod, wants: &Wants, causes: &[Option<Cause>]) -> Option<usize> {
         let (positions, names) = candidates(&self.cluster, causes);
-        let points = self.snapshot.ledger.prioritize(pod, &names, self.snapshot.now).unwrap_or(vec![0; names.len()]);
+        let points = self.capture.ledger.prioritize(pod, &names, self.capture.now).unwrap_or(vec![0; names.len()]);
         let spread = self.cluster.spread_scores(wants, &positions);
         let scores = points.into_iter().zip(spread).map(|(points, spread)| u64::from(points) * POINT + spread);
         let best = positions.into_iter().zip(scores).min_by_key(|(position, score)| {
@@ -171,7 +171,7 @@ impl Trial {
 
     /// The next pod that uses the claim finds it as this one left it.
     fn record(&mut self, at: &ObjectRef, landing: &Landing, node: &NodeName) {
-        let Some(claim) = self.snapshot.claims.get_mut(at) else { return };
+        let Some(claim) = self.capture.claims.get_mut(at) else { return };
         if let Landing::Existing(volume) = landing {
             claim.spec.get_or_insert_default().volume_name = Some(volume.to_string());
         } else {

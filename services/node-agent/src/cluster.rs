@@ -8,7 +8,6 @@ mod volume_writer;
 
 use std::{sync::Arc, time::Duration};
 
-use berth_crds::PoolStatus;
 use berth_model::NodeName;
 use berth_runtime::Service;
 use tokio::sync::{Notify, watch};
@@ -17,12 +16,6 @@ use crate::volumes::SharedAllocator;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// The pools, as the allocator's latest pass left them.
-#[derive(Clone)]
-struct Snapshot {
-    pools: Vec<PoolStatus>,
-}
-
 pub fn start(
     service: &Service,
     node: NodeName,
@@ -30,7 +23,7 @@ pub fn start(
     wake: Arc<Notify>,
     scan_interval: Duration,
 ) {
-    let (snapshot_sender, snapshot) = watch::channel(None);
+    let (scanned_sender, scanned) = watch::channel(None);
     let (policy_sender, policy) = watch::channel(None);
     let (published_sender, published) = watch::channel(None);
     let inputs = controller::Inputs { policy, wake, scan_interval };
@@ -40,7 +33,7 @@ pub fn start(
     service.spawn("topology", topology::label(service.kube(), node.clone()));
     service.spawn(
         "node storage",
-        node_storage::publish(service.kube(), node.clone(), snapshot, policy_sender, published_sender),
+        node_storage::publish(service.kube(), node.clone(), scanned, policy_sender, published_sender),
     );
-    service.spawn("volumes", controller::run(service.clone(), node, allocator, inputs, snapshot_sender));
+    service.spawn("volumes", controller::run(service.clone(), node, allocator, inputs, scanned_sender));
 }

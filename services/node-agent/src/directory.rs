@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 use self::{
     awaited::Awaited,
     eraser::Eraser,
-    space::{Damper, Offer},
+    space::{Damper, Share},
     store::Store,
     survey::Surveyor,
 };
@@ -231,7 +231,7 @@ impl Space {
         }
         let id = first.store.id().as_str();
         let shared = division.shared.map(|free_bytes| SpaceStatus { id: id.into(), free_bytes });
-        members.iter().zip(division.offers).map(|(member, offer)| member.scanned(offer, shared.clone())).collect()
+        members.iter().zip(division.shares).map(|(member, share)| member.scanned(share, shared.clone())).collect()
     }
 }
 
@@ -241,7 +241,7 @@ impl Member<'_> {
         self.config.keep_free.or(default).map_or(Bytes::ZERO, |keep| keep.of(self.filesystem.total))
     }
 
-    fn scanned(&self, offer: Offer, shared: Option<SpaceStatus>) -> ScannedPool {
+    fn scanned(&self, share: Share, shared: Option<SpaceStatus>) -> ScannedPool {
         let (health, message) = match self.filesystem {
             Filesystem { is_read_only: true, .. } => (Health::ReadOnly, Some("the filesystem is read-only")),
             Filesystem { is_out_of_inodes: true, .. } => {
@@ -255,16 +255,16 @@ impl Member<'_> {
         let status = PoolStatus {
             name: self.config.name.clone(),
             id: Some(self.store.id().clone()),
-            kind: PoolKind::Directory.as_str().into(),
+            kind: PoolKind::Directory.into_str().into(),
             layout: Some(self.config.layout),
             location: self.config.directory.display().to_string(),
-            health: health.as_str().into(),
+            health: health.into_str().into(),
             message: message.map(str::to_owned),
-            size_bytes: offer.size,
+            size_bytes: share.size,
             physical_bytes: None,
             written_bytes: None,
             warning: None,
-            free_bytes: offer.free,
+            free_bytes: share.free,
             granularity_bytes: GRANULARITY,
             size_enforced: self.store.enforces_sizes(self.config.layout),
             shared,

@@ -1,33 +1,29 @@
 //! Whether a volume is staged or published. The kernel's mount table says, so the answer outlives the agent.
 
-use std::{
-    fs,
-    os::unix::fs::{FileTypeExt, MetadataExt},
-    path::Path,
-};
+use std::path::Path;
 
 use anyhow::{Result, bail};
 
-use crate::mount_table::{Mount, MountTable};
+use crate::{
+    block_device,
+    mount_table::{Mount, MountTable},
+};
 
 pub fn ensure_directory_unmounted(path: &Path) -> Result<()> {
     ensure_none(|mount| shows_directory(mount, path))
 }
 
 /// A raw block volume is a bind mount of its device node, which does not hold the device open.
-pub fn ensure_device_unmounted(major: u32, minor: u32) -> Result<()> {
-    let number = format!("{major}:{minor}");
-    ensure_none(|mount| mount.device == number || is_node_of(mount, major, minor))
+pub fn ensure_device_unmounted(number: &str) -> Result<()> {
+    ensure_none(|mount| mount.device == number || is_node_of(mount, number))
 }
 
-pub fn is_raw_in_use(major: u32, minor: u32) -> bool {
-    ensure_none(|mount| is_node_of(mount, major, minor)).is_err()
+pub fn is_raw_in_use(number: &str) -> bool {
+    ensure_none(|mount| is_node_of(mount, number)).is_err()
 }
 
-fn is_node_of(mount: &Mount, major: u32, minor: u32) -> bool {
-    let is_device =
-        |it: fs::Metadata| it.file_type().is_block_device() && it.rdev() == rustix::fs::makedev(major, minor);
-    mount.kind.ends_with("tmpfs") && fs::metadata(&mount.point).is_ok_and(is_device)
+fn is_node_of(mount: &Mount, number: &str) -> bool {
+    mount.is_device_node() && block_device::number(&mount.point).is_some_and(|found| found == number)
 }
 
 fn ensure_none(is_use: impl Fn(&Mount) -> bool) -> Result<()> {

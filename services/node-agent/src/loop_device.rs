@@ -4,15 +4,14 @@
 
 use std::{
     fs,
-    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
     process::Command,
 };
 
 use anyhow::{Context, Result};
-use rustix::fs::{CWD, FileType, Mode, major, makedev, minor, mknodat};
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 
-use crate::{in_use, tool};
+use crate::{block_device, in_use, tool};
 
 pub struct LoopDevice {
     pub path: PathBuf,
@@ -37,8 +36,7 @@ impl LoopDevice {
 
     /// The attached loop device that a device node leads to, wherever the node is.
     pub fn at(node: &Path) -> Option<Self> {
-        let number = node.metadata().ok().filter(|found| found.file_type().is_block_device())?.rdev();
-        let sys = fs::canonicalize(format!("/sys/dev/block/{}:{}", major(number), minor(number))).ok()?;
+        let sys = fs::canonicalize(block_device::in_sys(&block_device::number(node)?)).ok()?;
         let flag = |name| fs::read_to_string(sys.join(name)).ok().map(|text| text.trim_end() == "1");
         let path = Path::new("/dev").join(sys.file_name()?);
         Some(Self { path, is_read_only: flag("ro")?, is_detaching: flag("loop/autoclear")? })
@@ -54,8 +52,7 @@ impl LoopDevice {
     }
 
     pub fn ensure_unmounted(&self) -> Result<()> {
-        let number = self.path.metadata()?.rdev();
-        in_use::ensure_device_unmounted(major(number), minor(number))
+        in_use::ensure_device_unmounted(&block_device::number(&self.path).context("the loop device has no node")?)
     }
 
     /// Takes on the present size of the backing file.
@@ -77,14 +74,9 @@ fn make_nodes() -> Result<()> {
         if device.file_name().as_encoded_bytes().starts_with(b"loop") && !node.exists() {
             let number = fs::read_to_string(device.path().join("dev"))?;
             let (major, minor) = number.trim_end().split_once(':').context("a device has no number")?;
-            mknodat(
-                CWD,
-                &node,
-                FileType::BlockDevice,
-                Mode::RUSR | Mode::WUSR,
-                makedev(major.parse()?, minor.parse()?),
-            )
-            .with_context(|| format!("cannot make {}", node.display()))?;
+            let number = makedev(major.parse()?, minor.parse()?);
+            mknodat(CWD, &node, FileType::BlockDevice, Mode::RUSR | Mode::WUSR, number)
+                .with_context(|| format!("cannot make {}", node.display()))?;
         }
     }
     Ok(())

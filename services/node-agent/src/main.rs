@@ -1,6 +1,8 @@
-//! Scans a node's pools and makes its volumes.
+//! Scans a node's pools, makes its volumes, and mounts them for the kubelet. A **backend** is one kind of pool:
+//! directories or LVM. The **allocator** checks a **batch** of volumes against the disks and reserves all or none.
 
 mod backend;
+mod block_device;
 mod cluster;
 mod config;
 mod csi;

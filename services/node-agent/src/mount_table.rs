@@ -60,6 +60,11 @@ impl Mount {
         })
     }
 
+    /// A bind mount of a node in `/dev`, as a raw block volume is.
+    pub fn is_device_node(&self) -> bool {
+        self.kind.ends_with("tmpfs")
+    }
+
     pub fn filesystem_has(&self, option: &str) -> bool {
         self.filesystem_options.split(',').any(|set| set == option)
     }

@@ -5,14 +5,17 @@ use std::time::Duration;
 use berth_bus::{Bus, Writer};
 use berth_history::{Reader, Window};
 use berth_model::{NodeRanking, VolumeRanking};
-use berth_proto::v1::{
-    ListDecisionsRequest, ListDecisionsResponse, ListOutsideUseRequest, ListOutsideUseResponse, ListRankingsRequest,
-    ListRankingsResponse, ListVolumeRankingsRequest, ListVolumeRankingsResponse, PoolOutsideUse,
-    placement_server::Placement,
+use berth_proto::{
+    Reply,
+    v1::{
+        ListDecisionsRequest, ListDecisionsResponse, ListOutsideUseRequest, ListOutsideUseResponse,
+        ListRankingsRequest, ListRankingsResponse, ListVolumeRankingsRequest, ListVolumeRankingsResponse,
+        PoolOutsideUse, placement_server::Placement,
+    },
 };
 use berth_runtime::Pager;
 use tokio::time::timeout;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Status};
 
 const NATS_TIMEOUT: Duration = Duration::from_secs(5);
 const NO_NATS: &str = "the ranker is not connected to NATS";
@@ -36,10 +39,7 @@ impl Api {
 
 #[tonic::async_trait]
 impl Placement for Api {
-    async fn list_rankings(
-        &self,
-        request: Request<ListRankingsRequest>,
-    ) -> Result<Response<ListRankingsResponse>, Status> {
+    async fn list_rankings(&self, request: Request<ListRankingsRequest>) -> Reply<ListRankingsResponse> {
         let mut request = request.into_inner();
         let pager = Pager::take(&mut request, |it| (&mut it.page_size, &mut it.page_token))?;
         let node = Some(request.node.as_str()).filter(|node| !node.is_empty());
@@ -51,17 +51,14 @@ impl Placement for Api {
     async fn list_volume_rankings(
         &self,
         request: Request<ListVolumeRankingsRequest>,
-    ) -> Result<Response<ListVolumeRankingsResponse>, Status> {
+    ) -> Reply<ListVolumeRankingsResponse> {
         let pager = Pager::take(&mut request.into_inner(), |it| (&mut it.page_size, &mut it.page_token))?;
         let rows = self.volume_rankings.list(None, pager.after().map(String::as_str), pager.limit());
         let (rankings, next_page_token) = pager.cut(rows.ok_or_else(|| self.incomplete())?);
         Ok(ListVolumeRankingsResponse { rankings, next_page_token }.into())
     }
 
-    async fn list_outside_use(
-        &self,
-        request: Request<ListOutsideUseRequest>,
-    ) -> Result<Response<ListOutsideUseResponse>, Status> {
+    async fn list_outside_use(&self, request: Request<ListOutsideUseRequest>) -> Reply<ListOutsideUseResponse> {
         let pager = Pager::take(&mut request.into_inner(), |it| (&mut it.page_size, &mut it.page_token))?;
         let unreadable = |cause| Status::unavailable(format!("cannot read the gateway's estimates: {cause}"));
         if !self.bus.is_connected() {
@@ -77,10 +74,7 @@ impl Placement for Api {
         Ok(ListOutsideUseResponse { pools, next_page_token }.into())
     }
 
-    async fn list_decisions(
-        &self,
-        request: Request<ListDecisionsRequest>,
-    ) -> Result<Response<ListDecisionsResponse>, Status> {
+    async fn list_decisions(&self, request: Request<ListDecisionsRequest>) -> Reply<ListDecisionsResponse> {
         let mut request = request.into_inner();
         let pager = Pager::take(&mut request, |it| (&mut it.page_size, &mut it.page_token))?;
         let window = Window { after: pager.after(), limit: pager.limit() };

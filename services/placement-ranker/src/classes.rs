@@ -3,29 +3,28 @@
 use std::collections::HashMap;
 
 use berth_model::{Class, ClassError, ClassName};
-use berth_runtime::{Change, Events, Service};
-use futures::{Stream, StreamExt};
+use berth_runtime::{Events, Service, Update, Watches, gauge};
+use futures::Stream;
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::{Api, ResourceExt, runtime::watcher};
+use kube::ResourceExt;
 use tracing::warn;
 
-pub enum ClassChange {
-    Usable(Class),
-    /// Deleted, malformed, or no concern of Berth's.
-    Unusable(ClassName),
-    Synced,
-}
+/// A class is `None` if it is deleted, malformed, or no concern of Berth's.
+pub type ClassChange = Update<(ClassName, Option<Class>)>;
 
 pub fn watch(service: &Service) -> impl Stream<Item = ClassChange> + Unpin + use<> {
-    let meter = service.meter();
-    let gauge = meter.u64_gauge("berth.ranker.faulty_classes");
-    let faulty = gauge.with_description("Classes that are set aside or have an unreadable annotation").build();
+    let faulty = gauge("berth.ranker.faulty_classes", "Classes that are set aside or have an unreadable annotation");
+    faulty.record(0, &[]);
     let mut reader = Reader { events: service.events(), faults: HashMap::new() };
-    berth_runtime::watch(Api::all(service.kube()), watcher::Config::default()).map(move |change| {
-        let change = reader.read(change);
+    let mut watches = Watches::new(service.kube());
+    watches.all("classes", move |at, object: Option<StorageClass>| {
+        let name = ClassName::from(&*at.name);
+        let reported = reader.faults.remove(&name).unwrap_or_default();
+        let class = object.and_then(|object| reader.parse(&object, &reported));
         faulty.record(reader.faults.len() as u64, &[]);
-        change
-    })
+        (name, class)
+    });
+    watches.merge()
 }
 
 struct Reader {
@@ -35,21 +34,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, change: Change<StorageClass>) -> ClassChange {
-        match change {
-            Change::Applied(object) => match self.parse(&object) {
-                Some(class) => ClassChange::Usable(class),
-                None => ClassChange::Unusable(object.name_any().into()),
-            },
-            Change::Deleted(address) => {
-                self.faults.remove(&*address.name);
-                ClassChange::Unusable((*address.name).into())
-            }
-            Change::Synced => ClassChange::Synced,
-        }
-    }
-
-    fn parse(&mut self, object: &StorageClass) -> Option<Class> {
+    fn parse(&mut self, object: &StorageClass, reported: &[ClassError]) -> Option<Class> {
         let parsed = berth_k8s::class::parse(object);
         let (reason, effect, faults) = match &parsed {
             Err(error) => ("InvalidClass", "the class is set aside", vec![error.clone()]),
@@ -58,7 +43,6 @@ impl Reader {
             }
         };
         let name = ClassName::from(object.name_any());
-        let reported = self.faults.remove(&name).unwrap_or_default();
         for fault in faults.iter().filter(|fault| !reported.contains(fault)) {
             warn!(class = %name, error = %fault, "{effect}");
             self.events.warning(object, reason, format!("{fault}; {effect}"));

@@ -18,7 +18,7 @@ use berth_proto::{
     DESCRIPTORS,
     v1::{Decision, placement_server::PlacementServer},
 };
-use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Gate, Service};
+use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Gate, Service, counter, gauge};
 use berth_trace::{Span, attribute};
 use clap::Parser;
 use futures::{StreamExt, stream};
@@ -60,7 +60,7 @@ fn main() -> ExitCode {
         let bus = Bus::connect(&args.bus, NAME).await?;
         let api = service.open_api(&args.api, DESCRIPTORS).await?;
         service.lead(args.election).await?;
-        let (rankings, volume_rankings) = (bus.ranking_writer(), bus.volume_ranking_writer());
+        let (rankings, volume_rankings) = (Writer::new(&bus), Writer::new(&bus));
         let classes_listed = service.gate("storage classes");
         service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), rankings.clone(), classes_listed));
         service.spawn("volume rankings", volumes::keep_rankings(service.clone(), bus.clone(), volume_rankings.clone()));
@@ -77,9 +77,8 @@ async fn keep_rankings(
     writer: Writer<NodeRanking>,
     classes_listed: Gate,
 ) -> anyhow::Result<()> {
-    let meter = service.meter();
-    let nodes = meter.u64_gauge("berth.ranker.nodes").with_description("Nodes that have a report").build();
-    let written = meter.u64_counter("berth.ranker.updates").with_description("Rankings changed or removed").build();
+    let nodes = gauge("berth.ranker.nodes", "Nodes that have a report");
+    let written = counter("berth.ranker.updates", "Rankings changed or removed");
     let mut ranker = Ranker::default();
     let inputs = stream::select(classes::watch(&service).map(Input::Class), bus.listen().map(Input::Collector));
     let mut last_contact = Instant::now();

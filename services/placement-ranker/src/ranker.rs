@@ -24,11 +24,12 @@ pub struct Ranker {
 impl Ranker {
     pub fn on_class(&mut self, change: ClassChange) {
         match change {
-            ClassChange::Usable(class) => {
-                self.classes.insert(class.name.clone(), class);
+            ClassChange::Changed((name, Some(class))) => {
+                self.classes.insert(name, class);
                 self.classes_changed = true;
             }
-            ClassChange::Unusable(name) => self.classes_changed |= self.classes.remove(&name).is_some(),
+            ClassChange::Changed((name, None)) => self.classes_changed |= self.classes.remove(&name).is_some(),
+            ClassChange::Listed(_) => {}
             ClassChange::Synced => self.classes_synced = true,
         }
     }
@@ -90,7 +91,7 @@ mod tests {
     fn class(name: &str, pools: &str) -> ClassChange {
         let (parameters, annotations) = (&[("pools".into(), pools.into())].into(), &BTreeMap::new());
         let source = ClassSource { name, uid: name, provisioner: Driver::Local.name(), parameters, annotations };
-        ClassChange::Usable(Class::parse(source).unwrap().unwrap())
+        ClassChange::Changed((name.into(), Class::parse(source).unwrap()))
     }
 
     fn report(node: &str, pool: &str, sequence: u64) -> Update<NodeReport> {
@@ -143,7 +144,7 @@ mod tests {
         let mut ranker = two_nodes();
         ranker.on_class(class("slow", "hdd"));
         assert_eq!(updates(&mut ranker), ["b@1 [slow]"]);
-        ranker.on_class(ClassChange::Unusable("fast".into()));
+        ranker.on_class(ClassChange::Changed(("fast".into(), None)));
         assert_eq!(updates(&mut ranker), ["a@1 []"]);
     }
 

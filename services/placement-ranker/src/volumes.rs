@@ -8,7 +8,7 @@ mod tests;
 
 use berth_bus::{Bus, Update, Writer};
 use berth_model::VolumeRanking;
-use berth_runtime::Service;
+use berth_runtime::{Service, counter, gauge};
 use futures::{StreamExt, stream};
 use tracing::debug;
 
@@ -16,13 +16,11 @@ use self::ranker::{Input, VolumeRanker};
 use crate::MAX_BATCH;
 
 pub async fn keep_rankings(service: Service, bus: Bus, writer: Writer<VolumeRanking>) -> anyhow::Result<()> {
-    let meter = service.meter();
-    let ranked = meter.u64_gauge("berth.ranker.volumes").with_description("Volumes and snapshots ranked").build();
-    let written = meter.u64_counter("berth.ranker.volume_updates");
-    let written = written.with_description("Rankings of volumes and snapshots changed or removed").build();
-    let mut ranker = VolumeRanker::resume(bus.load_volume_rankings().await);
+    let ranked = gauge("berth.ranker.volumes", "Volumes and snapshots ranked");
+    let written = counter("berth.ranker.volume_updates", "Rankings of volumes and snapshots changed or removed");
+    let mut ranker = VolumeRanker::resume(bus.load().await);
     let mut inputs = vec![objects::watch_all(&service.kube())];
-    inputs.push(bus.watch_volume_reports().map(Input::Report).boxed());
+    inputs.push(bus.watch().map(Input::Report).boxed());
     inputs.push(bus.replay().map(Input::Attachment).boxed());
     let mut batches = stream::select_all(inputs).ready_chunks(MAX_BATCH);
     while let Some(batch) = batches.next().await {

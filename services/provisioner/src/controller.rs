@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use berth_ceph::Ceph;
 use berth_model::VolumeName;
-use berth_runtime::{Gate, REPEAT_WARNINGS, Reminders, Service, Update, is_conflict, watches_stale_since};
+use berth_runtime::{Gate, REPEAT_WARNINGS, Reminders, Service, Update, counter, is_conflict, watches_stale_since};
 use futures::{StreamExt, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Counter};
 use tokio::task::JoinSet;
@@ -56,8 +56,6 @@ pub struct Controller {
 impl Controller {
     pub fn new(service: &Service, timeouts: Timeouts, ceph: Option<Ceph>) -> Self {
         let actions = Actions { client: service.kube(), events: service.events() };
-        let meter = service.meter();
-        let counter = meter.u64_counter("berth.provisioner.actions");
         Self {
             cluster: Cluster::default(),
             queue: Queue::default(),
@@ -67,7 +65,7 @@ impl Controller {
             timeouts,
             running: JoinSet::new(),
             warned: Reminders::default(),
-            actions_taken: counter.with_description("Actions on volumes, by kind and outcome").build(),
+            actions_taken: counter("berth.provisioner.actions", "Actions on volumes, by kind and outcome"),
         }
     }
 

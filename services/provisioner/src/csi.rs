@@ -11,7 +11,7 @@ use std::path::Path;
 
 use berth_crds::{LocalVolume, topology_value};
 use berth_csi::{
-    Socket,
+    Reply, Socket,
     v1::{
         self,
         controller_server::{Controller, ControllerServer},
@@ -22,7 +22,7 @@ use berth_csi::{
 use berth_model::{Bytes, Driver, PoolKind, keys};
 use berth_runtime::Service;
 use kube::ResourceExt;
-use tonic::{Request, Response, Result, Status, service::Routes};
+use tonic::{Request, Response, Status, service::Routes};
 
 pub use self::handle::ClusterHandle;
 use self::{
@@ -49,18 +49,12 @@ struct Plugin {
 
 #[tonic::async_trait]
 impl Controller for Plugin {
-    async fn create_volume(
-        &self,
-        request: Request<v1::CreateVolumeRequest>,
-    ) -> Result<Response<v1::CreateVolumeResponse>> {
+    async fn create_volume(&self, request: Request<v1::CreateVolumeRequest>) -> Reply<v1::CreateVolumeResponse> {
         let volume = self.volumes.create(Wanted::read(request.get_ref())?).await?;
         Ok(Response::new(v1::CreateVolumeResponse { volume: Some(describe(&volume)) }))
     }
 
-    async fn delete_volume(
-        &self,
-        request: Request<v1::DeleteVolumeRequest>,
-    ) -> Result<Response<v1::DeleteVolumeResponse>> {
+    async fn delete_volume(&self, request: Request<v1::DeleteVolumeRequest>) -> Reply<v1::DeleteVolumeResponse> {
         if let Some(name) = request::volume_id(&request.get_ref().volume_id)? {
             self.volumes.delete(&name).await?;
         }
@@ -70,7 +64,7 @@ impl Controller for Plugin {
     async fn validate_volume_capabilities(
         &self,
         request: Request<v1::ValidateVolumeCapabilitiesRequest>,
-    ) -> Result<Response<v1::ValidateVolumeCapabilitiesResponse>> {
+    ) -> Reply<v1::ValidateVolumeCapabilitiesResponse> {
         let v1::ValidateVolumeCapabilitiesRequest { volume_id, volume_context, volume_capabilities, parameters } =
             request.into_inner();
         request::require_capabilities(&volume_capabilities)?;
@@ -87,10 +81,7 @@ impl Controller for Plugin {
         Ok(Response::new(v1::ValidateVolumeCapabilitiesResponse { confirmed, message: objection.unwrap_or_default() }))
     }
 
-    async fn list_volumes(
-        &self,
-        request: Request<v1::ListVolumesRequest>,
-    ) -> Result<Response<v1::ListVolumesResponse>> {
+    async fn list_volumes(&self, request: Request<v1::ListVolumesRequest>) -> Reply<v1::ListVolumesResponse> {
         let v1::ListVolumesRequest { max_entries, starting_token } = request.into_inner();
         let limit = match usize::try_from(max_entries) {
             Ok(0) => usize::MAX,
@@ -110,10 +101,7 @@ impl Controller for Plugin {
         }))
     }
 
-    async fn get_capacity(
-        &self,
-        request: Request<v1::GetCapacityRequest>,
-    ) -> Result<Response<v1::GetCapacityResponse>> {
+    async fn get_capacity(&self, request: Request<v1::GetCapacityRequest>) -> Reply<v1::GetCapacityResponse> {
         let v1::GetCapacityRequest { volume_capabilities, parameters, accessible_topology } = request.into_inner();
         let needs = Needs::read(&volume_capabilities, &parameters)?;
         let only = accessible_topology.as_ref().map(request::node_of).transpose()?;
@@ -127,7 +115,7 @@ impl Controller for Plugin {
     async fn controller_expand_volume(
         &self,
         request: Request<v1::ControllerExpandVolumeRequest>,
-    ) -> Result<Response<v1::ControllerExpandVolumeResponse>> {
+    ) -> Reply<v1::ControllerExpandVolumeResponse> {
         let request = request.into_inner();
         let range = request.capacity_range.ok_or_else(|| Status::invalid_argument("the capacity range is missing"))?;
         let range = Range::read(range)?;
@@ -148,7 +136,7 @@ impl Controller for Plugin {
     async fn controller_get_capabilities(
         &self,
         _: Request<v1::ControllerGetCapabilitiesRequest>,
-    ) -> Result<Response<v1::ControllerGetCapabilitiesResponse>> {
+    ) -> Reply<v1::ControllerGetCapabilitiesResponse> {
         use rpc::Type::{CreateDeleteVolume, ExpandVolume, GetCapacity, ListVolumes, SingleNodeMultiWriter};
         let declare =
             |rpc: rpc::Type| v1::ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: rpc.into() })) };

@@ -1,9 +1,8 @@
 use berth_proto::v1::{Decision, ListDecisionsRequest, Outcome, StoredDecision, Verb};
-use sqlx::{Row, postgres::PgRow};
+use sqlx::{Row, postgres::PgRow, types::Json};
 use tonic::Status;
 
 use super::{Cursor, Reader, Window, number, require_namespace, text, variant};
-use crate::decisions::read_details;
 
 const SELECT: &str = "
     SELECT *, (extract(epoch FROM time) * 1000000)::bigint AS micros, id::text AS key,
@@ -39,7 +38,7 @@ impl Reader {
 }
 
 fn stored(row: &PgRow) -> sqlx::Result<StoredDecision> {
-    let mut decision = Decision {
+    let decision = Decision {
         id: text(row, "key")?,
         time_unix_micros: row.try_get("micros")?,
         pod_namespace: text(row, "pod_namespace")?,
@@ -49,9 +48,9 @@ fn stored(row: &PgRow) -> sqlx::Result<StoredDecision> {
         outcome: variant(row, "outcome", Outcome::as_str)?,
         message: text(row, "message")?,
         waited_micros: number(row, "waited_micros")?.unwrap_or_default(),
-        ..Decision::default()
+        claims: row.try_get::<Json<_>, _>("claims")?.0,
+        groups: row.try_get::<Json<_>, _>("node_groups")?.0,
     };
-    read_details(&mut decision, row)?;
     Ok(StoredDecision {
         decision: Some(decision),
         repeats: number(row, "repeats")?.unwrap_or_default(),

@@ -3,12 +3,7 @@
 use berth_model::{NodeRanking, VolumeName};
 use berth_placement::{Bins, Item, fits};
 
-use crate::state::{
-    Ledger,
-    account::{Account, listed},
-    need::{Hold, Need},
-    slots::Slot,
-};
+use crate::state::{Account, Hold, Ledger, Need, Slot, account::listed};
 
 impl Ledger {
     /// The claims that name the node and have no PV, and those that did until they were deleted just now.

@@ -5,13 +5,7 @@ use std::sync::Arc;
 use berth_model::{ClaimUid, NodeRanking, Plan, PlannedVolume};
 use berth_placement::{Item, pack};
 
-use crate::state::{
-    Ledger,
-    account::Account,
-    need::{Hold, Need},
-    offers::items_offered,
-    slots::Slot,
-};
+use crate::state::{Account, Hold, Ledger, Need, Slot, offers::items_offered};
 
 fn is_planned_here(need: &Need) -> bool {
     need.class.managed && need.class.driver.follows_plans()

@@ -13,11 +13,9 @@ use berth_placement::{Item, PoolSet};
 use foldhash::HashMap;
 
 use crate::state::{
-    Ledger,
-    account::{Account, listed},
-    need::Hold,
-    outside::{Figures, Outside, OutsideChange},
-    slots::Slot,
+    Account, Hold, Ledger, OutsideChange, Slot,
+    account::listed,
+    outside::{Figures, Outside},
 };
 
 const UNKNOWN_SIZE: Bytes = Bytes::new(1 << 62);

@@ -21,6 +21,7 @@ use crate::state::{
 };
 
 /// A node, or a segment: pools that several nodes share, which are accounted for as if they were one more node.
+#[derive(Default)]
 pub struct Node {
     pub name: NodeName,
     /// Present while the Node object exists.
@@ -75,27 +76,6 @@ pub struct Nodes {
 }
 
 impl Node {
-    fn new(name: NodeName) -> Self {
-        Self {
-            name,
-            labels: None,
-            domain: Domain::default(),
-            members: FixedBitSet::new(),
-            users: FixedBitSet::new(),
-            ranking: None,
-            reported_at: None,
-            claims: HashSet::default(),
-            volumes: HashSet::default(),
-            seated: HashSet::default(),
-            lingering: Vec::new(),
-            departed: Vec::new(),
-            plans: HashMap::default(),
-            outside: HashMap::default(),
-            account: Account::default(),
-            review_at: None,
-        }
-    }
-
     pub fn satellite(&self) -> Option<Satellite> {
         self.ranking.as_ref()?.facts.satellite
     }
@@ -245,7 +225,7 @@ impl Nodes {
             self.slots.retain(|slot| !unused.contains(slot.0));
         }
         for slot in unused.ones().map(Slot) {
-            self[slot] = Node::new(self[slot].name.clone());
+            self[slot] = Node { name: self[slot].name.clone(), ..Node::default() };
             self.vacant.push(slot);
             for segment in &self.segments {
                 let users = &mut self.nodes[segment.0].users;
@@ -258,7 +238,7 @@ impl Nodes {
         let slot = self.vacant.pop().unwrap_or(Slot(self.nodes.len()));
         match self.nodes.get_mut(slot.0) {
             Some(node) => node.name = name.clone(),
-            None => self.nodes.push(Node::new(name.clone())),
+            None => self.nodes.push(Node { name: name.clone(), ..Node::default() }),
         }
         self.slots.insert(name.as_str(), slot);
         slot

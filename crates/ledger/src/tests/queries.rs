@@ -13,7 +13,7 @@ fn figures(bench: &mut Bench) -> Vec<[u64; 4]> {
 
 fn holders(bench: &mut Bench) -> Vec<String> {
     let holders = bench.ledger.pools(bench.now).into_iter().flat_map(|pool| pool.holders);
-    holders.map(|holder| format!("{} {} {}", holder.claim, holder.bytes, holder.kind.as_str())).collect()
+    holders.map(|holder| format!("{} {} {}", holder.claim, holder.bytes, holder.kind.into_str())).collect()
 }
 
 #[test]

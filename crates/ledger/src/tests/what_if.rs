@@ -8,9 +8,15 @@ fn a_supposition_changes_its_own_answer_and_no_later_one() {
         bench.select("first-0", "a");
         let late = bench.pod("late", &[20]);
         assert_eq!(bench.filter(&late), "no-room");
-        let rival = |claim| Rival { claim: at(claim), pod: Some(at("first")), bytes: Bytes::gib(10) };
+        let rival = |claim| Holder {
+            claim: at(claim),
+            pod: Some(at("first")),
+            bytes: Bytes::gib(10),
+            kind: HoldKind::Selected,
+            pools: berth_placement::PoolSet::only(0),
+        };
         let needs = bench.ledger.needs_of(&late).unwrap();
-        assert_eq!(bench.ledger.rivals("a", &needs), [rival("first-0"), rival("first-1")]);
+        assert_eq!(bench.ledger.rivals_on(["a"], &needs).concat(), [rival("first-0"), rival("first-1")]);
 
         let before = bench.ledger.verdict_if(&late, "a", &Supposition::default(), bench.now);
         let shrunk = |size| Supposition { requests: vec![(at("late-0"), Bytes::gib(size))], ..Default::default() };
@@ -36,6 +42,12 @@ fn a_rival_for_shared_capacity_is_given_once() {
     let late = bench.pod("late", &[50]);
     assert_eq!(bench.filter(&late), "no-room no-room");
     let needs = bench.ledger.needs_of(&late).unwrap();
-    let rival = Rival { claim: at("first-0"), pod: Some(at("first")), bytes: Bytes::gib(60) };
+    let rival = Holder {
+        claim: at("first-0"),
+        pod: Some(at("first")),
+        bytes: Bytes::gib(60),
+        kind: HoldKind::Selected,
+        pools: berth_placement::PoolSet::only(0),
+    };
     assert_eq!(bench.ledger.rivals_on(["a", "b"], &needs), [vec![rival], vec![]]);
 }

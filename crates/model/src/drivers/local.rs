@@ -27,7 +27,7 @@ pub(super) const RULES: Rules = Rules {
 fn parameters(class: &ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), ClassError> {
     refuse_unknown(class, &["pools", "poolPattern", "poolKind"])?;
     let names = given(class, "pools")?.unwrap_or_default().split(|it: char| it == ',' || it.is_whitespace());
-    let kinds = PoolKind::ALL.map(|kind| (kind.as_str(), kind));
+    let kinds = PoolKind::ALL.map(|kind| (kind.into_str(), kind));
     // Alone first, or one such as `a)|(b` would escape the anchors.
     let whole = |value| pattern("poolPattern", value, "", "").and_then(|_| pattern("poolPattern", value, "^(?:", ")$"));
     let pools = PoolSelector {

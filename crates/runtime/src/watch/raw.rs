@@ -23,8 +23,7 @@ pub struct Raw {
 
 impl Raw {
     pub fn address(&self) -> ObjectRef {
-        let ObjectMeta { namespace, name, .. } = &self.metadata;
-        ObjectRef::new(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
+        berth_k8s::address(&self.metadata)
     }
 
     pub fn uid(&self) -> &str {

@@ -1,7 +1,7 @@
 //! The lists that come from the services' memory and from NATS.
 
 use anyhow::{Result, ensure};
-use berth_bus::{Bus, BusArgs};
+use berth_bus::{Bus, BusArgs, Writer};
 use berth_e2e::{Cluster, NAMESPACE, eventually, fixtures};
 use berth_model::{Bytes, Driver, Replica, Version, VolumeReport};
 use berth_proto::v1::{
@@ -26,7 +26,8 @@ pub async fn the_ranker_waits_for_a_collector(cluster: &Cluster, mut ranker: Pla
     fails(ranker.list_volume_rankings(ListVolumeRankingsRequest::default()).await, Code::Unavailable, "not complete")?;
 
     let bus = Bus::connect(&BusArgs::new(cluster.nats.url()), "test").await?;
-    let (reports, keys) = (bus.volume_report_writer(), Vec::from_iter((0..1200).map(|at| format!("linstor/{at:04}"))));
+    let (reports, keys) =
+        (Writer::<VolumeReport>::new(&bus), Vec::from_iter((0..1200).map(|at| format!("linstor/{at:04}"))));
     for key in &keys {
         let replicas = vec![Replica { node: "a".into(), current: true }];
         reports.put(&VolumeReport {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use berth_bus::{Bus, BusArgs};
+use berth_bus::{Bus, BusArgs, Writer};
 use berth_e2e::{Logs, Nats, Program, Sandbox, eventually};
 use berth_model::{Bytes, Driver, NodeName, NodeRanking, Pool, PoolId, PoolKind, RankedPool, Version};
 use berth_proto::v1::Decision;
@@ -30,7 +30,7 @@ fn ranking(node: &str, sequence: u64, pool: &str) -> NodeRanking {
 async fn a_bucket_is_rebuilt_after_every_kind_of_loss() -> Result<()> {
     let nats = server()?;
     let bus = connect(&nats).await?;
-    let (writer, mut seen) = (bus.ranking_writer(), Rankings::watch(&nats).await?);
+    let (writer, mut seen) = (Writer::<NodeRanking>::new(&bus), Rankings::watch(&nats).await?);
     let odd = ["a.b", "*", ">", "a b\r\nPUB x 0", "_complete"].map(String::from);
     let names: Vec<_> = odd.iter().cloned().chain((odd.len()..NODES).map(|at| format!("n{at}"))).collect();
     names.iter().for_each(|name| writer.put(&ranking(name, 1, "vg")));
@@ -81,7 +81,7 @@ async fn a_bucket_is_rebuilt_after_every_kind_of_loss() -> Result<()> {
     assert_eq!(seen.removed, [NodeName::from("n8")]);
 
     drop(writer);
-    let successor = bus.ranking_writer();
+    let successor = Writer::<NodeRanking>::new(&bus);
     successor.put(&ranking("n7", 5, "vg"));
     successor.complete();
     seen.until("the first writer's leftovers to go", |seen| seen.nodes.values().eq([&ranking("n7", 5, "vg")])).await
@@ -93,7 +93,7 @@ async fn the_markers_of_deleted_keys_do_not_pile_up() -> Result<()> {
     nats.start().await?;
     let ranker = Program::Ranker.name();
     let bus = Bus::connect(&BusArgs::new(nats.url_of(ranker)), ranker).await?.with_marker_life(Duration::from_secs(1));
-    let (writer, mut seen) = (bus.ranking_writer(), Rankings::watch(&nats).await?);
+    let (writer, mut seen) = (Writer::<NodeRanking>::new(&bus), Rankings::watch(&nats).await?);
     let names = Vec::from_iter((0..100).map(|at| format!("n{at}")));
     names.iter().for_each(|name| writer.put(&ranking(name, 1, "vg")));
     writer.complete();

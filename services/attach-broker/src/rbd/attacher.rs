@@ -1,4 +1,4 @@
-//! Reads a volume's view and carries out the step that is decided from it.
+//! Reads a volume's facts and carries out the step that is decided from it.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -21,7 +21,7 @@ use tracing::info;
 
 use super::{
     Outcome,
-    decide::{Command, Report, Step, View, next_step},
+    decide::{Command, Facts, Report, Step, next_step},
     renewal::KnownFences,
 };
 use crate::journal::Journal;
@@ -49,8 +49,8 @@ impl Attacher {
 
     /// Takes one step, if there is one to take.
     pub async fn advance(&self, name: &VolumeName, attachments: BTreeSet<String>) -> Result<Outcome> {
-        let view = self.read(name.as_str(), attachments).await?;
-        match next_step(&view) {
+        let facts = self.read(name.as_str(), attachments).await?;
+        match next_step(&facts) {
             Some(Step::Access(volume)) => self.save_access(&volume).await?,
             Some(Step::VolumeFinalizers(volume)) => self.save_finalizers(&volume).await?,
             Some(Step::PersistentFinalizers(persistent)) => self.save_finalizers(&persistent).await?,
@@ -64,31 +64,32 @@ impl Attacher {
             }
             None => {
                 let is_refused = |it: &VolumeAttachment| it.status.as_ref().is_none_or(|status| !status.attached);
-                let waits = view.attachments.iter().any(is_refused) || view.volume.is_some_and(|it| it.is_deleting());
+                let waits = facts.attachments.iter().any(is_refused) || facts.volume.is_some_and(|it| it.is_deleting());
                 return Ok(if waits { Outcome::Waiting } else { Outcome::Settled });
             }
         }
         Ok(Outcome::Unfinished)
     }
 
-    async fn read(&self, name: &str, mut attachments: BTreeSet<String>) -> Result<View> {
-        let mut view = View { volume: self.get(name).await?, ..View::default() };
-        self.fences.note(&name.into(), view.volume.as_ref());
-        if let Some(volume) = &view.volume {
+    async fn read(&self, name: &str, mut attachments: BTreeSet<String>) -> Result<Facts> {
+        let mut facts = Facts { volume: self.get(name).await?, ..Facts::default() };
+        self.fences.note(&name.into(), facts.volume.as_ref());
+        if let Some(volume) = &facts.volume {
             attachments.extend(volume.access().grants.iter().map(|grant| grant.attachment.name.clone()));
             for fence in volume.access().fences.iter().filter(|_| volume.is_deleting()) {
                 if self.get::<Node>(fence.node.as_str()).await?.is_none() {
-                    view.gone_nodes.push(fence.node.clone());
+                    facts.gone_nodes.push(fence.node.clone());
                 }
             }
         }
         for attachment in attachments {
             let attachment = self.get::<VolumeAttachment>(&attachment).await?;
-            view.attachments
+            facts
+                .attachments
                 .extend(attachment.filter(|it| it.spec.source.persistent_volume_name.as_deref() == Some(name)));
         }
-        view.persistent = self.get(name).await?;
-        Ok(view)
+        facts.persistent = self.get(name).await?;
+        Ok(facts)
     }
 
     /// Returns the command that must follow at once.

@@ -13,9 +13,9 @@ use kube::{Resource, ResourceExt};
 pub const FINALIZER: &str = "external-attacher/rbd-berth-storage";
 
 /// The attachments are read after the volume, and include those that its grants name. So a grant whose attachment is
-/// missing has really lost it, and a write made from this view cannot bring back a grant that was revoked since.
+/// missing has really lost it, and a write made from these facts cannot bring back a grant that was revoked since.
 #[derive(Clone, Debug, Default)]
-pub struct View {
+pub struct Facts {
     pub volume: Option<NetworkVolume>,
     pub persistent: Option<PersistentVolume>,
     pub attachments: Vec<VolumeAttachment>,
@@ -104,21 +104,21 @@ pub fn is_ours(attachment: &VolumeAttachment) -> bool {
 }
 
 /// Ceph comes late, so that all that can be done or said without it is done before it has a chance to hang.
-pub fn next_step(view: &View) -> Option<Step> {
-    let ours = view.attachments.iter().filter(|attachment| is_ours(attachment));
+pub fn next_step(facts: &Facts) -> Option<Step> {
+    let ours = facts.attachments.iter().filter(|attachment| is_ours(attachment));
     let (leaving, mut wanted): (Vec<_>, Vec<_>) = ours.partition(|attachment| is_deleting(*attachment));
     wanted.sort_by_key(|attachment| attachment.creation_timestamp());
-    let volume = view.volume.as_ref();
+    let volume = facts.volume.as_ref();
     let is_idle = wanted.is_empty() && volume.is_none_or(is_unused);
     volume
         .and_then(|volume| revoke(volume, &wanted))
         .or_else(|| {
-            finalizer(view.persistent.as_ref().filter(|_| is_idle)?, FINALIZER, false).map(Step::PersistentFinalizers)
+            finalizer(facts.persistent.as_ref().filter(|_| is_idle)?, FINALIZER, false).map(Step::PersistentFinalizers)
         })
         .or_else(|| leaving.iter().find_map(|attachment| detach(volume, attachment)))
-        .or_else(|| wanted.iter().find_map(|attachment| attach(view, attachment)))
+        .or_else(|| wanted.iter().find_map(|attachment| attach(facts, attachment)))
         .or_else(|| command(volume?).map(Step::Ceph))
-        .or_else(|| release(volume?, &view.gone_nodes))
+        .or_else(|| release(volume?, &facts.gone_nodes))
 }
 
 fn is_unused(volume: &NetworkVolume) -> bool {
@@ -141,19 +141,19 @@ fn detach(volume: Option<&NetworkVolume>, attachment: &VolumeAttachment) -> Opti
     }
 }
 
-fn attach(view: &View, attachment: &VolumeAttachment) -> Option<Step> {
+fn attach(facts: &Facts, attachment: &VolumeAttachment) -> Option<Step> {
     let refuse = |reason: &str| report(attachment, Report::AttachFailed(reason.into()));
     if let Some(attachment) = finalizer(attachment, FINALIZER, true) {
         return Some(Step::AttachmentFinalizers(attachment));
     }
-    let Some(volume) = &view.volume else { return refuse("there is no NetworkVolume of this name") };
+    let Some(volume) = &facts.volume else { return refuse("there is no NetworkVolume of this name") };
     if volume.access().grant_of(&reference(attachment)).is_some() {
         // Another broker may have found the PV idle just before the grant.
-        let kept = view.persistent.as_ref().filter(|persistent| !is_deleting(*persistent));
+        let kept = facts.persistent.as_ref().filter(|persistent| !is_deleting(*persistent));
         let restored = kept.and_then(|persistent| finalizer(persistent, FINALIZER, true));
         return restored.map(Step::PersistentFinalizers).or_else(|| report(attachment, Report::Attached));
     }
-    let Some(persistent) = &view.persistent else { return refuse("the PersistentVolume does not exist") };
+    let Some(persistent) = &facts.persistent else { return refuse("the PersistentVolume does not exist") };
     let mode = match mode(volume, persistent) {
         Ok(mode) => mode,
         Err(reason) => return refuse(reason),

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Instant};
 use berth_model::NodeName;
 
 use super::Policy;
-use crate::view::{Health, NodeFacts, OUT_OF_SERVICE, Taint, View};
+use crate::cluster::{Cluster, Health, NodeFacts, OUT_OF_SERVICE, Taint};
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -18,17 +18,17 @@ pub enum Step {
 }
 
 /// `places` are the nodes that count against the cap.
-pub fn steps(view: &View, places: &BTreeSet<NodeName>, policy: &Policy, now: Instant) -> Vec<(NodeName, Step)> {
-    let idle = places.iter().filter(|name| is_idle(view.nodes.get(*name)));
+pub fn steps(cluster: &Cluster, places: &BTreeSet<NodeName>, policy: &Policy, now: Instant) -> Vec<(NodeName, Step)> {
+    let idle = places.iter().filter(|name| is_idle(cluster.nodes.get(*name)));
     let mut steps: Vec<_> = idle.map(|name| (name.clone(), Step::Release)).collect();
-    let tainted = view.nodes.iter().filter(|(_, node)| node.out_of_service == Some(Taint::Own));
+    let tainted = cluster.nodes.iter().filter(|(_, node)| node.out_of_service == Some(Taint::Own));
     let mut taken: BTreeSet<_> = tainted.map(|(name, _)| name).chain(places).collect();
-    let unready = view.nodes.values().filter(|node| matches!(node.health, Health::UnreadySince(_))).count();
-    let heard = view.nodes.values().filter(|node| node.health != Health::Unheard).count();
-    for (name, node) in &view.nodes {
-        let mut attachments = view.attachments.values().filter(|attachment| attachment.node == *name);
+    let unready = cluster.nodes.values().filter(|node| matches!(node.health, Health::UnreadySince(_))).count();
+    let heard = cluster.nodes.values().filter(|node| node.health != Health::Unheard).count();
+    for (name, node) in &cluster.nodes {
+        let mut attachments = cluster.attachments.values().filter(|attachment| attachment.node == *name);
         let is_due =
-            || policy.failover_after.zip(view.unready_for(name, now)).is_some_and(|(grace, down)| down >= grace);
+            || policy.failover_after.zip(cluster.unready_for(name, now)).is_some_and(|(grace, down)| down >= grace);
         let step = match (node.health, node.out_of_service) {
             (Health::Ready, Some(Taint::Own)) if !attachments.clone().any(|it| it.is_rbd() && it.detaching) => {
                 Step::Untaint
@@ -38,7 +38,7 @@ pub fn steps(view: &View, places: &BTreeSet<NodeName>, policy: &Policy, now: Ins
                 if !attachments.any(|it| it.is_rbd() && it.attached && it.created <= since) {
                     continue;
                 }
-                let others = view.attachments.values().filter(|it| it.node == *name && !it.is_rbd());
+                let others = cluster.attachments.values().filter(|it| it.node == *name && !it.is_rbd());
                 if let Some(driver) = others.map(|other| &other.driver).min() {
                     held_back(
                         name,

@@ -12,9 +12,9 @@ use kube::{ResourceExt, core::ObjectMeta};
 
 use super::{
     Policy,
-    ledger::{Reassignment, Replacement},
+    under_way::{Reassignment, Replacement},
 };
-use crate::view::{Health, LocalPv, PodFacts, View};
+use crate::cluster::{Cluster, Health, LocalPv, PodFacts};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -24,7 +24,7 @@ pub enum Verdict {
 
 /// `None` if the pod does not wait for a lost node, or its claims are being replaced already.
 pub fn verdict(
-    view: &View,
+    cluster: &Cluster,
     pod: &PodFacts,
     under_way: &[Reassignment],
     policy: &Policy,
@@ -34,10 +34,10 @@ pub fn verdict(
     if !pod.is_waiting() || pod.claims.iter().any(is_replaced) {
         return None;
     }
-    let volumes = || pod.claims.iter().filter_map(|claim| Some((claim, view.volume_of(claim)?)));
-    let lost: Vec<_> = volumes().filter(|(_, volume)| view.missing_for(volume, now).is_some()).collect();
+    let volumes = || pod.claims.iter().filter_map(|claim| Some((claim, cluster.volume_of(claim)?)));
+    let lost: Vec<_> = volumes().filter(|(_, volume)| cluster.missing_for(volume, now).is_some()).collect();
     let Some((claim, volume)) = lost.first() else {
-        return volumes().find_map(|(claim, volume)| on_unready_node(view, claim, volume));
+        return volumes().find_map(|(claim, volume)| on_unready_node(cluster, claim, volume));
     };
     let wait = |why: String| {
         let node = &volume.node.as_ref()?.name;
@@ -49,11 +49,11 @@ pub fn verdict(
             keys::REASSIGN
         ));
     }
-    if lost.iter().any(|(_, volume)| view.missing_for(volume, now) < Some(policy.reassign_after)) {
+    if lost.iter().any(|(_, volume)| cluster.missing_for(volume, now) < Some(policy.reassign_after)) {
         let grace = format_duration(policy.reassign_after);
         return wait(format!("Unless it returns within {grace}, the pod's local claims are replaced with empty ones"));
     }
-    let mut users = lost.iter().flat_map(|(claim, _)| view.users_of(claim)).filter(|user| !user.has_ended);
+    let mut users = lost.iter().flat_map(|(claim, _)| cluster.users_of(claim)).filter(|user| !user.has_ended);
     if let Some(user) = users.find(|user| !user.allows_reassignment || user.node.is_some()) {
         let what = if user.node.is_some() { "is still assigned to a node" } else { "does not allow reassignment" };
         return wait(format!("Pod {} shares a claim, and {what}", user.at.name));
@@ -67,9 +67,9 @@ pub fn verdict(
     Some(Verdict::Replace(lost.into_iter().map(|(_, volume)| volume.clone()).collect()))
 }
 
-fn on_unready_node(view: &View, claim: &ObjectRef, volume: &LocalPv) -> Option<Verdict> {
+fn on_unready_node(cluster: &Cluster, claim: &ObjectRef, volume: &LocalPv) -> Option<Verdict> {
     let node = &volume.node.as_ref()?.name;
-    (view.nodes.get(node)?.health != Health::Ready).then(|| {
+    (cluster.nodes.get(node)?.health != Health::Ready).then(|| {
         Verdict::Wait(format!(
             "claim {} has its data on node {node}, which is NotReady. The pod waits for that node. If it is gone for \
              good, delete the Node; a pod annotated {}=true then starts elsewhere with empty volumes",
@@ -88,15 +88,15 @@ pub enum Progress {
 }
 
 /// For a reassignment whose new claims have all been made.
-pub fn progress(view: &View, reassignment: &Reassignment, grace: Duration, now: Instant) -> Progress {
+pub fn progress(cluster: &Cluster, reassignment: &Reassignment, grace: Duration, now: Instant) -> Progress {
     let claims: Vec<_> = reassignment.claims.iter().map(Replacement::at).collect();
     let is_old = |volume: &LocalPv| reassignment.claims.iter().any(|claim| claim.volume == volume.name);
-    // A new claim may be bound to a PV that is not local, which the view does not have.
+    // A new claim may be bound to a PV that is not local, and so is not kept here.
     let (old, new): (Vec<_>, Vec<_>) =
-        claims.iter().filter_map(|claim| view.volume_of(claim)).partition(|it| is_old(it));
-    let users = || claims.iter().flat_map(|claim| view.users_of(claim)).filter(|pod| !pod.has_ended);
+        claims.iter().filter_map(|claim| cluster.volume_of(claim)).partition(|it| is_old(it));
+    let users = || claims.iter().flat_map(|claim| cluster.users_of(claim)).filter(|pod| !pod.has_ended);
     let has_started = old.is_empty() && users().any(|pod| pod.is_ready && pod.deleted.is_none());
-    let is_lost_again = new.iter().any(|volume| view.missing_for(volume, now) >= Some(grace));
+    let is_lost_again = new.iter().any(|volume| cluster.missing_for(volume, now) >= Some(grace));
     if has_started || is_lost_again {
         Progress::Over
     } else if users().any(|pod| pod.allows_reassignment) {

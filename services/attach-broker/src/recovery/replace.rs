@@ -23,21 +23,22 @@ use tracing::{info, warn};
 
 use super::{
     Recovery,
-    ledger::{Ledger, Reassignment, Replacement},
     reassign::{Progress, Verdict, empty_copy, is_operators, progress, verdict},
     report,
+    under_way::{Reassignment, Replacement, UnderWay},
 };
-use crate::view::{LocalPv, PodFacts};
+use crate::cluster::{LocalPv, PodFacts};
 
 const WAITING: &str = "WaitingForLostNode";
 /// In one pass, so that failover is not kept waiting.
 const MAX_REMOVALS: usize = 20;
 
 impl Recovery {
-    pub(super) async fn reassign(&mut self, mut ledger: Ledger) -> Result<()> {
-        let waiting: Vec<_> = self.view.lock().await.pods.values().filter(|pod| pod.is_waiting()).cloned().collect();
+    pub(super) async fn reassign(&mut self, mut under_way: UnderWay) -> Result<()> {
+        let waiting: Vec<_> = self.cluster.lock().await.pods.values().filter(|pod| pod.is_waiting()).cloned().collect();
         for pod in waiting {
-            let verdict = verdict(&*self.view.lock().await, &pod, &ledger.reassignments, &self.policy, Instant::now());
+            let verdict =
+                verdict(&*self.cluster.lock().await, &pod, &under_way.reassignments, &self.policy, Instant::now());
             match verdict {
                 Some(Verdict::Wait(note)) => self.warn(&reference(&pod), WAITING, note),
                 Some(Verdict::Replace(volumes)) => {
@@ -48,8 +49,8 @@ impl Recovery {
                     }) else {
                         continue;
                     };
-                    ledger.reassignments.push(reassignment);
-                    self.store.write(&mut ledger).await?;
+                    under_way.reassignments.push(reassignment);
+                    self.store.write(&mut under_way).await?;
                     let note = "its node has stayed deleted, so its local claims are deleted, and made again empty unless they are an operator's. The old data is kept";
                     self.events.warning(
                         &reference(&pod),
@@ -60,21 +61,21 @@ impl Recovery {
                 None => {}
             }
         }
-        for index in (0..ledger.reassignments.len()).rev() {
-            let reassignment = &mut ledger.reassignments[index];
+        for index in (0..under_way.reassignments.len()).rev() {
+            let reassignment = &mut under_way.reassignments[index];
             if !reassignment.replaced {
                 reassignment.replaced = self.replace_all(reassignment).await;
                 if !reassignment.replaced {
                     continue;
                 }
             } else if self.is_over(reassignment).await {
-                ledger.reassignments.remove(index);
+                under_way.reassignments.remove(index);
             } else {
                 continue;
             }
-            self.store.write(&mut ledger).await?;
+            self.store.write(&mut under_way).await?;
         }
-        self.unwanted_since.retain(|workload, _| ledger.reassignments.iter().any(|it| it.workload == *workload));
+        self.unwanted_since.retain(|workload, _| under_way.reassignments.iter().any(|it| it.workload == *workload));
         Ok(())
     }
 
@@ -150,8 +151,8 @@ impl Recovery {
         };
         let first = reassignment.claims.first().map(Replacement::at);
         let users: Vec<_> = {
-            let view = self.view.lock().await;
-            first.iter().flat_map(|claim| view.users_of(claim)).map(reference).collect()
+            let cluster = self.cluster.lock().await;
+            first.iter().flat_map(|claim| cluster.users_of(claim)).map(reference).collect()
         };
         for pod in users {
             self.warn(&pod, "ReassignmentFailed", format!("cannot replace the pod's claims yet: {error}"));
@@ -183,8 +184,8 @@ impl Recovery {
                 && pod.deleted.is_none()
                 && (pod.has_ended || (pod.has_controller && pod.allows_reassignment))
         };
-        let holders: Vec<_> = self.view.lock().await.users_of(&at).filter(is_in_the_way).cloned().collect();
-        for pod in holders {
+        let users: Vec<_> = self.cluster.lock().await.users_of(&at).filter(is_in_the_way).cloned().collect();
+        for pod in users {
             if claims.get_opt(&at.name).await?.as_ref().is_some_and(is_old) {
                 let pods = Api::<Pod>::namespaced(self.client.clone(), &at.namespace);
                 pods.delete(&pod.at.name, &if_unchanged(Some(pod.uid.to_string()), None)).await?;
@@ -210,7 +211,7 @@ impl Recovery {
     async fn leave_to_operator(&self, claim: &Replacement) -> Result<()> {
         let at = claim.at();
         let is_stranded = |pod: &&PodFacts| pod.is_waiting() && pod.has_controller && pod.allows_reassignment;
-        let stranded: Vec<_> = self.view.lock().await.users_of(&at).filter(is_stranded).cloned().collect();
+        let stranded: Vec<_> = self.cluster.lock().await.users_of(&at).filter(is_stranded).cloned().collect();
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &at.namespace);
         // Read after the pods: one that was made along with a new claim is not stranded.
         if claims.get_opt(&at.name).await?.is_some() {
@@ -229,7 +230,7 @@ impl Recovery {
 
     async fn is_over(&mut self, reassignment: &Reassignment) -> bool {
         let (grace, now) = (self.policy.reassign_after, Instant::now());
-        match progress(&*self.view.lock().await, reassignment, grace, now) {
+        match progress(&*self.cluster.lock().await, reassignment, grace, now) {
             Progress::Over => true,
             Progress::Starting => {
                 self.unwanted_since.remove(&reassignment.workload);
@@ -244,10 +245,10 @@ impl Recovery {
     /// Their driver would wait for the node for ever. The provisioner does the same for Berth's own.
     pub(super) async fn remove_dead_volumes(&self) -> Result<()> {
         let dead: Vec<_> = {
-            let (view, now) = (self.view.lock().await, Instant::now());
+            let (cluster, now) = (self.cluster.lock().await, Instant::now());
             let is_dead =
-                |it: &&LocalPv| it.awaits_erasure && view.missing_for(it, now) >= Some(self.policy.node_gone_after);
-            view.volumes.values().filter(is_dead).take(MAX_REMOVALS).cloned().collect()
+                |it: &&LocalPv| it.awaits_erasure && cluster.missing_for(it, now) >= Some(self.policy.node_gone_after);
+            cluster.volumes.values().filter(is_dead).take(MAX_REMOVALS).cloned().collect()
         };
         let volumes = Api::<PersistentVolume>::all(self.client.clone());
         for seen in dead {

@@ -13,17 +13,17 @@ use tracing::info;
 use super::{
     Recovery,
     failover::{Step, is_idle, steps},
-    ledger::Ledger,
     report,
+    under_way::UnderWay,
 };
-use crate::view::{NodeFacts, OUT_OF_SERVICE, OWN_TAINT};
+use crate::cluster::{NodeFacts, OUT_OF_SERVICE, OWN_TAINT};
 
 impl Recovery {
-    pub(super) async fn fail_over(&mut self, ledger: &Ledger) -> Result<()> {
+    pub(super) async fn fail_over(&mut self, under_way: &UnderWay) -> Result<()> {
         let due: Vec<_> = {
-            let view = self.view.lock().await;
-            let steps = steps(&view, &ledger.failovers, &self.policy, Instant::now());
-            steps.into_iter().map(|(name, step)| (view.nodes.get(&name).cloned(), name, step)).collect()
+            let cluster = self.cluster.lock().await;
+            let steps = steps(&cluster, &under_way.failovers, &self.policy, Instant::now());
+            steps.into_iter().map(|(name, step)| (cluster.nodes.get(&name).cloned(), name, step)).collect()
         };
         for (seen, name, step) in due {
             report("change a node's taint", self.take(step, &name, seen).await);
@@ -38,22 +38,24 @@ impl Recovery {
                 self.warn(&node, "FailoverHeldBack", note);
             }
             Step::Release => {
-                // The ledger is read first, and `Taint` always writes it, so a place that is taken anew is not lost.
-                let mut ledger = self.store.read().await?;
+                // The record is read first, and `Taint` always writes it, so a place that is taken anew is not lost.
+                let mut under_way = self.store.read().await?;
                 if is_idle(self.node(name).await?.as_ref().map(NodeFacts::read).as_ref())
-                    && ledger.failovers.remove(name)
+                    && under_way.failovers.remove(name)
                 {
-                    self.store.write(&mut ledger).await?;
+                    self.store.write(&mut under_way).await?;
                 }
             }
             Step::Taint => {
                 let Some(node) = self.node_as_seen(name, seen).await? else { return Ok(()) };
-                let mut ledger = self.store.read().await?;
-                if ledger.failovers.insert(name.clone()) && ledger.failovers.len() > self.policy.failover_limit.get() {
+                let mut under_way = self.store.read().await?;
+                if under_way.failovers.insert(name.clone())
+                    && under_way.failovers.len() > self.policy.failover_limit.get()
+                {
                     return Ok(());
                 }
-                ledger.failovers_begun += 1;
-                self.store.write(&mut ledger).await?;
+                under_way.failovers_begun += 1;
+                self.store.write(&mut under_way).await?;
                 self.set_taint(&node, true).await?;
                 self.events.warning(&node, "FailedOver", "the node stayed NotReady, so it is tainted out of service");
             }

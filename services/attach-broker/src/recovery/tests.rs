@@ -7,10 +7,10 @@ use serde_json::{Value, from_value, json};
 use super::{
     Policy,
     failover::{Step, steps},
-    ledger::{Reassignment, Replacement},
     reassign::{Progress, Verdict, empty_copy, is_operators, progress, verdict},
+    under_way::{Reassignment, Replacement},
 };
-use crate::view::{Attachment, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, View};
+use crate::cluster::{Attachment, Cluster, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const RBD: &str = "rbd.berth.storage";
@@ -24,33 +24,33 @@ fn policy(flags: &str) -> Policy {
     Args::parse_from(["broker"].into_iter().chain(flags.split_whitespace())).policy
 }
 
-fn set_node(view: &mut View, name: &str, ready: &str, taint: Option<&str>) {
+fn set_node(cluster: &mut Cluster, name: &str, ready: &str, taint: Option<&str>) {
     let taints = taint.map(|value| json!([{"key": OUT_OF_SERVICE, "value": value, "effect": "NoExecute"}]));
     let ready = json!({"type": "Ready", "status": ready, "lastTransitionTime": "2020-01-02T00:00:00Z"});
     let node = json!({"metadata": {"name": name}, "spec": {"taints": taints}, "status": {"conditions": [ready]}});
-    view.set_node(name.into(), Some(NodeFacts::read(&from_value(node).unwrap())));
+    cluster.set_node(name.into(), Some(NodeFacts::read(&from_value(node).unwrap())));
 }
 
-fn attach(view: &mut View, node: &str, driver: &str) {
+fn attach(cluster: &mut Cluster, node: &str, driver: &str) {
     let created = "2020-01-01T00:00:00Z".parse().unwrap();
     let attachment = Attachment { node: node.into(), driver: driver.into(), created, attached: true, detaching: false };
-    view.attachments.insert(format!("{node}/{driver}"), attachment);
+    cluster.attachments.insert(format!("{node}/{driver}"), attachment);
 }
 
 /// Nodes a, b and so on, each with an RBD volume.
-fn rbd_nodes(states: &[&str]) -> View {
-    let mut view = View::default();
+fn rbd_nodes(states: &[&str]) -> Cluster {
+    let mut cluster = Cluster::default();
     for (name, ready) in ["a", "b", "c", "d"].into_iter().zip(states) {
-        set_node(&mut view, name, ready, None);
-        attach(&mut view, name, RBD);
+        set_node(&mut cluster, name, ready, None);
+        attach(&mut cluster, name, RBD);
     }
-    view
+    cluster
 }
 
-fn failover(view: &mut View, places: &[&str], flags: &str) -> Vec<(NodeName, Step)> {
+fn failover(cluster: &mut Cluster, places: &[&str], flags: &str) -> Vec<(NodeName, Step)> {
     let now = Instant::now();
-    view.review(now);
-    steps(view, &places.iter().map(|name| (*name).into()).collect(), &policy(flags), now + HOUR)
+    cluster.review(now);
+    steps(cluster, &places.iter().map(|name| (*name).into()).collect(), &policy(flags), now + HOUR)
 }
 
 fn explains(step: &(NodeName, Step), words: &str) -> bool {
@@ -59,13 +59,13 @@ fn explains(step: &(NodeName, Step), words: &str) -> bool {
 
 #[test]
 fn failover_is_opt_in_waits_and_is_capped() {
-    let view = &mut rbd_nodes(&["Unknown", "False", "True", "True"]);
-    assert_eq!(failover(view, &[], ""), []);
-    assert_eq!(failover(view, &[], "--failover-after 2h"), []);
-    let due = failover(view, &[], "--failover-after 1m");
+    let cluster = &mut rbd_nodes(&["Unknown", "False", "True", "True"]);
+    assert_eq!(failover(cluster, &[], ""), []);
+    assert_eq!(failover(cluster, &[], "--failover-after 2h"), []);
+    let due = failover(cluster, &[], "--failover-after 1m");
     assert!(due[0] == ("a".into(), Step::Taint) && explains(&due[1], "--failover-limit"), "{due:?}");
     // A broker was killed between taking b's place and tainting it.
-    let due = failover(view, &["b"], "--failover-after 1m");
+    let due = failover(cluster, &["b"], "--failover-after 1m");
     assert!(explains(&due[0], "--failover-limit") && due[1] == ("b".into(), Step::Taint), "{due:?}");
 }
 
@@ -73,42 +73,42 @@ fn failover_is_opt_in_waits_and_is_capped() {
 fn a_partition_or_another_drivers_volume_holds_failover_back() {
     let due = failover(&mut rbd_nodes(&["Unknown", "Unknown", "True"]), &[], "--failover-after 1m");
     assert!(due.len() == 2 && due.iter().all(|step| explains(step, "more than half")), "{due:?}");
-    let view = &mut rbd_nodes(&["Unknown", "True"]);
-    attach(view, "a", "disk.example.com");
-    assert!(explains(&failover(view, &[], "--failover-after 1m")[0], "disk.example.com"));
+    let cluster = &mut rbd_nodes(&["Unknown", "True"]);
+    attach(cluster, "a", "disk.example.com");
+    assert!(explains(&failover(cluster, &[], "--failover-after 1m")[0], "disk.example.com"));
 }
 
 #[test]
 fn only_its_own_taint_is_removed_and_only_after_the_detach() {
-    let view = &mut rbd_nodes(&["True", "True"]);
-    set_node(view, "a", "True", Some(OWN_TAINT));
-    set_node(view, "b", "True", Some("nodeshutdown"));
-    assert_eq!(failover(view, &["a", "gone"], ""), [("gone".into(), Step::Release), ("a".into(), Step::Untaint)]);
-    view.attachments.values_mut().for_each(|attachment| attachment.detaching = true);
-    assert_eq!(failover(view, &["a"], ""), []);
+    let cluster = &mut rbd_nodes(&["True", "True"]);
+    set_node(cluster, "a", "True", Some(OWN_TAINT));
+    set_node(cluster, "b", "True", Some("nodeshutdown"));
+    assert_eq!(failover(cluster, &["a", "gone"], ""), [("gone".into(), Step::Release), ("a".into(), Step::Untaint)]);
+    cluster.attachments.values_mut().for_each(|attachment| attachment.detaching = true);
+    assert_eq!(failover(cluster, &["a"], ""), []);
 }
 
-fn set_volume(view: &mut View, claim: &str, node: &str) {
+fn set_volume(cluster: &mut Cluster, claim: &str, node: &str) {
     let rule = json!({"key": drivers::openebs::TOPOLOGY, "operator": "In", "values": [node]});
     let volume = json!({"metadata": {"name": claim}, "status": {"phase": "Bound"}, "spec": {
         "csi": {"driver": "local.csi.openebs.io", "volumeHandle": claim},
         "claimRef": {"namespace": "shop", "name": claim, "uid": claim},
         "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
     }});
-    view.set_volume(claim.into(), LocalPv::read(&from_value(volume).unwrap()));
+    cluster.set_volume(claim.into(), LocalPv::read(&from_value(volume).unwrap()));
 }
 
-fn add_pod(view: &mut View, name: &str, claims: &[&str], annotation: &str) -> PodFacts {
+fn add_pod(cluster: &mut Cluster, name: &str, claims: &[&str], annotation: &str) -> PodFacts {
     let volumes: Value =
         claims.iter().map(|claim| json!({"name": claim, "persistentVolumeClaim": {"claimName": claim}})).collect();
     let metadata = json!({"namespace": "shop", "name": name, "uid": name, "annotations": {keys::REASSIGN: annotation}});
     let pod = from_value(json!({"metadata": metadata, "spec": {"containers": [], "volumes": volumes}})).unwrap();
     let pod = PodFacts::read(&pod).unwrap();
-    view.pods.insert(pod.at.clone(), pod.clone());
+    cluster.pods.insert(pod.at.clone(), pod.clone());
     pod
 }
 
-fn judge(view: &mut View, pod: &PodFacts, under_way: &[&str], flags: &str) -> String {
+fn judge(cluster: &mut Cluster, pod: &PodFacts, under_way: &[&str], flags: &str) -> String {
     let other = |workload: &&str| Reassignment {
         workload: (*workload).into(),
         pod: "other".into(),
@@ -116,8 +116,8 @@ fn judge(view: &mut View, pod: &PodFacts, under_way: &[&str], flags: &str) -> St
         replaced: true,
     };
     let now = Instant::now();
-    view.review(now);
-    match verdict(view, pod, &under_way.iter().map(other).collect::<Vec<_>>(), &policy(flags), now + HOUR) {
+    cluster.review(now);
+    match verdict(cluster, pod, &under_way.iter().map(other).collect::<Vec<_>>(), &policy(flags), now + HOUR) {
         Some(Verdict::Replace(volumes)) => {
             format!("replace {:?}", volumes.iter().map(|it| &it.name).collect::<Vec<_>>())
         }
@@ -128,33 +128,33 @@ fn judge(view: &mut View, pod: &PodFacts, under_way: &[&str], flags: &str) -> St
 
 #[test]
 fn only_claims_on_a_node_that_stayed_deleted_are_replaced_with_every_users_consent() {
-    let view = &mut View::default();
-    set_node(view, "a", "Unknown", None);
-    set_node(view, "b", "True", None);
+    let cluster = &mut Cluster::default();
+    set_node(cluster, "a", "Unknown", None);
+    set_node(cluster, "b", "True", None);
     for (claim, node) in [("data", "a"), ("log", "a"), ("safe", "b")] {
-        set_volume(view, claim, node);
+        set_volume(cluster, claim, node);
     }
-    let pod = &add_pod(view, "db", &["data", "log", "safe"], " True");
-    assert!(judge(view, pod, &[], "").contains("NotReady"));
-    view.set_node("a".into(), None);
-    assert!(judge(view, pod, &[], "--reassign-after 2h").contains("Unless it returns within 2h"));
-    assert_eq!(judge(view, pod, &[], ""), r#"replace ["data", "log"]"#);
-    assert!(judge(view, pod, &["shop/Pod/db"], "").contains("one at a time"));
-    assert!(judge(view, pod, &["x", "y"], "--reassign-limit 2").contains("--reassign-limit"));
-    let sharer = &add_pod(view, "backup", &["log"], "false");
-    assert!(judge(view, sharer, &[], "").contains("annotate the pod"));
-    assert!(judge(view, pod, &[], "").contains("backup shares a claim"));
+    let pod = &add_pod(cluster, "db", &["data", "log", "safe"], " True");
+    assert!(judge(cluster, pod, &[], "").contains("NotReady"));
+    cluster.set_node("a".into(), None);
+    assert!(judge(cluster, pod, &[], "--reassign-after 2h").contains("Unless it returns within 2h"));
+    assert_eq!(judge(cluster, pod, &[], ""), r#"replace ["data", "log"]"#);
+    assert!(judge(cluster, pod, &["shop/Pod/db"], "").contains("one at a time"));
+    assert!(judge(cluster, pod, &["x", "y"], "--reassign-limit 2").contains("--reassign-limit"));
+    let sharer = &add_pod(cluster, "backup", &["log"], "false");
+    assert!(judge(cluster, sharer, &[], "").contains("annotate the pod"));
+    assert!(judge(cluster, pod, &[], "").contains("backup shares a claim"));
 }
 
 #[test]
 fn a_node_that_was_back_for_a_moment_starts_its_grace_period_again() {
-    let (view, start) = (&mut View::default(), Instant::now());
-    set_volume(view, "data", "a");
-    view.review(start);
-    set_node(view, "a", "True", None);
-    view.set_node("a".into(), None);
-    view.review(start + HOUR);
-    assert_eq!(view.missing_for(&view.volumes["data"], start + HOUR), Some(Duration::ZERO));
+    let (cluster, start) = (&mut Cluster::default(), Instant::now());
+    set_volume(cluster, "data", "a");
+    cluster.review(start);
+    set_node(cluster, "a", "True", None);
+    cluster.set_node("a".into(), None);
+    cluster.review(start + HOUR);
+    assert_eq!(cluster.missing_for(&cluster.volumes["data"], start + HOUR), Some(Duration::ZERO));
 }
 
 #[test]
@@ -186,17 +186,17 @@ fn a_claim_is_an_operators_by_its_owner_or_by_the_state_that_it_carries() {
 
 #[test]
 fn a_reassignment_ends_with_a_ready_pod_even_if_its_new_volume_is_not_local() {
-    let view = &mut View::default();
+    let cluster = &mut Cluster::default();
     let new = from_value(json!({"metadata": {"namespace": "shop", "name": "data"}})).unwrap();
     let claim =
         Replacement { old_uid: "data".into(), volume: "data".into(), driver: "d".into(), node: "a".into(), new };
     let reassignment = Reassignment { workload: "w".into(), pod: "db".into(), claims: vec![claim], replaced: true };
-    let progress = |view: &View| progress(view, &reassignment, HOUR, Instant::now());
-    let pod = add_pod(view, "db", &["data"], "true");
-    assert_eq!(progress(view), Progress::Starting);
-    view.pods.insert(pod.at.clone(), PodFacts { is_ready: true, ..pod });
-    set_volume(view, "data", "a");
-    assert_eq!(progress(view), Progress::Starting);
-    view.set_volume("data".into(), None);
-    assert_eq!(progress(view), Progress::Over);
+    let progress = |cluster: &Cluster| progress(cluster, &reassignment, HOUR, Instant::now());
+    let pod = add_pod(cluster, "db", &["data"], "true");
+    assert_eq!(progress(cluster), Progress::Starting);
+    cluster.pods.insert(pod.at.clone(), PodFacts { is_ready: true, ..pod });
+    set_volume(cluster, "data", "a");
+    assert_eq!(progress(cluster), Progress::Starting);
+    cluster.set_volume("data".into(), None);
+    assert_eq!(progress(cluster), Progress::Over);
 }

@@ -94,7 +94,7 @@ pub fn unknown(reason: impl Into<String>) -> Forecast {
 /// A pool is full when its own room runs out, or the space that it shares does.
 fn pool_outlook(pool: &Pool, usage: &Usage, space_usage: Option<&Usage>) -> Forecast {
     if pool.health != Health::Healthy {
-        return unknown(format!("the pool's health is {}", pool.health.as_str()));
+        return unknown(format!("the pool's health is {}", pool.health.into_str()));
     }
     // A cordon does not stop volumes from growing.
     let own = outlook(Bins::of([&Pool { cordoned: false, ..pool.clone() }]).room(0), usage);

@@ -3,10 +3,8 @@
 use std::collections::HashMap;
 
 use berth_model::{Driver, PoolKind};
-use opentelemetry::{
-    KeyValue,
-    metrics::{Gauge, Meter},
-};
+use berth_runtime::gauge;
+use opentelemetry::{KeyValue, metrics::Gauge};
 
 const HORIZONS: [u8; 4] = [3, 7, 14, 30];
 
@@ -20,8 +18,7 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn new(meter: &Meter) -> Self {
-        let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
+    pub fn new() -> Self {
         Self {
             counts: HashMap::new(),
             pools: gauge("berth.collector.filling_pools", "Pools that have room, and will be full within these days"),
@@ -40,7 +37,7 @@ impl Gauges {
         }
         for (&((driver, kind), horizon), &count) in &self.counts {
             let mut labels = vec![KeyValue::new("driver", driver.name()), KeyValue::new("days", i64::from(horizon))];
-            labels.extend(kind.map(|kind| KeyValue::new("kind", kind.as_str())));
+            labels.extend(kind.map(|kind| KeyValue::new("kind", kind.into_str())));
             if kind.is_some() { &self.pools } else { &self.classes }.record(count, &labels);
         }
     }

@@ -20,7 +20,7 @@ const REPORT: &str = "shared/ceph";
 /// Faults go apart from the report, which may be an earlier collector's.
 const FAULTS: &str = "ceph/cluster";
 /// How long the other sources wait for the first reading.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct CephPools {
     ceph: Ceph,
@@ -44,7 +44,7 @@ impl Source for CephPools {
         let (sender, readings) = unbounded();
         service.spawn("ceph", poll(self.ceph.clone(), self.pause, sender));
         let mut state = State::default();
-        let silence = self.silence.start(&service.meter(), super::name(Driver::Rbd));
+        let silence = self.silence.start(super::name(Driver::Rbd));
         let readings = readings.inspect(move |reading| match reading {
             Input::Pools(_) => silence.end(),
             _ => silence.begin(),
@@ -60,7 +60,7 @@ async fn poll(ceph: Ceph, pause: Duration, inputs: UnboundedSender<Input>) -> Re
     loop {
         let ceph = ceph.clone();
         let mut reading = pin!(tokio::task::spawn_blocking(move || ceph.current_pools()));
-        let outcome = match timeout(FIRST_PATIENCE, &mut reading).await {
+        let outcome = match timeout(FIRST_TIMEOUT, &mut reading).await {
             Ok(outcome) => outcome,
             Err(_) => {
                 send(Input::Slow);
@@ -106,10 +106,8 @@ impl State {
             }
             Input::Slow => return Vec::from_iter(unreachable),
             Input::Failure(cause) => {
-                return [faults(vec![format!("the last figures stand: {cause}")])]
-                    .into_iter()
-                    .chain(unreachable)
-                    .collect();
+                let fault = faults(vec![format!("the last figures stand: {cause}")]);
+                return [fault].into_iter().chain(unreachable).collect();
             }
         }
         if let Some(pools) = self.pools.as_ref().filter(|_| self.has_all_classes) {

@@ -1,7 +1,7 @@
 //! Any driver that publishes CSIStorageCapacity, for those of its classes that have opted in.
 
+mod capacity;
 mod labels;
-mod offer;
 #[cfg(test)]
 mod tests;
 
@@ -18,8 +18,8 @@ use k8s_openapi::api::storage::v1::CSIStorageCapacity;
 use kube::{Api, runtime::watcher};
 
 use self::{
+    capacity::{Capacity, Topology},
     labels::LabelIndex,
-    offer::{Offer, Topology},
 };
 use super::{Finding, Observation, Source};
 use crate::cluster::{Cluster, ClusterNode};
@@ -66,7 +66,7 @@ struct State {
 /// The objects of one topology.
 struct Segment {
     topology: Topology,
-    offers: BTreeMap<ObjectRef, Offer>,
+    capacities: BTreeMap<ObjectRef, Capacity>,
     /// `None` while no class of its objects has opted in.
     report: Option<NodeName>,
 }
@@ -102,10 +102,10 @@ impl State {
     fn add_object(&mut self, object: &CSIStorageCapacity) {
         let address = berth_k8s::address(&object.metadata);
         self.remove_object(&address);
-        let (topology, offer) = offer::read(object);
+        let (topology, capacity) = capacity::read(object);
         let name = topology.name.clone();
-        let new = Segment { topology, offers: BTreeMap::new(), report: None };
-        self.segments.entry(name.clone()).or_insert(new).offers.insert(address.clone(), offer);
+        let new = Segment { topology, capacities: BTreeMap::new(), report: None };
+        self.segments.entry(name.clone()).or_insert(new).capacities.insert(address.clone(), capacity);
         self.objects.insert(address, name.clone());
         self.changed.insert(name);
     }
@@ -113,7 +113,7 @@ impl State {
     fn remove_object(&mut self, address: &ObjectRef) {
         let Some(name) = self.objects.remove(address) else { return };
         if let Some(segment) = self.segments.get_mut(&name) {
-            segment.offers.remove(address);
+            segment.capacities.remove(address);
         }
         self.changed.insert(name);
     }
@@ -146,7 +146,7 @@ impl State {
                 self.reports.remove(&report, &name);
                 left.insert(report);
             }
-            if segment.offers.values().any(|offer| self.opted_in.contains(&offer.class)) {
+            if segment.capacities.values().any(|capacity| self.opted_in.contains(&capacity.class)) {
                 let report = match self.nodes.select(&segment.topology).take(2).collect::<Vec<_>>()[..] {
                     [node] => node.clone(),
                     _ => format!("shared/{name}").into(),
@@ -155,7 +155,7 @@ impl State {
                 entered.insert(report.clone());
                 segment.report = Some(report);
             }
-            if !segment.offers.is_empty() {
+            if !segment.capacities.is_empty() {
                 self.segments.insert(name, segment);
             }
         }
@@ -166,16 +166,17 @@ impl State {
     fn finding(&self, report: &NodeName) -> Finding {
         let mut finding = Finding::default();
         let segments = self.reports.get(report).filter_map(|name| self.segments.get(name));
-        for Segment { topology, offers, .. } in segments {
+        for Segment { topology, capacities, .. } in segments {
             let selects_a_node = self.nodes.select(topology).next().is_some();
-            let mut offers: Vec<_> = offers.iter().filter(|(_, offer)| self.opted_in.contains(&offer.class)).collect();
-            offers.sort_by_key(|(_, offer)| Reverse(offer.created.clone()));
+            let mut capacities: Vec<_> =
+                capacities.iter().filter(|(_, capacity)| self.opted_in.contains(&capacity.class)).collect();
+            capacities.sort_by_key(|(_, capacity)| Reverse(capacity.created.clone()));
             let mut classes = HashSet::new();
-            for (object, offer) in offers {
-                let cause = match &offer.pool {
+            for (object, capacity) in capacities {
+                let cause = match &capacity.pool {
                     Err(cause) => cause,
                     Ok(_) if !selects_a_node => "its nodeTopology matches no Node",
-                    Ok(_) if !classes.insert(&offer.class) => "a newer one has its class and nodeTopology",
+                    Ok(_) if !classes.insert(&capacity.class) => "a newer one has its class and nodeTopology",
                     Ok(pool) => {
                         finding.pools.push(pool.clone());
                         continue;

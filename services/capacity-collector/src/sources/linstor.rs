@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use berth_model::Driver;
-use berth_runtime::{Change, Service};
+use berth_runtime::{Change, Service, gauge};
 use futures::{
     StreamExt,
     channel::mpsc::{UnboundedSender, unbounded},
@@ -23,7 +23,7 @@ pub use settings::LinstorArgs;
 use tokio::time::{sleep, timeout};
 
 use self::{
-    api::View,
+    api::Listing,
     client::Client,
     hosts::{Host, Hosts},
     survey::Survey,
@@ -32,9 +32,9 @@ use super::{Observation, Source, silence::Silence};
 use crate::cluster::{Cluster, ClusterNode};
 
 /// How long the other sources wait for the first reading.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a later reading may take before the view counts as stale. The reading goes on.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Linstor {
     client: Client,
@@ -57,13 +57,12 @@ impl Source for Linstor {
 
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let (sender, readings) = unbounded();
-        let gauge = |name, description| service.meter().u64_gauge(name).with_description(description).build();
         let stale = gauge("berth.collector.linstor.stale", "1 while LINSTOR's controller does not answer");
         let unmatched = gauge("berth.collector.linstor.unmatched_satellites", "Satellites that match no node");
         service.spawn("linstor", poll(self.client.clone(), self.pause, sender));
-        let silence = self.silence.start(&service.meter(), super::name(Driver::Linstor));
+        let silence = self.silence.start(super::name(Driver::Linstor));
         let readings = readings.inspect(move |reading| match reading {
-            Input::View(_) => silence.end(),
+            Input::Listing(_) => silence.end(),
             _ => silence.begin(),
         });
         let mut state = State::default();
@@ -80,25 +79,25 @@ impl Source for Linstor {
 async fn poll(mut client: Client, pause: Duration, inputs: UnboundedSender<Input>) -> Result<()> {
     // The receiver goes only when the service stops.
     let send = |input| drop(inputs.unbounded_send(input));
-    let mut patience = FIRST_PATIENCE;
+    let mut wait = FIRST_TIMEOUT;
     loop {
         let mut reading = pin!(client.read());
-        let outcome = match timeout(patience, &mut reading).await {
+        let outcome = match timeout(wait, &mut reading).await {
             Ok(outcome) => outcome,
             Err(_) => {
-                send(Input::Failure(format!("no answer in {patience:?}")));
+                send(Input::Failure(format!("no answer in {wait:?}")));
                 reading.await
             }
         };
-        send(outcome.map_or_else(|failure| Input::Failure(format!("{failure:#}")), Input::View));
-        patience = PATIENCE;
+        send(outcome.map_or_else(|failure| Input::Failure(format!("{failure:#}")), Input::Listing));
+        wait = TIMEOUT;
         sleep(pause).await;
     }
 }
 
 enum Input {
     Node(Change<Arc<ClusterNode>>),
-    View(View),
+    Listing(Listing),
     Failure(String),
 }
 
@@ -106,7 +105,7 @@ enum Input {
 struct State {
     hosts: Hosts,
     has_all_hosts: bool,
-    view: Option<View>,
+    view: Option<Listing>,
     failure: Option<String>,
     /// What the collector has been told.
     told: Option<Survey>,
@@ -125,7 +124,7 @@ impl State {
             }
             Input::Node(Change::Deleted(node)) => drop(self.hosts.remove(&*node.name)),
             Input::Node(Change::Synced) => self.has_all_hosts = true,
-            Input::View(view) => {
+            Input::Listing(view) => {
                 self.view = Some(view.following(&self.view.take().unwrap_or_default()));
                 if self.failure.take().is_some() {
                     observations.push(survey::controller_fault(None));

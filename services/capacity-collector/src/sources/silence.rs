@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Instant};
 
-use opentelemetry::{KeyValue, metrics::Meter};
+use berth_runtime::meter;
+use opentelemetry::KeyValue;
 use parking_lot::Mutex;
 
 #[derive(Clone, Default)]
@@ -10,14 +11,14 @@ pub struct Silence(Arc<Mutex<Option<Instant>>>);
 
 impl Silence {
     /// It lasts from now until the first answer.
-    pub fn start(&self, meter: &Meter, source: &'static str) -> Self {
+    pub fn start(&self, source: &'static str) -> Self {
         self.begin();
-        self.publish(meter, source)
+        self.publish(source)
     }
 
-    pub fn publish(&self, meter: &Meter, source: &'static str) -> Self {
+    pub fn publish(&self, source: &'static str) -> Self {
         let (observed, labels) = (self.clone(), [KeyValue::new("source", source)]);
-        meter
+        meter()
             .u64_observable_gauge("berth.collector.source_stale_seconds")
             .with_description("How long a source has given no current figures; 0 while it does")
             .with_callback(move |observer| observer.observe(observed.seconds(), &labels))

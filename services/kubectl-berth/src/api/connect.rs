@@ -26,10 +26,10 @@ pub fn address(text: &str) -> Result<Uri, &'static str> {
     uri.filter(|uri| uri.port().is_some() && uri.path() == "/").ok_or(EXPECTED)
 }
 
-pub async fn directly(server: Uri, service: Service, patience: Duration) -> Result<Option<Channel>> {
-    let endpoint = Endpoint::from(server).timeout(patience);
+pub async fn directly(server: Uri, service: Service, wait: Duration) -> Result<Option<Channel>> {
+    let endpoint = Endpoint::from(server).timeout(wait);
     let open = async { identify(endpoint.connect().await?, service).await };
-    timeout(patience, open).await.map_err(|_| silence(patience))?
+    timeout(wait, open).await.map_err(|_| silence(wait))?
 }
 
 pub async fn to_pod(
@@ -37,7 +37,7 @@ pub async fn to_pod(
     namespace: &str,
     leader: &Leader,
     service: Service,
-    patience: Duration,
+    wait: Duration,
 ) -> Result<Option<Channel>> {
     let (pods, pod, port) = (Api::<Pod>::namespaced(kube.clone(), namespace), leader.identity.clone(), leader.port);
     // The kubelet says on a channel of its own why it could not forward.
@@ -53,7 +53,7 @@ pub async fn to_pod(
         }
     });
     // The address only fills the requests' authority.
-    let endpoint = Endpoint::from_static("http://localhost").timeout(patience);
+    let endpoint = Endpoint::from_static("http://localhost").timeout(wait);
     let open = async {
         let channel = endpoint.connect_with_connector(forward).await?;
         tokio::select! {
@@ -64,7 +64,7 @@ pub async fn to_pod(
             },
         }
     };
-    timeout(patience, open).await.map_err(|_| silence(patience))?
+    timeout(wait, open).await.map_err(|_| silence(wait))?
 }
 
 async fn identify(channel: Channel, service: Service) -> Result<Option<Channel>> {
@@ -74,8 +74,8 @@ async fn identify(channel: Channel, service: Service) -> Result<Option<Channel>>
     }
 }
 
-fn silence(patience: Duration) -> anyhow::Error {
-    anyhow!("no answer within {}", humantime::format_duration(patience))
+fn silence(wait: Duration) -> anyhow::Error {
+    anyhow!("no answer within {}", humantime::format_duration(wait))
 }
 
 #[cfg(test)]

@@ -127,15 +127,15 @@ impl PoolFigures {
             claim: holder.claim.to_string(),
             pod: holder.pod.as_ref().map(ToString::to_string),
             bytes: holder.bytes,
-            kind: holder.kind.as_str(),
+            kind: holder.kind.into_str(),
         };
         Self {
             node: of.node.clone(),
             name: of.pool.name.clone(),
             id: of.pool.id.clone(),
             driver: of.pool.driver.name(),
-            kind: of.pool.kind.as_str(),
-            health: of.pool.health.as_str(),
+            kind: of.pool.kind.into_str(),
+            health: of.pool.health.into_str(),
             cordoned: of.pool.cordoned,
             classes: of.classes.clone(),
             space: Space {

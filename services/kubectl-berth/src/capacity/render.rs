@@ -62,7 +62,7 @@ fn urgency(pool: &PoolFigures) -> impl Ord + use<> {
     let hours = pool.forecast.days().filter(|days| *days < NEAR_DAYS).map_or(u64::MAX, |days| (days * 24.0) as u64);
     let Space { size_bytes, used_bytes, held_bytes, .. } = pool.space;
     let taken = size_bytes.zip(used_bytes).map(|(size, used)| share(used + held_bytes, size, 1000));
-    (pool.health == Health::Healthy.as_str(), hours, Reverse(taken))
+    (pool.health == Health::Healthy.into_str(), hours, Reverse(taken))
 }
 
 fn space(space: &Space, forecast: &Forecast) -> Vec<Line> {
@@ -95,7 +95,7 @@ fn share(part: Bytes, whole: Bytes, scale: u128) -> u128 {
 }
 
 pub fn health(health: &str, is_cordoned: bool) -> Line {
-    let shown = if health == Health::Healthy.as_str() { Line::from(health) } else { Tone::Bad.paint(health) };
+    let shown = if health == Health::Healthy.into_str() { Line::from(health) } else { Tone::Bad.paint(health) };
     shown + Tone::Warning.paint(if is_cordoned { ",cordoned" } else { "" })
 }
 

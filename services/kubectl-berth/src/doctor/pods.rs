@@ -39,9 +39,9 @@ pub fn check(
         let (name, at) = (scheduler(pod), berth_k8s::address(&pod.metadata));
         let is_ours = ours.map(|ours| ours.iter().any(|ours| ours == name));
         let is_placed = berth_k8s::pod::node(pod).is_some();
-        let patience =
+        let wait =
             if is_ours == Some(true) || alive.contains(name) { KNOWN_SCHEDULER_WAIT } else { UNKNOWN_SCHEDULER_WAIT };
-        let has_waited = pod.creation_timestamp().is_some_and(|made| now.duration_since(made.0) > patience);
+        let has_waited = pod.creation_timestamp().is_some_and(|made| now.duration_since(made.0) > wait);
         let finding = match is_ours {
             _ if has_waited && !is_placed && !is_answered(pod) => check.note(
                 Status::Fault,

@@ -6,7 +6,7 @@ use berth_proto::v1::{ListPoolSamplesRequest, ListRankingsRequest, ListReportsRe
 use super::checkup::{Check, Status};
 use crate::{
     advice::Problem,
-    api::{Absent, PAGE_SIZE, Service, all_pages, is_refusal},
+    api::{Absent, Service, all_pages, is_refusal, pages},
     context::Context,
 };
 
@@ -67,9 +67,5 @@ pub async fn check_history(context: &Context) -> Check {
 
 pub async fn sources(context: &Context) -> Result<Vec<Source>> {
     let mut collector = context.capacity().await?;
-    all_pages(async |page_token| {
-        let page = collector.list_sources(ListSourcesRequest { page_token, page_size: PAGE_SIZE }).await?.into_inner();
-        Ok((page.sources, page.next_page_token))
-    })
-    .await
+    all_pages(pages!(collector.list_sources(ListSourcesRequest::default()).sources)).await
 }

@@ -78,10 +78,10 @@ fn data_ties(trial: &Trial, node: &str, pod: &Pod) -> Result<Vec<Hindrance>> {
     let mut ties = Vec::new();
     for claim in berth_k8s::pod::claims(pod).into_iter().filter(|claim| !claim.ephemeral) {
         let (outcome, name) = (trial.outcome_of(&claim.at), &claim.at.name);
-        let volume = outcome.volume.and_then(|volume| trial.snapshot.volumes.get(volume.as_str()));
+        let volume = outcome.volume.and_then(|volume| trial.capture.volumes.get(volume.as_str()));
         let affinity = volume.map(berth_k8s::pv::affinity).transpose()?.flatten();
         let mut others = trial.cluster.hosts().iter().filter(|host| !host.is_leaving);
-        let current = trial.snapshot.ledger.replicas(&claim.at).iter().filter(|replica| replica.current);
+        let current = trial.capture.ledger.replicas(&claim.at).iter().filter(|replica| replica.current);
         if Vec::from_iter(current.map(|replica| replica.node.as_str())) == [node] {
             ties.push(Hindrance::new("only-replica", format!("claim {name} has its only usable replica here")));
         } else if affinity.is_some_and(|terms| !others.any(|host| terms.matches(&host.labels))) {

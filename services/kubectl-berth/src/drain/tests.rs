@@ -2,7 +2,7 @@ use berth_model::{Driver, Replica, Version, VolumeRanking, drivers};
 use serde_json::{Value, from_value, json};
 
 use super::{plan::plan, report::Leaver};
-use crate::{snapshot::Rankings, trial::fixtures::*};
+use crate::{capture::Rankings, trial::fixtures::*};
 
 /// What becomes of each pod when node a is drained. Node b has one pool of 10Gi.
 fn drain(objects: &[Value], budgets: Value, rankings: Rankings) -> Vec<String> {

@@ -155,7 +155,7 @@ impl Trial<'_> {
                 self.serving.iter().map(|(at, _)| Change::AddRoom { pool: at.clone(), bytes: AMPLE_ROOM }).collect()
             }
             Way::Withdraw => {
-                let rivals = self.ledger.rivals(self.node, self.needs).into_iter();
+                let rivals = self.ledger.rivals_on([self.node], self.needs).concat().into_iter();
                 rivals.map(|rival| Change::Withdraw { claim: rival.claim, bytes: rival.bytes }).collect()
             }
         }
@@ -198,7 +198,7 @@ fn openings(at: &PoolAt, pool: &Pool) -> impl Iterator<Item = Change> + use<> {
     let is_sound = matches!(pool.health, Health::Healthy | Health::Unmeasured);
     let reserve = Change::LowerReserve { pool: at.clone(), from_bytes: pool.reserve, to_bytes: Bytes::ZERO };
     let changes = [
-        (!is_sound).then(|| Change::Repair { pool: at.clone(), health: pool.health.as_str() }),
+        (!is_sound).then(|| Change::Repair { pool: at.clone(), health: pool.health.into_str() }),
         pool.cordoned.then(|| Change::Uncordon { pool: at.clone() }),
         pool.volume_limit.map(|_| Change::AllowVolumes { pool: at.clone(), volumes: AMPLE_VOLUMES }),
         (pool.reserve > Bytes::ZERO).then_some(reserve),

@@ -46,8 +46,8 @@ pub fn explain(explanation: &mut Explanation, pod: &Pod, attempt: Option<&Attemp
         return;
     };
     let was_asked = attempt.and_then(Attempt::any).is_some() || failure.as_ref().is_some_and(Failure::quotes_berth);
-    let names = Vec::from_iter(live.snapshot.nodes.iter().map(ResourceExt::name_any));
-    let (needs, verdicts) = match live.snapshot.ledger.verdicts(&live.wanted, &names, live.snapshot.now) {
+    let names = Vec::from_iter(live.capture.nodes.iter().map(ResourceExt::name_any));
+    let (needs, verdicts) = match live.capture.ledger.verdicts(&live.wanted, &names, live.capture.now) {
         Ok(Answer::Nodes { needs, verdicts }) => (needs, verdicts),
         Ok(Answer::Indifferent | Answer::Wait(_)) => {
             let text = "It needs no new volume of a class that Berth manages, so Berth does not hold it back.";
@@ -66,7 +66,7 @@ pub fn explain(explanation: &mut Explanation, pod: &Pod, attempt: Option<&Attemp
     };
     let mut prospects = Vec::from_iter(names.into_iter().zip(verdicts).zip(&live.obstacles).map(prospect));
     prospects.sort_by_key(|it| it.refusal().map(|it| (it.needed - it.free, Reverse(it.free), it.held, it.reason)));
-    if awaits_volumes(explanation, &live.snapshot.ledger, &needs, &prospects) {
+    if awaits_volumes(explanation, &live.capture.ledger, &needs, &prospects) {
         return;
     }
 
@@ -82,7 +82,7 @@ pub fn explain(explanation: &mut Explanation, pod: &Pod, attempt: Option<&Attemp
         None => {}
     }
     bar_unknown(explanation, &mut prospects, failure.as_ref());
-    add_live_groups(explanation, &live.snapshot.ledger, &needs, &prospects);
+    add_live_groups(explanation, &live.capture.ledger, &needs, &prospects);
 
     if let Some(retry) = in_doubt {
         explanation.find("retrying", format!("Berth has asked the scheduler to try again: {}.", retry.message));
@@ -225,12 +225,11 @@ fn conclude(
         explanation.find("refused", text);
     }
     let nodes = Vec::from_iter(allowed().map(|prospect| prospect.node.as_str()));
-    let snapshot = &mut live.snapshot;
-    explanation.remedies =
-        advice::remedies(&mut snapshot.ledger, &snapshot.rankings, &live.wanted, &nodes, snapshot.now);
+    let capture = &mut live.capture;
+    explanation.remedies = advice::remedies(&mut capture.ledger, &capture.rankings, &live.wanted, &nodes, capture.now);
     let mut seen = BTreeSet::new();
     for refusal in allowed().filter_map(Prospect::refusal).filter(|refusal| seen.insert(refusal.reason)) {
-        if let Some(text) = hint(refusal, needs, &snapshot.ledger).filter(|_| explanation.remedies.is_empty()) {
+        if let Some(text) = hint(refusal, needs, &capture.ledger).filter(|_| explanation.remedies.is_empty()) {
             explanation.find(refusal.reason.code(), text);
         }
     }

@@ -19,10 +19,10 @@ pub fn blockers(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>) {
         let names = some_of(gates.iter().map(|gate| &gate.name), usize::MAX);
         explanation.find("gated", format!("No scheduler looks at it until its scheduling gates are removed: {names}."));
     }
-    let Some(Live { snapshot, wanted, .. }) = live else { return };
+    let Some(Live { capture, wanted, .. }) = live else { return };
     for used in &wanted.claims {
         let name = &used.at.name;
-        let (code, text) = match snapshot.ledger.claim(&used.at) {
+        let (code, text) = match capture.ledger.claim(&used.at) {
             None if used.ephemeral => (
                 "missing-claim",
                 format!("Its ephemeral claim {name} has not been made. The pod's events say why not."),
@@ -36,7 +36,7 @@ pub fn blockers(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>) {
             }
             Some(claim) => {
                 let Some(class) = claim.class.as_ref().filter(|_| claim.volume.is_none()) else { continue };
-                match snapshot.classes.get(class.as_str()).map(berth_k8s::class::read) {
+                match capture.classes.get(class.as_str()).map(berth_k8s::class::read) {
                     None => (
                         "missing-class",
                         format!(
@@ -74,9 +74,9 @@ pub fn other_scheduler(explanation: &mut Explanation, pod: &Pod, live: &Live) ->
 /// For a placed pod that has no decision.
 pub fn placed(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>, has_history: bool) {
     if let Some(live) = live {
-        let Live { snapshot, wanted, .. } = live;
-        let claims = wanted.claims.iter().filter_map(|used| snapshot.ledger.claim(&used.at));
-        let is_managed = |class: &str| matches!(snapshot.classes.get(class).map(berth_k8s::class::read), Some(ClassEntry::Known(it)) if it.managed);
+        let Live { capture, wanted, .. } = live;
+        let claims = wanted.claims.iter().filter_map(|used| capture.ledger.claim(&used.at));
+        let is_managed = |class: &str| matches!(capture.classes.get(class).map(berth_k8s::class::read), Some(ClassEntry::Known(it)) if it.managed);
         let managed = Vec::from_iter(claims.filter(|it| it.class.as_ref().is_some_and(|it| is_managed(it.as_str()))));
         if managed.is_empty() {
             let text = "It has no claim of a class that Berth manages, so Berth had no part in placing it.";
@@ -85,7 +85,7 @@ pub fn placed(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>, has
         if other_scheduler(explanation, pod, live) {
             return;
         }
-        let mut volumes = managed.iter().map(|claim| snapshot.volumes.get(claim.volume.as_ref()?.as_str()));
+        let mut volumes = managed.iter().map(|claim| capture.volumes.get(claim.volume.as_ref()?.as_str()));
         if volumes.all(|volume| volume.is_some_and(|volume| volume.creation_timestamp() < pod.creation_timestamp())) {
             let text = "Its volumes existed before it did. It needed no room, and went where they can be reached.";
             return explanation.find("volumes-existed", text);

@@ -17,8 +17,8 @@ use super::{
     workloads::{Member, Workload},
 };
 use crate::{
+    capture::ledger_pod,
     scheduler::unweighed,
-    snapshot::ledger_pod,
     trial::{ClaimOutcome, ClaimState, Placement, Refused, Trial},
 };
 
@@ -40,7 +40,7 @@ pub fn plan(manifests: Manifests, trial: Trial, pods: &[Pod]) -> Result<Fit> {
     for object in &objects {
         match object {
             Object::Volume(volume) => {
-                plan.trial.snapshot.volumes.entry(volume.name_any()).or_insert_with(|| (**volume).clone());
+                plan.trial.capture.volumes.entry(volume.name_any()).or_insert_with(|| (**volume).clone());
             }
             Object::Claim(claim) => plan.create_if_missing(claim),
             Object::Workload(workload) => {
@@ -77,7 +77,7 @@ impl Plan<'_> {
             let Object::Class(given) = object else { continue };
             let mut class = (**given).clone();
             class.metadata.uid = Some(self.trial.invent_uid());
-            if let Some(known) = self.trial.snapshot.classes.get(&given.name_any()) {
+            if let Some(known) = self.trial.capture.classes.get(&given.name_any()) {
                 let fixed = |class: &StorageClass| {
                     let mode = class.volume_binding_mode.clone().filter(|mode| mode != "Immediate");
                     (class.provisioner.clone(), class.parameters.clone().unwrap_or_default(), mode)
@@ -93,12 +93,12 @@ impl Plan<'_> {
             classes.push(class);
         }
         if !classes.is_empty() {
-            self.trial.snapshot.add_classes(classes);
+            self.trial.capture.add_classes(classes);
         }
     }
 
     fn create_if_missing(&mut self, claim: &PersistentVolumeClaim) {
-        if !self.trial.snapshot.claims.contains_key(&address(&claim.metadata)) {
+        if !self.trial.capture.claims.contains_key(&address(&claim.metadata)) {
             self.trial.create_claim(claim.clone());
         }
     }
@@ -157,7 +157,7 @@ impl Plan<'_> {
     fn place_claim(&mut self, claim: &PersistentVolumeClaim, is_used: bool) -> Result<()> {
         let at = address(&claim.metadata);
         let (outcome, wanted) = (self.trial.outcome_of(&at), claim.spec.as_ref().map(request).transpose()?);
-        let known = self.trial.snapshot.claims.get(&at);
+        let known = self.trial.capture.claims.get(&at);
         let node =
             known.and_then(|known| known.annotations().get(keys::SELECTED_NODE)).map(|node| node.as_str().into());
         let exists = outcome.state == ClaimState::Existing && known.is_some_and(|known| known.status.is_some());

@@ -116,7 +116,7 @@ impl From<v1::AttachmentEvent> for Event {
 
 impl From<v1::CapacitySample> for Sample {
     fn from(sample: v1::CapacitySample) -> Self {
-        let free_bytes = (sample.health != Health::Unmeasured.as_str()).then(|| Bytes::new(sample.free_bytes));
+        let free_bytes = (sample.health != Health::Unmeasured.into_str()).then(|| Bytes::new(sample.free_bytes));
         let has_size =
             free_bytes.is_some() && Driver::named(&sample.driver).is_some_and(|driver| driver.rules().reports_sizes);
         let size_bytes = has_size.then(|| Bytes::new(sample.size_bytes));

@@ -57,7 +57,7 @@ impl PodTerm {
 }
 
 pub fn label_selector(selector: &meta::LabelSelector) -> Result<LabelSelector> {
-    serde_json::from_value(serde_json::to_value(selector)?).context("label selector")
+    berth_k8s::selector(selector).context("label selector")
 }
 
 /// A topology key and its value.

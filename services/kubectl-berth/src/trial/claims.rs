@@ -75,7 +75,7 @@ impl ClaimOutcome {
 }
 
 /// A claim before its pod has a node.
-pub struct Standing {
+pub struct ClaimTerms {
     pub outcome: ClaimOutcome,
     /// Why no pod can use it.
     pub fault: Option<String>,
@@ -85,7 +85,7 @@ pub struct Standing {
     topologies: Option<NodeSelector>,
 }
 
-impl Standing {
+impl ClaimTerms {
     pub fn keeps_off(&self, host: &Host) -> Option<Cause> {
         let bars = |nodes: &Option<NodeSelector>| nodes.as_ref().is_some_and(|nodes| !nodes.matches(&host.labels));
         let is_elsewhere = self.node.as_ref().is_some_and(|node| *node != host.name);
@@ -107,9 +107,9 @@ impl Trial {
         let node = claim.annotations_mut().remove(keys::SELECTED_NODE);
         claim.annotations_mut().remove(keys::PLAN);
         let at = berth_k8s::address(&claim.metadata);
-        self.snapshot.put_claim(claim);
+        self.capture.put_claim(claim);
         self.made.remove(&at);
-        if let Some((claim, node)) = self.snapshot.claims.get_mut(&at).zip(node) {
+        if let Some((claim, node)) = self.capture.claims.get_mut(&at).zip(node) {
             claim.annotations_mut().insert(keys::SELECTED_NODE.into(), node);
         }
     }
@@ -129,32 +129,32 @@ impl Trial {
                 owners.iter().all(|owner| owner.kind != "Pod")
                     || owners.iter().any(|it| Some(&it.uid) == pod.metadata.uid.as_ref())
             };
-            if !self.snapshot.claims.get(&berth_k8s::address(&metadata)).is_some_and(is_kept) {
+            if !self.capture.claims.get(&berth_k8s::address(&metadata)).is_some_and(is_kept) {
                 self.create_claim(PersistentVolumeClaim { metadata, spec: Some(template.spec), status: None });
             }
         }
     }
 
     fn default_class(&self) -> Option<String> {
-        let marked = self.snapshot.classes.iter().filter_map(|(name, class)| Some((class::default_rank(class)?, name)));
+        let marked = self.capture.classes.iter().filter_map(|(name, class)| Some((class::default_rank(class)?, name)));
         marked.max().map(|(_, name)| name.clone())
     }
 
     /// Whether a node-local volume is about to be made for it, whatever any pod needs.
     pub fn is_made_at_once(&self, at: &ObjectRef) -> bool {
         let open =
-            self.snapshot.ledger.claim(at).filter(|claim| claim.volume.is_none() && claim.selected_node.is_none());
+            self.capture.ledger.claim(at).filter(|claim| claim.volume.is_none() && claim.selected_node.is_none());
         let class = open.and_then(|claim| self.class_of(claim));
         class.is_some_and(|class| !class::waits_for_pod(class) && is_node_local(class))
     }
 
     fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {
-        self.snapshot.classes.get(claim.class.as_ref()?.as_str())
+        self.capture.classes.get(claim.class.as_ref()?.as_str())
     }
 
-    pub(super) fn standing(&self, wanted: &PodClaim, pod: &berth_model::Pod) -> Result<Standing> {
+    pub(super) fn terms(&self, wanted: &PodClaim, pod: &berth_model::Pod) -> Result<ClaimTerms> {
         let (at, name) = (&wanted.at, &wanted.at.name);
-        let mut standing = Standing {
+        let mut terms = ClaimTerms {
             outcome: self.outcome_of(at),
             fault: None,
             concerns_ledger: true,
@@ -162,45 +162,45 @@ impl Trial {
             node: None,
             topologies: None,
         };
-        let Some((claim, object)) = self.snapshot.ledger.claim(at).zip(self.snapshot.claims.get(at)) else {
-            return Ok(Standing { fault: Some(format!("claim {at} does not exist")), ..standing });
+        let Some((claim, object)) = self.capture.ledger.claim(at).zip(self.capture.claims.get(at)) else {
+            return Ok(ClaimTerms { fault: Some(format!("claim {at} does not exist")), ..terms });
         };
         let mut modes = object.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten());
         let rival = modes.any(|mode| mode == "ReadWriteOncePod").then(|| self.cluster.user_of(at)).flatten();
         if claim.deleting {
-            standing.fault = Some(format!("claim {name} is being deleted"));
+            terms.fault = Some(format!("claim {name} is being deleted"));
         } else if wanted.ephemeral && claim.owner.as_ref() != Some(&pod.uid) {
-            standing.fault = Some(format!("claim {name} exists, and was not made for this pod"));
+            terms.fault = Some(format!("claim {name} exists, and was not made for this pod"));
         } else if let Some(rival) = rival {
-            standing.fault = Some(format!("claim {name} is ReadWriteOncePod, and pod {} has it", rival.name));
+            terms.fault = Some(format!("claim {name} is ReadWriteOncePod, and pod {} has it", rival.name));
         } else if let Some(volume) = &claim.volume {
-            match self.snapshot.volumes.get(volume.as_str()) {
+            match self.capture.volumes.get(volume.as_str()) {
                 Some(object) if pv::claim_address(object).is_some_and(|owner| owner != *at) => {
-                    standing.fault = Some(format!("volume {volume} of claim {name} belongs to another claim"));
+                    terms.fault = Some(format!("volume {volume} of claim {name} belongs to another claim"));
                 }
-                Some(volume) => standing.affinity = pv::affinity(volume)?,
-                None => standing.fault = Some(format!("volume {volume} of claim {name} does not exist")),
+                Some(volume) => terms.affinity = pv::affinity(volume)?,
+                None => terms.fault = Some(format!("volume {volume} of claim {name} does not exist")),
             }
         } else if let Some(class) = self.class_of(claim) {
             if is_node_local(class) {
-                standing.node = berth_k8s::claim::selected_node(object).map(Into::into);
+                terms.node = berth_k8s::claim::selected_node(object).map(Into::into);
             }
             // Once it is bound, a volume that is not node-local confines the next pod no longer.
-            standing.concerns_ledger = is_node_local(class) || !self.made.contains(at);
-            standing.topologies = class::allowed_nodes(class);
+            terms.concerns_ledger = is_node_local(class) || !self.made.contains(at);
+            terms.topologies = class::allowed_nodes(class);
         } else if self.has_free_volume(claim.class.as_ref()) {
-            standing.concerns_ledger = false;
+            terms.concerns_ledger = false;
         } else {
-            standing.fault = Some(match &claim.class {
+            terms.fault = Some(match &claim.class {
                 Some(class) => format!("storage class {class} of claim {name} does not exist"),
                 None => format!("claim {name} has no class, by name or by default, and no PV without one is free"),
             });
         }
-        Ok(standing)
+        Ok(terms)
     }
 
     pub fn outcome_of(&self, at: &ObjectRef) -> ClaimOutcome {
-        let claim = self.snapshot.ledger.claim(at);
+        let claim = self.capture.ledger.claim(at);
         let mut outcome = ClaimOutcome {
             name: at.name.clone(),
             class: claim.and_then(|claim| claim.class.clone()),
@@ -216,7 +216,7 @@ impl Trial {
             None if self.has_free_volume(claim.class.as_ref()) => outcome.leave_unchecked("a PV that exists must suit"),
             None => {}
             // The ledger refuses a class that it cannot read.
-            Some(class) if !self.snapshot.ledger.is_managed(at) && class::parse(class).is_ok() => {
+            Some(class) if !self.capture.ledger.is_managed(at) && class::parse(class).is_ok() => {
                 outcome.leave_unchecked("Berth does not manage it")
             }
             Some(_) if claim.selected_node.is_some() => outcome.state = ClaimState::Existing,
@@ -230,7 +230,7 @@ impl Trial {
     }
 
     fn has_free_volume(&self, class: Option<&ClassName>) -> bool {
-        let mut free = self.snapshot.volumes.values().filter(|it| matches!(pv::phase(it), "Available" | "Pending"));
+        let mut free = self.capture.volumes.values().filter(|it| matches!(pv::phase(it), "Available" | "Pending"));
         free.any(|volume| pv::class(volume) == class.map(ClassName::as_str))
     }
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
 use super::Trial;
-use crate::snapshot::{Objects, Rankings, Snapshot};
+use crate::capture::{Capture, Objects, Rankings};
 
 /// Each node has four processors and pools of these sizes in GiB. The class `fast` is the default, and takes any pool.
 pub fn trial(nodes: &[(&str, &[u64])], objects: &[Value], mut rankings: Rankings) -> (Trial, Vec<Pod>) {
@@ -31,7 +31,7 @@ pub fn trial(nodes: &[(&str, &[u64])], objects: &[Value], mut rankings: Rankings
     }
     let objects = Objects { classes: of(&all), nodes: of(&all), claims: of(&all), volumes: of(&all), pods: of(&all) };
     let pods = of(&all);
-    (Trial::new(Snapshot::of(objects, rankings).unwrap(), &pods, &[]).unwrap(), pods)
+    (Trial::new(Capture::of(objects, rankings).unwrap(), &pods, &[]).unwrap(), pods)
 }
 
 pub fn class(name: &str, annotations: Value) -> Value {

@@ -2,7 +2,7 @@
 
 use std::{iter, sync::Arc, time::Duration};
 
-use berth_crds::{LocalVolume, NodeStorageSpec};
+use berth_crds::{LocalVolume, NodeStorageSpec, PoolStatus};
 use berth_model::NodeName;
 use berth_runtime::{Change, Service};
 use futures::StreamExt;
@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval},
 };
 
-use super::{Snapshot, volume_writer::VolumeWriter};
+use super::volume_writer::VolumeWriter;
 use crate::{
     backend::Depth,
     volumes::{SharedAllocator, Volumes},
@@ -34,7 +34,7 @@ pub async fn run(
     node: NodeName,
     allocator: SharedAllocator,
     Inputs { mut policy, wake, scan_interval }: Inputs,
-    snapshot: watch::Sender<Option<Snapshot>>,
+    scanned: watch::Sender<Option<Vec<PoolStatus>>>,
 ) -> anyhow::Result<()> {
     let api = Api::<LocalVolume>::all(service.kube());
     // The watch is read during a pass too. Otherwise it yields one change at a time, and each waits a pass.
@@ -81,6 +81,6 @@ pub async fn run(
             wake.notify_one();
         }
         writer.write(&volumes, &pass.outcomes);
-        snapshot.send_replace(Some(Snapshot { pools: pass.pools }));
+        scanned.send_replace(Some(pass.pools));
     }
 }

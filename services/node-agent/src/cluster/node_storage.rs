@@ -9,7 +9,7 @@ use futures::StreamExt;
 use kube::{Api, Client, ResourceExt, api::PostParams};
 use tokio::{sync::watch, time::sleep};
 
-use super::{RETRY_AFTER, Snapshot};
+use super::RETRY_AFTER;
 
 /// An object's resource version. It falls only when etcd is restored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +33,7 @@ enum State {
 pub async fn publish(
     client: Client,
     node: NodeName,
-    mut snapshot: watch::Receiver<Option<Snapshot>>,
+    mut scanned: watch::Receiver<Option<Vec<PoolStatus>>>,
     policy: watch::Sender<Option<NodeStorageSpec>>,
     published: watch::Sender<Option<Revision>>,
 ) -> anyhow::Result<()> {
@@ -55,13 +55,13 @@ pub async fn publish(
                     policy.send_if_modified(|known| known.replace(spec.clone()).as_ref() != Some(spec));
                 }
             }
-            Ok(()) = snapshot.changed(), if state == State::Idle => {}
+            Ok(()) = scanned.changed(), if state == State::Idle => {}
             () = sleep(RETRY_AFTER), if state == State::Failed => state = State::Idle,
         }
         let written = match &current {
             None => api.create(&PostParams::default(), &NodeStorage::new(node.as_str(), Default::default())).await,
             Some(object) => {
-                let Some(Snapshot { pools, .. }) = snapshot.borrow_and_update().clone() else { continue };
+                let Some(pools) = scanned.borrow_and_update().clone() else { continue };
                 let status = Some(status_of(object, pools));
                 if status == object.status {
                     published.send_replace(Some(Revision::of(object)));

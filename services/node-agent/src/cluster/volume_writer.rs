@@ -7,7 +7,7 @@ use std::{
 
 use berth_crds::{Intent, LocalVolume, LocalVolumeStatus, Phase};
 use berth_model::VolumeName;
-use berth_runtime::{Service, is_overtaken, set_finalizer};
+use berth_runtime::{Service, counter, is_overtaken, set_finalizer};
 use kube::{Api, ResourceExt, api::PostParams};
 use opentelemetry::{KeyValue, metrics::Counter};
 use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
@@ -34,14 +34,12 @@ enum Write {
 
 impl VolumeWriter {
     pub fn new(service: &Service) -> Self {
-        let meter = service.meter();
-        let transitions = meter.u64_counter("berth.agent.volume.transitions");
         Self {
             api: Api::all(service.kube()),
             written: HashMap::new(),
             writes: JoinSet::new(),
             permits: Arc::new(Semaphore::new(MAX_WRITES_AT_ONCE)),
-            transitions: transitions.with_description("LocalVolumes that entered a phase").build(),
+            transitions: counter("berth.agent.volume.transitions", "LocalVolumes that entered a phase"),
         }
     }
 

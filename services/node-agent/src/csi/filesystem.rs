@@ -64,7 +64,7 @@ pub fn identify(device: &Path, wanted: Option<FsType>) -> Result<FsType> {
 }
 
 pub fn mount(device: &Path, point: &Path, kind: FsType, options: &str) -> anyhow::Result<()> {
-    tool::run(Command::new("mount").args(["-n", "-t", kind.as_str(), "-o", options]).args([device, point])).map(drop)
+    tool::run(Command::new("mount").args(["-n", "-t", kind.into_str(), "-o", options]).args([device, point])).map(drop)
 }
 
 /// Grows a mounted filesystem to fill its device.

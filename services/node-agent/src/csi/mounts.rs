@@ -33,7 +33,7 @@ pub fn shows(point: &Path, source: &Source) -> Result<bool> {
 
 /// By the mount table, since a broken filesystem can hang whoever examines it.
 pub fn is_device_node(point: &Path) -> bool {
-    MountTable::read().is_ok_and(|table| table.at(point).is_some_and(|mount| mount.kind.ends_with("tmpfs")))
+    MountTable::read().is_ok_and(|table| table.at(point).is_some_and(|mount| mount.is_device_node()))
 }
 
 pub fn examine(path: &Path) -> Result<fs::Metadata> {

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_csi::registration::{
-    InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, registration_server::Registration,
+use berth_csi::{
+    Reply,
+    registration::{
+        InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse, registration_server::Registration,
+    },
 };
 use berth_model::Driver;
-use tonic::{Request, Response, Result};
+use tonic::{Request, Response};
 
 pub struct Registrar {
     pub driver: Driver,
@@ -21,7 +24,7 @@ pub fn socket(driver: Driver, kubelet_dir: &Path) -> PathBuf {
 
 #[tonic::async_trait]
 impl Registration for Registrar {
-    async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>> {
+    async fn get_info(&self, _: Request<InfoRequest>) -> Reply<PluginInfo> {
         Ok(Response::new(PluginInfo {
             r#type: "CSIPlugin".into(),
             name: self.driver.name().into(),
@@ -33,7 +36,7 @@ impl Registration for Registrar {
     async fn notify_registration_status(
         &self,
         request: Request<RegistrationStatus>,
-    ) -> Result<Response<RegistrationStatusResponse>> {
+    ) -> Reply<RegistrationStatusResponse> {
         match request.into_inner() {
             RegistrationStatus { plugin_registered: true, .. } => {
                 tracing::info!(driver = %self.driver, "registered with the kubelet")

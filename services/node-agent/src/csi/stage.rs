@@ -88,7 +88,7 @@ fn is_staged(source: &Source, staging: &Path, access: &Access) -> Result<bool> {
         (None, Some(node), _) => (node, *access == Access::Block),
         (Some(mount), _, Access::Block) => (mount, false),
         (Some(mount), _, Access::Mount { fs_type, .. }) => {
-            (mount, matches!(source, Source::Directory(_)) || fs_type.is_none_or(|it| it.as_str() == mount.kind))
+            (mount, matches!(source, Source::Directory(_)) || fs_type.is_none_or(|it| it.into_str() == mount.kind))
         }
     };
     if is_as_asked && mounts::shows(&mount.point, source)? { Ok(true) } else { Err(Error::Occupied(staging.into())) }

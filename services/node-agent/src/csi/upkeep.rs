@@ -2,8 +2,8 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
-    os::unix::fs::MetadataExt,
+    fs,
+    fs::File,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -11,10 +11,10 @@ use std::{
 };
 
 use berth_model::Driver;
-use rustix::fs::{major, minor};
 
 use super::{raw, stage::kubelet_staging_path};
 use crate::{
+    block_device::{self, in_sys},
     mount_table::{Mount, MountTable},
     tool::Runner,
 };
@@ -49,8 +49,8 @@ fn repeat(interval: Duration, mut job: impl FnMut(&MountTable) + Send + 'static)
 fn grow_views(table: &MountTable, sizes: &mut HashMap<PathBuf, String>) {
     sizes.retain(|node, _| table.at(node).is_some());
     for Mount { point, .. } in table.iter().filter(|mount| raw::is_staged_node(&mount.point)) {
-        let number = point.metadata().map(|node| format!("{}:{}", major(node.rdev()), minor(node.rdev())));
-        let Ok(size) = number.and_then(|number| fs::read_to_string(in_sys(&number).join("size"))) else { continue };
+        let size = block_device::number(point).and_then(|it| fs::read_to_string(in_sys(&it).join("size")).ok());
+        let Some(size) = size else { continue };
         if sizes.get(point) != Some(&size) {
             match raw::grow_views(point) {
                 Ok(()) => drop(sizes.insert(point.clone(), size)),
@@ -118,10 +118,6 @@ fn takes_what_is_written(device: &Path) -> bool {
 
 fn writes(device: &Path) -> Option<String> {
     fs::read_to_string(device.join("stat")).ok()?.split_whitespace().nth(4).map(str::to_owned)
-}
-
-fn in_sys(number: &str) -> PathBuf {
-    Path::new("/sys/dev/block").join(number)
 }
 
 #[cfg(test)]

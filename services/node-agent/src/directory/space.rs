@@ -46,17 +46,17 @@ impl Damper {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Offer {
+pub struct Share {
     pub size: Bytes,
     pub free: Bytes,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Division {
-    pub offers: Vec<Offer>,
-    /// The room that the pools compete for. `None` if all their offers can be taken at once.
+    pub shares: Vec<Share>,
+    /// The room that the pools compete for. `None` if all their shares can be taken at once.
     pub shared: Option<Bytes>,
-    /// False while budgets are the only limit, and so nothing else on the filesystem shows in the offers.
+    /// False while budgets are the only limit, and so nothing else on the filesystem shows in the shares.
     pub is_limited_by_filesystem: bool,
 }
 
@@ -65,10 +65,10 @@ pub fn divide(extent: Extent, pools: &[(Option<Bytes>, Bytes)]) -> Division {
     let room = extent.ceiling - pools.iter().map(|(_, promised)| *promised).sum();
     let unspent = |(budget, promised): &(Option<Bytes>, Bytes)| budget.map_or(Bytes::MAX, |budget| budget - *promised);
     let is_limited_by_filesystem = pools.iter().map(unspent).sum::<Bytes>() > room;
-    let offer =
-        |pool: &(Option<Bytes>, Bytes)| Offer { size: pool.0.unwrap_or(extent.size), free: unspent(pool).min(room) };
+    let share =
+        |pool: &(Option<Bytes>, Bytes)| Share { size: pool.0.unwrap_or(extent.size), free: unspent(pool).min(room) };
     Division {
-        offers: pools.iter().map(offer).collect(),
+        shares: pools.iter().map(share).collect(),
         shared: (is_limited_by_filesystem && pools.len() > 1).then_some(room),
         is_limited_by_filesystem,
     }

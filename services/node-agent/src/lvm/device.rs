@@ -1,17 +1,18 @@
 //! What the agent does to a block device without LVM.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Seek, SeekFrom},
-    os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
+    fs,
+    fs::File,
+    io,
+    io::{Read, Seek, SeekFrom},
+    os::unix::fs::FileExt,
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use berth_model::Bytes;
-use rustix::fs::{major, minor};
 
-use crate::in_use;
+use crate::{block_device, in_use};
 
 pub const SYS_BLOCK: &str = "/sys/block";
 
@@ -41,10 +42,7 @@ pub fn is_wiped(node: &Path) -> io::Result<bool> {
 
 /// Device numbers are used again, so a node that was left behind can lead to another tenant's volume.
 pub fn leads_to(node: &Path, dm_uuid: &str) -> bool {
-    node.metadata().is_ok_and(|found| {
-        let device = format!("/sys/dev/block/{}:{}", major(found.rdev()), minor(found.rdev()));
-        found.file_type().is_block_device() && has_uuid(Path::new(&device), dm_uuid)
-    })
+    block_device::number(node).is_some_and(|number| has_uuid(&block_device::in_sys(&number), dm_uuid))
 }
 
 pub fn remove_if_stale(node: &Path, dm_uuid: &str) -> io::Result<()> {
@@ -59,25 +57,19 @@ pub fn remove_if_stale(node: &Path, dm_uuid: &str) -> io::Result<()> {
 }
 
 pub fn ensure_unmounted(dm_uuid: &str) -> Result<()> {
-    let number = number_of(Path::new(SYS_BLOCK), dm_uuid)?;
-    number.map_or(Ok(()), |(major, minor)| in_use::ensure_device_unmounted(major, minor))
+    number_of(Path::new(SYS_BLOCK), dm_uuid)?.map_or(Ok(()), |number| in_use::ensure_device_unmounted(&number))
 }
 
 pub fn is_raw_in_use(dm_uuid: &str) -> bool {
-    number_of(Path::new(SYS_BLOCK), dm_uuid)
-        .ok()
-        .flatten()
-        .is_some_and(|(major, minor)| in_use::is_raw_in_use(major, minor))
+    number_of(Path::new(SYS_BLOCK), dm_uuid).ok().flatten().is_some_and(|number| in_use::is_raw_in_use(&number))
 }
 
 /// `None` for a volume that is not active.
-pub fn number_of(sys_block: &Path, dm_uuid: &str) -> Result<Option<(u32, u32)>> {
+pub fn number_of(sys_block: &Path, dm_uuid: &str) -> Result<Option<String>> {
     for device in fs::read_dir(sys_block)? {
         let device = device?.path();
         if has_uuid(&device, dm_uuid) {
-            let number = fs::read_to_string(device.join("dev"))?;
-            let (major, minor) = number.trim_end().split_once(':').context("a device has no number")?;
-            return Ok(Some((major.parse()?, minor.parse()?)));
+            return Ok(Some(fs::read_to_string(device.join("dev"))?.trim_end().into()));
         }
     }
     Ok(None)

@@ -121,7 +121,7 @@ impl<'a> Place<'a> {
         });
         let status = PoolStatus {
             id: Some(self.id()),
-            kind: self.config.kind.as_str().into(),
+            kind: self.config.kind.into_str().into(),
             layout: None,
             warning: self.thin_warning(),
             written_bytes: self
@@ -129,7 +129,7 @@ impl<'a> Place<'a> {
                 .and_then(|pool| Some(Bytes::new(pool.size.get() / 100) * pool.data_percent? as u64)),
             location: name.to_string(),
             name,
-            health: trouble.as_ref().map_or(Health::Healthy, |(health, _)| *health).as_str().into(),
+            health: trouble.as_ref().map_or(Health::Healthy, |(health, _)| *health).into_str().into(),
             message: trouble.map(|(_, message)| message),
             size_bytes: size,
             physical_bytes: self.thin_pool.map(|pool| pool.size),

@@ -3,15 +3,13 @@
 use std::{
     collections::BTreeMap,
     fs, io,
-    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
     sync::LazyLock,
 };
 
 use regex::Regex;
-use rustix::fs::{major, minor};
 
-use crate::directory::IMAGE_SUFFIX;
+use crate::{block_device, directory::IMAGE_SUFFIX};
 
 /// Volumes are of these kinds, and one can appear at any moment. So a kind is hidden whole, but for the node's own.
 pub const VOLUME_KINDS: &str = "(loop|rbd|nbd|drbd|zd)[0-9]";
@@ -39,7 +37,7 @@ struct Device {
 impl Devices {
     /// `named` are the node's own, whatever they look like.
     pub fn read(sys_class_block: &Path, named: &[PathBuf]) -> io::Result<Self> {
-        let named = Vec::from_iter(named.iter().filter_map(number_of));
+        let named = Vec::from_iter(named.iter().filter_map(block_device::number));
         let (mut devices, mut raw_volumes) = (BTreeMap::new(), Vec::new());
         for entry in fs::read_dir(sys_class_block)? {
             let path = entry?.path();
@@ -47,7 +45,8 @@ impl Devices {
             let (Some(number), name) = (read("dev"), name_of(&path)) else { continue };
             let disk = read("partition").and_then(|_| Some(name_of(path.canonicalize().ok()?.parent()?)));
             let backing = read("loop/backing_file");
-            raw_volumes.extend(backing.iter().filter(|it| it.contains(KUBELETS_DEVICES)).filter_map(number_of));
+            raw_volumes
+                .extend(backing.iter().filter(|it| it.contains(KUBELETS_DEVICES)).filter_map(block_device::number));
             let is_volume = match (&disk, &backing) {
                 (Some(_), _) => false,
                 // A pod can point its read-only device at a file of its own, and no pool is on such a device.
@@ -90,11 +89,6 @@ fn is_admins_file(backing: &str) -> bool {
     !path.ends_with(IMAGE_SUFFIX)
         && !path.contains(KUBELETS_DEVICES)
         && fs::metadata(path).map_or(!is_in_dev, |found| found.is_file())
-}
-
-fn number_of(node: impl AsRef<Path>) -> Option<String> {
-    let device = fs::metadata(node).ok().filter(|found| found.file_type().is_block_device())?.rdev();
-    Some(format!("{}:{}", major(device), minor(device)))
 }
 
 fn name_of(path: &Path) -> String {

@@ -231,7 +231,7 @@ fn a_device_is_known_by_its_uuids_and_a_stale_node_is_removed() {
         fs::write(device.join("dm/uuid"), format!("{uuid}\n")).unwrap();
         fs::write(device.join("dev"), format!("253:{minor}\n")).unwrap();
     }
-    assert_eq!(device::number_of(sys.path(), &lv.dm_uuid()).unwrap(), Some((253, 2)));
+    assert_eq!(device::number_of(sys.path(), &lv.dm_uuid()).unwrap(), Some("253:2".into()));
     let node = sys.path().join("node");
     fs::write(&node, "readable, but another's").unwrap();
     device::remove_if_stale(&node, &lv.dm_uuid()).unwrap();

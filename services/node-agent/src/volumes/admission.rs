@@ -14,7 +14,7 @@ use crate::backend::{ScannedPool, Stage};
 pub enum Refusal {
     #[error("no pool on the node has the id {0}")]
     PoolNotFound(PoolId),
-    #[error("pool {0} is {health}", health = .1.as_str())]
+    #[error("pool {0} is {health}", health = .1.into_str())]
     Unhealthy(PoolName, Health),
     #[error("pool {0} is cordoned")]
     Cordoned(PoolName),

@@ -5,7 +5,7 @@ use berth_crds::{AccessMode, Boot, ClientAddress, Grant, Mapping, NetworkVolume}
 use berth_model::NodeName;
 
 use super::world::{Flaw, World};
-use crate::rbd::decide::{Answer, Command, Step, View, next_step};
+use crate::rbd::decide::{Answer, Command, Facts, Step, next_step};
 
 #[derive(Default)]
 pub enum Broker {
@@ -24,7 +24,7 @@ impl Broker {
             Self::HasVolume(volume) => {
                 let (volume, persistent) = (Some(*volume), Some(world.persistent.clone()));
                 let attachments = world.attachments.values().cloned().collect();
-                let step = next_step(&View { volume, persistent, attachments, gone_nodes: Vec::new() });
+                let step = next_step(&Facts { volume, persistent, attachments, gone_nodes: Vec::new() });
                 *self = step.map_or(Self::Idle, |step| Self::Decided(Box::new(step)));
             }
             Self::Decided(step) => self.take(*step, world, ceph_answers),

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use berth_model::{Labels, NodeName};
 
-use super::offer::Topology;
+use super::capacity::Topology;
 
 #[derive(Default)]
 pub struct LabelIndex {

@@ -11,14 +11,14 @@ const DISKLESS_FLAGS: [&str; 5] = ["DISKLESS", "DRBD_DISKLESS", "TIE_BREAKER", "
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct View {
+pub struct Listing {
     pub nodes: Vec<Node>,
     pub pools: Vec<StoragePool>,
     pub resources: Vec<Resource>,
     pub groups: Vec<ResourceGroup>,
 }
 
-impl View {
+impl Listing {
     /// Gives each pool its own figures or, if its query failed, those that it had before.
     pub fn following(mut self, earlier: &Self) -> Self {
         let known: HashMap<_, _> = earlier.pools.iter().map(|pool| (pool.id(), pool.figures)).collect();

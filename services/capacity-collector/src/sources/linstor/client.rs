@@ -8,7 +8,7 @@ use reqwest::{Certificate, Identity, Url};
 use serde::de::DeserializeOwned;
 
 use super::{
-    api::{Node, View},
+    api::{Listing, Node},
     settings::{LinstorArgs, Tls},
 };
 
@@ -32,7 +32,7 @@ impl Client {
         Ok(Self { http: http_client(&tls, &controllers)?, args, controllers, tls, token })
     }
 
-    pub async fn read(&mut self) -> Result<View> {
+    pub async fn read(&mut self) -> Result<Listing> {
         self.renew_credentials()?;
         let (controller, nodes) = self.find_controller().await?;
         let (pools, resources, groups) = tokio::try_join!(
@@ -40,7 +40,7 @@ impl Client {
             self.get(controller, "v1/view/resources", VIEW_TIMEOUT),
             self.get(controller, "v1/resource-groups", VIEW_TIMEOUT),
         )?;
-        Ok(View { nodes, pools, resources, groups })
+        Ok(Listing { nodes, pools, resources, groups })
     }
 
     /// Mounted secrets are replaced while the collector runs.

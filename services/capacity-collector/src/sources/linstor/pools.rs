@@ -4,20 +4,20 @@ use std::collections::HashMap;
 
 use berth_model::{Bytes, Driver, Health, Pool, PoolKind, Ratio};
 
-use super::api::{Figures, StoragePool, View};
+use super::api::{Figures, Listing, StoragePool};
 
 /// The first that is set counts.
 const RATIO_PROPERTIES: [&str; 2] = ["MaxTotalCapacityOversubscriptionRatio", "MaxOversubscriptionRatio"];
 const GROUP_PROPERTIES: [&str; 2] = ["StorDriver/LvmVg", "StorDriver/StorPoolName"];
 
 pub struct Pools<'a> {
-    view: &'a View,
+    view: &'a Listing,
     /// The sizes of the volumes in each pool, by the names of node and pool in lower case.
     promised: HashMap<(String, String), Bytes>,
 }
 
 impl<'a> Pools<'a> {
-    pub fn new(view: &'a View) -> Self {
+    pub fn new(view: &'a Listing) -> Self {
         let mut promised: HashMap<_, Bytes> = HashMap::new();
         for resource in &view.resources {
             for volume in &resource.volumes {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use berth_model::{Health, LabelSelector, NodeName, Pool, Replica, Satellite, VolumeKey, drivers};
 
 use super::{
-    api::{Node, View},
+    api::{Listing, Node},
     hosts::{HOSTNAME_LABEL, Hosts, pair},
     pools::{Pools, volume_group},
 };
@@ -23,7 +23,7 @@ pub struct Survey {
 type Matched<'a> = HashMap<String, (&'a Node, &'a NodeName)>;
 
 impl Survey {
-    pub fn of(view: &View, hosts: &Hosts, stale: bool) -> Self {
+    pub fn of(view: &Listing, hosts: &Hosts, stale: bool) -> Self {
         let satellites: Vec<_> = view.nodes.iter().filter(|node| node.is_satellite()).collect();
         let (pairs, mut matched, mut survey) = (pair(&satellites, hosts), Matched::new(), Self::default());
         for satellite in satellites {
@@ -46,7 +46,7 @@ impl Survey {
         self.findings.entry(node.clone()).or_default()
     }
 
-    fn add_pools(&mut self, view: &View, matched: &Matched, hosts: &Hosts) {
+    fn add_pools(&mut self, view: &Listing, matched: &Matched, hosts: &Hosts) {
         let pools = Pools::new(view);
         let mut spaces: BTreeMap<String, BTreeMap<&str, Pool>> = BTreeMap::new();
         for source in view.pools.iter().filter(|pool| !pool.is_diskless()) {
@@ -73,7 +73,7 @@ impl Survey {
         }
     }
 
-    fn add_volumes(&mut self, view: &View, matched: &Matched) {
+    fn add_volumes(&mut self, view: &Listing, matched: &Matched) {
         for resource in &view.resources {
             let replicas = self.volumes.entry(drivers::linstor::volume_key(&resource.name)).or_default();
             let satellite = resource.node_name.to_ascii_lowercase();

@@ -36,7 +36,7 @@ fn sized(total: i64, free: i64) -> Value {
 fn view(more: Value) -> Input {
     let leaving = with(satellite("d", "ONLINE", ""), json!({"flags": ["EVACUATE"]}));
     let nodes = [satellite("A", "ONLINE", ""), satellite("b", "ONLINE", ""), satellite("c", "OFFLINE", ""), leaving];
-    Input::View(from_value(with(json!({"nodes": nodes}), more)).unwrap())
+    Input::Listing(from_value(with(json!({"nodes": nodes}), more)).unwrap())
 }
 
 fn cluster() -> State {

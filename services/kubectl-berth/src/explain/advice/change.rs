@@ -163,7 +163,7 @@ impl fmt::Display for Change {
             }
             Self::AllowVolumes { pool, volumes } => write!(out, "raise the limit of volumes in {pool} by {volumes}"),
             Self::Uncordon { pool } => write!(out, "uncordon {pool}"),
-            Self::Repair { pool, health } if *health == Health::Stale.as_str() => {
+            Self::Repair { pool, health } if *health == Health::Stale.into_str() => {
                 write!(out, "get {pool} to report again")
             }
             Self::Repair { pool, health } => write!(out, "repair {pool} ({health})"),

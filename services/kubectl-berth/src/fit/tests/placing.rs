@@ -4,11 +4,11 @@ use serde_json::{Value, json};
 
 use super::{read, set};
 use crate::{
+    capture::Rankings,
     fit::{
         plan::plan,
         report::{Fit, Item},
     },
-    snapshot::Rankings,
     trial::fixtures::*,
 };
 

@@ -19,7 +19,7 @@ pub struct Reporter {
 }
 
 #[derive(Default)]
-pub struct Arrears {
+pub struct Lag {
     balances: HashMap<Reporter, Balance>,
     /// Some drivers publish a constant as their CSIStorageCapacity. These have shown that they do not.
     measuring: HashSet<Reporter>,
@@ -46,7 +46,7 @@ impl Reporter {
     }
 }
 
-impl Arrears {
+impl Lag {
     pub fn made(&mut self, reporter: &Reporter, bytes: Bytes, now: Instant) {
         if reporter.node().is_some() || self.measuring.contains(reporter) {
             self.add(reporter, bytes.get().into(), now);
@@ -74,10 +74,10 @@ impl Arrears {
         }
     }
 
-    /// Those that have been in debt for longer than `patience`, and since when.
-    pub fn overdue(&mut self, patience: Duration, now: Instant) -> HashMap<Reporter, Instant> {
+    /// Those that have been in debt for longer than `wait`, and since when.
+    pub fn overdue(&mut self, wait: Duration, now: Instant) -> HashMap<Reporter, Instant> {
         self.balances.retain(|_, it| it.owed > 0 || (it.owed < 0 && now.duration_since(it.since) < CREDIT_LASTS));
-        let late = self.balances.iter().filter(|(_, it)| it.owed > 0 && now.duration_since(it.since) > patience);
+        let late = self.balances.iter().filter(|(_, it)| it.owed > 0 && now.duration_since(it.since) > wait);
         late.map(|(reporter, balance)| (reporter.clone(), balance.since)).collect()
     }
 
@@ -106,21 +106,21 @@ mod tests {
 
     /// The pool starts with 30Gi free. It has its node's name, so that one reporter serves for every driver.
     fn is_stale(driver: Driver, story: &[Happens]) -> bool {
-        let (mut arrears, mut now, mut free) = (Arrears::default(), Instant::now(), 30);
-        let (reporter, patience) = (Reporter { driver, of: "a".into() }, Duration::from_secs(120));
+        let (mut lag, mut now, mut free) = (Lag::default(), Instant::now(), 30);
+        let (reporter, wait) = (Reporter { driver, of: "a".into() }, Duration::from_secs(120));
         for happens in story {
             match *happens {
-                Made(gib) => arrears.made(&reporter, Bytes::gib(gib), now),
-                Deleted(gib) => arrears.deleted(&reporter, Bytes::gib(gib), now),
+                Made(gib) => lag.made(&reporter, Bytes::gib(gib), now),
+                Deleted(gib) => lag.deleted(&reporter, Bytes::gib(gib), now),
                 Reports(gib) => {
                     let before = pool("a", driver, std::mem::replace(&mut free, gib));
-                    arrears.report(&"a".into(), &[before], &[pool("a", driver, gib)], now);
+                    lag.report(&"a".into(), &[before], &[pool("a", driver, gib)], now);
                 }
                 Waits(minutes) => now += Duration::from_secs(60 * minutes),
             }
-            arrears.overdue(patience, now);
+            lag.overdue(wait, now);
         }
-        arrears.overdue(patience, now).contains_key(&reporter)
+        lag.overdue(wait, now).contains_key(&reporter)
     }
 
     #[test]

@@ -3,16 +3,14 @@
 use std::collections::HashMap;
 
 use berth_model::{Bytes, Driver, Health, NodeReport, Pool, PoolKind};
-use opentelemetry::{
-    KeyValue,
-    metrics::{Gauge, Meter},
-};
+use berth_runtime::gauge;
+use opentelemetry::{KeyValue, metrics::Gauge};
 
 use crate::sources::ThinUse;
 
 const PERCENTS: [u8; 6] = [70, 80, 85, 90, 95, 100];
 
-pub struct Census {
+pub struct Metrics {
     counts: Counts,
     pools: Gauge<u64>,
     filled: Gauge<u64>,
@@ -21,9 +19,8 @@ pub struct Census {
     not_found: Gauge<u64>,
 }
 
-impl Census {
-    pub fn new(meter: &Meter) -> Self {
-        let gauge = |name, description| meter.u64_gauge(name).with_description(description).build();
+impl Metrics {
+    pub fn new() -> Self {
         Self {
             counts: Counts::default(),
             pools: gauge("berth.collector.pools", "Pools by health"),
@@ -43,7 +40,7 @@ impl Census {
         }
     }
 
-    pub fn take<'a>(
+    pub fn record<'a>(
         &mut self,
         reports: impl Iterator<Item = &'a NodeReport>,
         thin_use: impl Iterator<Item = &'a ThinUse>,
@@ -63,10 +60,10 @@ impl Census {
         }
         self.counts.recount(reports.map(|report| report.pools.as_slice()));
         let labels = |driver: Driver, kind: PoolKind, last| {
-            [KeyValue::new("driver", driver.name()), KeyValue::new("kind", kind.as_str()), last]
+            [KeyValue::new("driver", driver.name()), KeyValue::new("kind", kind.into_str()), last]
         };
         for (&(driver, kind, health), &count) in &self.counts.by_health {
-            self.pools.record(count, &labels(driver, kind, KeyValue::new("health", health.as_str())));
+            self.pools.record(count, &labels(driver, kind, KeyValue::new("health", health.into_str())));
         }
         for (&(driver, kind, percent), &count) in &self.counts.by_fullness {
             self.filled.record(count, &labels(driver, kind, KeyValue::new("percent", i64::from(percent))));

@@ -12,7 +12,7 @@ use berth_model::{NodeName, ObjectRef, PvName};
 pub use facts::{Attachment, Health, LocalPv, NodeFacts, OUT_OF_SERVICE, OWN_TAINT, PodFacts, Taint};
 
 #[derive(Default)]
-pub struct View {
+pub struct Cluster {
     pub nodes: BTreeMap<NodeName, NodeFacts>,
     /// Only those that have claims.
     pub pods: BTreeMap<ObjectRef, PodFacts>,
@@ -26,7 +26,7 @@ pub struct View {
     missing_since: HashMap<NodeName, Instant>,
 }
 
-impl View {
+impl Cluster {
     /// Returns every pod.
     fn complete(&mut self) -> Vec<ObjectRef> {
         self.is_complete = true;

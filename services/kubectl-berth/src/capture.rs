@@ -16,7 +16,7 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 
 use crate::{
-    api::{Absent, PAGE_SIZE, all_pages},
+    api::{Absent, all_pages, pages},
     context::Context,
 };
 
@@ -41,7 +41,7 @@ pub struct Objects {
     pub pods: Vec<Pod>,
 }
 
-pub struct Snapshot {
+pub struct Capture {
     pub ledger: Ledger,
     pub now: Instant,
     pub rankings: Vec<NodeRanking>,
@@ -58,24 +58,10 @@ impl Rankings {
             Err(error) if error.is::<Absent>() => return Self::read_reports(context).await,
             ranker => ranker?,
         };
-        let page_size = PAGE_SIZE;
-        let nodes = all_pages(async |page_token| {
-            let request = ListRankingsRequest { page_token, page_size, ..Default::default() };
-            let page = ranker.list_rankings(request).await?.into_inner();
-            Ok((page.rankings, page.next_page_token))
-        })
-        .await?;
-        let volumes = all_pages(async |page_token| {
-            let page = ranker.list_volume_rankings(ListVolumeRankingsRequest { page_token, page_size }).await?;
-            let page = page.into_inner();
-            Ok((page.rankings, page.next_page_token))
-        })
-        .await?;
-        let outside = all_pages(async |page_token| {
-            let page = ranker.list_outside_use(ListOutsideUseRequest { page_token, page_size }).await?.into_inner();
-            Ok((page.pools, page.next_page_token))
-        })
-        .await?;
+        let nodes = all_pages(pages!(ranker.list_rankings(ListRankingsRequest::default()).rankings)).await?;
+        let volumes =
+            all_pages(pages!(ranker.list_volume_rankings(ListVolumeRankingsRequest::default()).rankings)).await?;
+        let outside = all_pages(pages!(ranker.list_outside_use(ListOutsideUseRequest::default()).pools)).await?;
         Ok(Self {
             nodes: nodes.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             volumes: volumes.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
@@ -86,12 +72,7 @@ impl Rankings {
 
     pub async fn read_reports(context: &Context) -> Result<Self> {
         let mut collector = context.capacity().await?;
-        let reports = all_pages(async |page_token| {
-            let request = ListReportsRequest { page_token, page_size: PAGE_SIZE, ..Default::default() };
-            let page = collector.list_reports(request).await?.into_inner();
-            Ok((page.reports, page.next_page_token))
-        })
-        .await?;
+        let reports = all_pages(pages!(collector.list_reports(ListReportsRequest::default()).reports)).await?;
         Ok(Self { reports: reports.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?, ..Self::default() })
     }
 }
@@ -110,7 +91,7 @@ impl Objects {
     }
 }
 
-impl Snapshot {
+impl Capture {
     /// Rankings are read first: the ledger allows for figures that are older than its objects, not newer.
     pub async fn take(context: &Context) -> Result<Self> {
         let rankings = Rankings::read(context).await?;

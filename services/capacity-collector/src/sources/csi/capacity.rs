@@ -22,23 +22,24 @@ pub struct Topology {
     pub labels: Labels,
 }
 
-pub struct Offer {
+pub struct Capacity {
     pub class: ClassName,
     pub created: Option<Time>,
     pub pool: Result<Pool, String>,
 }
 
-pub fn read(object: &CSIStorageCapacity) -> (Topology, Offer) {
+pub fn read(object: &CSIStorageCapacity) -> (Topology, Capacity) {
     let nowhere = || Topology { name: "(none)".into(), selector: None, labels: Labels::new() };
     let topology = topology(object).unwrap_or_else(nowhere);
     let class = object.storage_class_name.as_str().into();
-    let offer = Offer { class, created: object.metadata.creation_timestamp.clone(), pool: pool(object, &topology) };
-    (topology, offer)
+    let capacity =
+        Capacity { class, created: object.metadata.creation_timestamp.clone(), pool: pool(object, &topology) };
+    (topology, capacity)
 }
 
 fn topology(object: &CSIStorageCapacity) -> Option<Topology> {
     let given = object.node_topology.as_ref()?;
-    let selector = serde_json::to_value(given).and_then(serde_json::from_value).ok()?;
+    let selector = berth_k8s::selector(given).ok()?;
     let name = match Selector::try_from(given.clone()).ok()?.to_string() {
         text if text.is_empty() => "(all)".into(),
         text if text.len() > MAX_NAME => Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect(),

@@ -1,4 +1,4 @@
-//! Local volumes have no VolumeAttachment, so their history is told from the pods that hold them. No I/O.
+//! Local volumes have no VolumeAttachment, so their history is told from the pods that mount them. No I/O.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,36 +8,36 @@ use berth_proto::v1::{AttachmentEvent, AttachmentKind};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
+    cluster::{Cluster, PodFacts},
     occurrence::Occurrence,
     tracker::Tracker,
-    view::{PodFacts, View},
 };
 
 #[derive(Default)]
-pub struct Holders {
+pub struct Mounts {
     pub tracker: Tracker,
-    holds_by_pod: HashMap<ObjectRef, BTreeSet<String>>,
+    mounts_by_pod: HashMap<ObjectRef, BTreeSet<String>>,
 }
 
-pub fn hold_uid(pod: &PodFacts, volume: &str) -> String {
+pub fn mount_uid(pod: &PodFacts, volume: &str) -> String {
     format!("{}/{volume}", pod.uid)
 }
 
-impl Holders {
+impl Mounts {
     pub fn recalling(open: Vec<OpenAttachment>) -> Self {
         Self { tracker: Tracker::recalling(open), ..Self::default() }
     }
 
-    pub fn review(&mut self, view: &View, at: &ObjectRef, now: Timestamp) -> Vec<AttachmentEvent> {
-        let holder = view.pods.get(at).filter(|pod| !pod.has_ended).and_then(|pod| Some((pod, pod.node.as_ref()?)));
-        let Some((pod, node)) = holder else {
-            let holds = self.holds_by_pod.remove(at).unwrap_or_default();
-            return holds.iter().filter_map(|hold| self.tracker.deleted(hold, now)).collect();
+    pub fn review(&mut self, cluster: &Cluster, at: &ObjectRef, now: Timestamp) -> Vec<AttachmentEvent> {
+        let user = cluster.pods.get(at).filter(|pod| !pod.has_ended).and_then(|pod| Some((pod, pod.node.as_ref()?)));
+        let Some((pod, node)) = user else {
+            let mounts = self.mounts_by_pod.remove(at).unwrap_or_default();
+            return mounts.iter().filter_map(|mount| self.tracker.deleted(mount, now)).collect();
         };
         let mut events = Vec::new();
         for claim in &pod.claims {
-            let Some(volume) = view.volume_of(claim) else { continue };
-            let uid = hold_uid(pod, volume.name.as_str());
+            let Some(volume) = cluster.volume_of(claim) else { continue };
+            let uid = mount_uid(pod, volume.name.as_str());
             let stages = [
                 (AttachmentKind::AttachRequested, pod.scheduled),
                 (AttachmentKind::Attached, pod.mounted),
@@ -56,7 +56,7 @@ impl Holders {
                 ..AttachmentEvent::default()
             };
             events.extend(self.tracker.observe(subject, occurrences, now));
-            self.holds_by_pod.entry(at.clone()).or_default().insert(uid);
+            self.mounts_by_pod.entry(at.clone()).or_default().insert(uid);
         }
         events
     }

@@ -15,9 +15,9 @@ use kube::{Api, ResourceExt};
 use super::{Finding, Observation, Source};
 use crate::cluster::{Cluster, ClusterNode};
 
-pub struct Presence;
+pub struct CsiNodes;
 
-impl Source for Presence {
+impl Source for CsiNodes {
     fn observe(&self, service: &Service, cluster: &mut Cluster) -> BoxStream<'static, Observation> {
         let registrations = watch(Api::all(service.kube()), Default::default());
         let registrations = registrations.map(|change| Input::Registration(Box::new(change)));
@@ -89,11 +89,7 @@ impl State {
 
     fn silent_on(&self, node: &NodeName) -> Vec<Driver> {
         if self.unreachable.contains(node) {
-            return Driver::ALL
-                .iter()
-                .copied()
-                .filter(|driver| driver.rules().reporting != Reporting::Heartbeat)
-                .collect();
+            return Driver::without_heartbeat().collect();
         }
         self.registered.get(node).into_iter().flat_map(|drivers| self.seen.difference(drivers)).copied().collect()
     }

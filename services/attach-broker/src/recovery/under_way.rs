@@ -13,7 +13,7 @@ const KEY: &str = "ledger.json";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Ledger {
+pub struct UnderWay {
     /// Nodes that have the broker's taint, or may be given it.
     pub failovers: BTreeSet<NodeName>,
     /// Makes each attempt a change, since the API server ignores a write that changes nothing.
@@ -56,29 +56,29 @@ impl Store {
         Self(Api::namespaced(client, namespace))
     }
 
-    pub async fn read(&self) -> Result<Ledger> {
-        let Some(map) = self.0.get_opt(NAME).await? else { return Ok(Ledger::default()) };
+    pub async fn read(&self) -> Result<UnderWay> {
+        let Some(map) = self.0.get_opt(NAME).await? else { return Ok(UnderWay::default()) };
         let text = map.data.as_ref().and_then(|data| data.get(KEY)).map_or("{}", String::as_str);
-        let ledger = serde_json::from_str(text).with_context(|| format!("ConfigMap {NAME} is damaged"))?;
-        Ok(Ledger { version: map.resource_version(), ..ledger })
+        let under_way = serde_json::from_str(text).with_context(|| format!("ConfigMap {NAME} is damaged"))?;
+        Ok(UnderWay { version: map.resource_version(), ..under_way })
     }
 
-    /// Fails with a conflict if the ledger has changed since it was read.
-    pub async fn write(&self, ledger: &mut Ledger) -> Result<()> {
+    /// Fails with a conflict if the record has changed since it was read.
+    pub async fn write(&self, under_way: &mut UnderWay) -> Result<()> {
         let map = ConfigMap {
             metadata: ObjectMeta {
                 name: Some(NAME.into()),
-                resource_version: ledger.version.clone(),
+                resource_version: under_way.version.clone(),
                 ..Default::default()
             },
-            data: Some([(KEY.into(), serde_json::to_string_pretty(ledger)?)].into()),
+            data: Some([(KEY.into(), serde_json::to_string_pretty(under_way)?)].into()),
             ..Default::default()
         };
-        let written = match ledger.version {
+        let written = match under_way.version {
             Some(_) => self.0.replace(NAME, &Default::default(), &map).await?,
             None => self.0.create(&Default::default(), &map).await?,
         };
-        ledger.version = written.resource_version();
+        under_way.version = written.resource_version();
         Ok(())
     }
 }
