@@ -27,7 +27,7 @@ static NO_ATTRIBUTES: Attributes = Attributes::new();
 pub struct PvNode {
     pub name: NodeName,
     /// The label by which the PV finds the node, and its value.
-    pub label: (&'static str, String),
+    pub label: Option<(&'static str, String)>,
 }
 
 pub fn csi(pv: &PersistentVolume) -> Option<&CSIPersistentVolumeSource> {
@@ -81,10 +81,11 @@ pub fn affinity(pv: &PersistentVolume) -> serde_json::Result<Option<NodeSelector
 
 /// `None` unless its driver is node-local.
 pub fn node(pv: &PersistentVolume) -> Option<PvNode> {
-    let affinity = affinity(pv).ok()??;
-    let label = driver(pv).node_labels().find_map(|key| Some((key, affinity.required_value(key)?.to_owned())))?;
+    let (driver, affinity) = (Some(driver(pv)).filter(|driver| driver.is_node_local())?, affinity(pv).ok()?);
+    let label = driver.node_labels().find_map(|key| Some((key, affinity.as_ref()?.required_value(key)?.to_owned())));
     // A label shortens a long name, so Berth's own PVs carry the full one too.
-    Some(PvNode { name: attributes(pv).get(keys::NODE_TOPOLOGY).unwrap_or(&label.1).as_str().into(), label })
+    let name = attributes(pv).get(keys::NODE_TOPOLOGY).or(label.as_ref().map(|(_, value)| value))?.as_str().into();
+    Some(PvNode { name, label })
 }
 
 /// `None` unless its driver is node-local.

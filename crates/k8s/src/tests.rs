@@ -47,6 +47,9 @@ fn a_pv_has_a_node_only_if_its_driver_is_node_local_and_it_admits_exactly_one() 
 fn berths_own_pv_gives_the_nodes_full_name_and_the_copy_that_is_in_use() {
     let attributes = json!({keys::NODE_TOPOLOGY: "a-long-name", keys::POOL_ID: "p"});
     let object = volume("local.berth.storage", attributes, keys::NODE_TOPOLOGY, json!(["a-lo-1234"]));
+    let mut bare = object.clone();
+    bare.spec.as_mut().unwrap().node_affinity = None;
+    assert_eq!(pv::node(&bare).unwrap().name.as_str(), "a-long-name");
     let read = pv::read(&object, &mut Names::default(), Timestamp::UNIX_EPOCH);
     assert_eq!(read.location, Some(Location { node: "a-long-name".into(), pool: PoolKey::Id("p".into()) }));
     assert_eq!(read.handle.unwrap().pv().as_str(), "pvc-x");

@@ -87,7 +87,7 @@ impl Class {
             read => read?,
         };
         let (name, uid) = (source.name.into(), source.uid.into());
-        let filesystem = source.filesystem();
+        let filesystem = filesystem(source.parameters);
         Ok(Some(Self { name, uid, driver, managed, policy, pools, remote_access, filesystem, warnings }))
     }
 
@@ -103,11 +103,10 @@ impl Class {
     }
 }
 
-impl ClassSource<'_> {
-    fn filesystem(&self) -> Option<String> {
-        let named = self.parameters.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(keys::FS_TYPE));
-        named.map(|(_, name)| name.trim().to_ascii_lowercase())
-    }
+/// The filesystem that a class's parameters name, in lower case.
+pub fn filesystem(parameters: &BTreeMap<String, String>) -> Option<String> {
+    let named = parameters.iter().find(|(key, _)| key.trim().eq_ignore_ascii_case(keys::FS_TYPE));
+    named.map(|(_, name)| name.trim().to_ascii_lowercase())
 }
 
 impl PoolSelector {

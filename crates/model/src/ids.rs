@@ -73,7 +73,7 @@ impl VolumeName {
         format!("pvc-{claim}").into()
     }
 
-    /// The name of the PV that Berth writes for it. A further copy of a volume is named `NAME.copyN` and has the same
+    /// The name of the PV that Berth writes for it. A further copy of a local volume is named `NAME.copyN` and has the same
     /// PV name, so that a PV can be replaced under its claim. The PV's handle says which copy is in use.
     pub fn pv(&self) -> PvName {
         let copy = self.0.rsplit_once(".copy").filter(|(_, number)| number.parse::<u32>().is_ok());

@@ -29,7 +29,7 @@ mod report;
 mod selector;
 
 pub use bytes::Bytes;
-pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector};
+pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector, filesystem};
 pub use client_address::{AddressError, ClientAddress};
 pub use drivers::Driver;
 pub use ids::{

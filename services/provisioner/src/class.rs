@@ -42,7 +42,6 @@ impl OwnClass {
         if class.provisioner != driver.name() {
             return None;
         }
-        let placement = class::parse(class).transpose()?;
         Some(Self {
             name: class.name_any().into(),
             driver,
@@ -51,9 +50,9 @@ impl OwnClass {
             terms: Terms {
                 reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),
                 mount_options: class.mount_options.clone(),
-                fs_type: placement.as_ref().ok().and_then(|class| class.filesystem.clone()),
+                fs_type: class.parameters.as_ref().and_then(berth_model::filesystem),
             },
-            placement,
+            placement: class::parse(class).transpose()?,
         })
     }
 }

@@ -12,6 +12,7 @@ pub fn decide(facts: &Facts, is_on: bool) -> Decision {
     match facts.next_step() {
         _ if !is_on => facts.claim.clone().map_or(Decision::Idle, |claim| Decision::Explain(claim, off.into())),
         None => Decision::Idle,
+        Some(Step::Explain(claim, note)) if facts.objection.is_some() => Decision::NoRoom(claim.clone(), note),
         Some(Step::Explain(claim, note)) => Decision::Explain(claim.clone(), note),
         Some(_) => Decision::Advance,
     }

@@ -82,7 +82,10 @@ impl Renewal {
                 Err(error) => Err(error.to_string()),
             };
             let (reason, note) = match entry {
-                Ok(BlocklistEntry::Lasting) => continue,
+                Ok(BlocklistEntry::Lasting) => {
+                    self.warned.forget(&client);
+                    continue;
+                }
                 Ok(BlocklistEntry::Lapsing(until)) => {
                     if until.duration_since(Timestamp::now()) < ABOUT_TO_LAPSE {
                         pause = SHORT_PERIOD;

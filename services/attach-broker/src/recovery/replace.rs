@@ -121,12 +121,9 @@ impl Recovery {
 
     async fn exists(&self, node: &PvNode) -> Result<bool> {
         let nodes = Api::<Node>::all(self.client.clone());
-        Ok(nodes.get_metadata_opt(node.name.as_str()).await?.is_some()
-            || !nodes
-                .list_metadata(&ListParams::default().labels(&format!("{}={}", node.label.0, node.label.1)))
-                .await?
-                .items
-                .is_empty())
+        let is_named = nodes.get_metadata_opt(node.name.as_str()).await?.is_some();
+        let Some((key, value)) = node.label.as_ref().filter(|_| !is_named) else { return Ok(is_named) };
+        Ok(!nodes.list_metadata(&ListParams::default().labels(&format!("{key}={value}"))).await?.items.is_empty())
     }
 
     /// No new claim is made while an old one exists, so that they are all placed together.

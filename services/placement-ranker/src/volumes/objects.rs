@@ -58,7 +58,7 @@ pub(super) fn volume(object: PersistentVolume) -> Option<Volume> {
         claim: pv::bound_claim(&object).map(|claim| claim.at),
         replicated: pv::replicated(&object).map(|replicated| replicated.key),
         // A host's name need not be its Node's, so that one is looked up through the affinity.
-        node: pv::node(&object).filter(|node| node.label.0 != keys::HOSTNAME).map(|node| node.name),
+        node: pv::node(&object).filter(|node| !matches!(node.label, Some((keys::HOSTNAME, _)))).map(|node| node.name),
         affinity: pv::affinity(&object).ok()?,
     })
 }

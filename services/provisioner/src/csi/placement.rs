@@ -8,7 +8,10 @@ use berth_placement::{Bins, ClassCapacity};
 use tonic::{Result, Status};
 
 use super::request::{Needs, Wanted};
-use crate::{cluster::Cluster, local::room::Room};
+use crate::{
+    cluster::Cluster,
+    local::room::{Request, Room},
+};
 
 /// The first preferred node where the volume fits, or else the allowed node with the most room.
 pub fn place(cluster: &Cluster, wanted: &Wanted) -> Result<LocalVolumeSpec> {
@@ -33,7 +36,8 @@ pub fn place(cluster: &Cluster, wanted: &Wanted) -> Result<LocalVolumeSpec> {
 fn place_on(cluster: &Cluster, node: &NodeName, pools: &[Pool], wanted: &Wanted) -> Result<LocalVolumeSpec> {
     let out_of_range = || Status::out_of_range(format!("node {node} makes no size within the capacity range"));
     let bytes = pools.iter().filter_map(|pool| wanted.range.size_in(pool)).min().ok_or_else(out_of_range)?;
-    let places = room(cluster, node).fit(&[wanted.needs.request(bytes)]);
+    let request = Request { class: &wanted.needs.class_among(pools), bytes, block: wanted.needs.block };
+    let places = room(cluster, node).fit(&[request]);
     let mut places = places.map_err(|refusal| Status::resource_exhausted(format!("node {node} refused: {refusal}")))?;
     let (pool_id, bytes) = places.pop().filter(|(_, bytes)| *bytes <= wanted.range.limit).ok_or_else(out_of_range)?;
     Ok(LocalVolumeSpec {

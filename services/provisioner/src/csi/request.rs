@@ -8,8 +8,6 @@ use berth_model::{Bytes, Class, ClassSource, Driver, NodeName, Pool, VolumeName,
 use sha2::{Digest, Sha256};
 use tonic::{Result, Status};
 
-use crate::local::room::Request;
-
 const DEFAULT_SIZE: Bytes = Bytes::gib(1);
 const MAX_OBJECT_NAME: usize = 253;
 
@@ -28,7 +26,8 @@ pub struct Wanted {
 #[derive(Clone, Debug)]
 pub struct Needs {
     class: Class,
-    block: bool,
+    pub block: bool,
+    xfs: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,13 +85,14 @@ impl Needs {
         }
         let (provisioner, annotations) = (Driver::Local.name(), &BTreeMap::new());
         let class = Class::parse(ClassSource { name: "", uid: "", provisioner, parameters, annotations });
-        let mut class = class.map_err(invalid)?.ok_or_else(|| Status::internal("the driver is unknown"))?;
-        class.filesystem = xfs.then(|| "xfs".into()).or(class.filesystem);
-        Ok(Self { class, block })
+        let class = class.map_err(invalid)?.ok_or_else(|| Status::internal("the driver is unknown"))?;
+        Ok(Self { class, block, xfs })
     }
 
-    pub fn request(&self, bytes: Bytes) -> Request<'_> {
-        Request { class: &self.class, bytes, block: self.block }
+    /// A capability's filesystem counts only where a volume would be formatted.
+    pub fn class_among(&self, pools: &[Pool]) -> Class {
+        let xfs = (self.xfs && pools.iter().any(Pool::makes_devices)).then(|| "xfs".into());
+        Class { filesystem: xfs.or(self.class.filesystem.clone()), ..self.class.clone() }
     }
 
     pub fn objection_to(&self, pool: &Pool) -> Option<String> {

@@ -62,3 +62,26 @@ fn a_spared_image_keeps_its_object_unless_its_claim_waits_for_it() {
     facts.claim = Some(Claim::read(&parse(claim("x", 1))));
     assert!(matches!(facts.next_step(), Some(Step::Forget(_))));
 }
+
+#[test]
+fn a_pod_that_names_its_node_gets_an_image_once_the_class_allows_that_node() {
+    use crate::{claim::PendingPod, decision::Decision, fixtures::*, nodes::Registered};
+
+    let (mut world, mut rbd, mut waiting) = (World::new(&[]), class(), claim("x", 1));
+    (rbd["provisioner"], rbd["parameters"]) = (json!(Driver::Rbd.name()), json!({"pool": "p"}));
+    rbd["allowedTopologies"] = json!([{"matchLabelExpressions": [{"key": "zone", "values": ["1"]}]}]);
+    world.cluster.rbd.set_class(&"local".into(), OwnClass::read(&parse(rbd), Driver::Rbd));
+    waiting["metadata"]["annotations"] = json!({});
+    world.set_claim(waiting);
+    let decide =
+        |world: &World| crate::rbd::decide(&world.cluster.rbd.facts(&world.cluster, &volume_of("x")).unwrap(), true);
+    assert_eq!(decide(&world), Decision::Idle);
+
+    let at = berth_model::ObjectRef::new("ns", "x");
+    world.cluster.set_pod(&at, Some(PendingPod { claims: vec![at.clone()], node: Some("a".into()) }));
+    assert!(matches!(decide(&world), Decision::NoRoom(_, why) if why.contains("outside the allowedTopologies")));
+    world
+        .cluster
+        .set_node(&"a".into(), Some(Registered { labels: [("zone".into(), "1".into())].into(), schedulable: true }));
+    assert_eq!(decide(&world), Decision::Advance);
+}
