@@ -8,15 +8,18 @@ fn a_supposition_changes_its_own_answer_and_no_later_one() {
         bench.select("first-0", "a");
         let late = bench.pod("late", &[20]);
         assert_eq!(bench.filter(&late), "no-room");
-        let rival = |claim| Holder {
+        let rival = |claim, kind| Holder {
             claim: at(claim),
             pod: Some(at("first")),
             bytes: Bytes::gib(10),
-            kind: HoldKind::Selected,
+            kind,
             pools: berth_placement::PoolSet::only(0),
         };
         let needs = bench.ledger.needs_of(&late).unwrap();
-        assert_eq!(bench.ledger.rivals_on(["a"], &needs).concat(), [rival("first-0"), rival("first-1")]);
+        assert_eq!(
+            bench.ledger.rivals_on(["a"], &needs).concat(),
+            [rival("first-0", HoldKind::Selected), rival("first-1", HoldKind::Seated)]
+        );
 
         let before = bench.ledger.verdict_if(&late, "a", &Supposition::default(), bench.now);
         let shrunk = |size| Supposition { requests: vec![(at("late-0"), Bytes::gib(size))], ..Default::default() };

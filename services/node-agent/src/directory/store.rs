@@ -44,6 +44,13 @@ pub struct Store {
     volumes: BTreeMap<VolumeName, Stored>,
 }
 
+/// Closing the file would not do: a child that is being started holds it too, and so the lock, for a moment.
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.lock.unlock().ok();
+    }
+}
+
 impl Store {
     /// A directory that is no pool yet is made one if `may_begin`, and is otherwise `None`. It is never created.
     pub fn open(directory: &Path, may_begin: bool) -> Result<Option<Self>> {

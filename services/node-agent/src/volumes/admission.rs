@@ -90,15 +90,16 @@ pub fn admit_growth(
 
 fn check_room(needs: &BTreeMap<PoolId, (Pool, Bytes)>) -> Result<(), Refusal> {
     for (pool, needed) in needs.values() {
-        let room = pool.free - pool.reserve;
+        if let Some(space) = &pool.shared {
+            let sharing = needs.values().filter(|(other, _)| other.shared.as_ref().is_some_and(|it| it.id == space.id));
+            let needed = sharing.map(|(_, needed)| *needed).sum();
+            if needed > space.free {
+                return Err(Refusal::SharedSpaceFull { pool: pool.name.clone(), needed, room: space.free });
+            }
+        }
+        let room = pool.usable() - pool.reserve;
         if *needed > room {
             return Err(Refusal::PoolFull { pool: pool.name.clone(), needed: *needed, room });
-        }
-        let Some(space) = &pool.shared else { continue };
-        let sharing = needs.values().filter(|(other, _)| other.shared.as_ref().is_some_and(|it| it.id == space.id));
-        let needed = sharing.map(|(_, needed)| *needed).sum();
-        if needed > space.free {
-            return Err(Refusal::SharedSpaceFull { pool: pool.name.clone(), needed, room: space.free });
         }
     }
     Ok(())
@@ -130,3 +131,6 @@ fn healthy_pool(id: &PoolId, scanned: &[&ScannedPool], policy: &NodeStorageSpec)
         health => Err(Refusal::Unhealthy(pool.name, health)),
     }
 }
+
+#[cfg(test)]
+mod tests;
