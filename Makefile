@@ -13,9 +13,9 @@ ARCHIVE := berth-$(VERSION)-linux-$(shell uname -m | sed 's/x86_64/amd64/; s/aar
 HELM := "$$(.ci/tool helm)"
 RUFF := "$$(.ci/tool ruff)"
 SHELLCHECK := "$$(.ci/tool shellcheck)"
-LINTS := lint-format lint-rust lint-dependencies lint-shell lint-python lint-chart lint-workflows
+LINTS := lint-format lint-rust lint-fuzz lint-dependencies lint-shell lint-python lint-chart lint-workflows
 
-.PHONY: help version build dist demo churn bench test test-node test-deploy stack lint $(LINTS)
+.PHONY: help version build dist demo churn bench test-unit test scenario test-node test-deploy stack lint $(LINTS)
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -31,7 +31,7 @@ dist: ## Pack the programs, the chart and the docs into target/dist, or DIST=DIR
 	rm -rf "$(DIST)/$(ARCHIVE)"
 	install -D --target-directory "$(DIST)/$(ARCHIVE)/bin" \
 		$(addprefix "$(TARGET)"/$(patsubst dev,debug,$(PROFILE))/,$(PROGRAMS))
-	cp -R CHANGELOG.md LICENSE README.md docs "$(DIST)/$(ARCHIVE)"
+	cp -R CHANGELOG.md CONTRIBUTING.md LICENSE README.md docs "$(DIST)/$(ARCHIVE)"
 	$(HELM) package deploy/chart --version $(VERSION) --app-version $(VERSION) --destination "$(DIST)/$(ARCHIVE)"
 	cd "$(DIST)" && tar --create --sort=name --owner=0 --group=0 --numeric-owner --mode=a+rX,go-w --remove-files \
 		--use-compress-program="gzip $(if $(filter dev,$(PROFILE)),--fast,--best)" --file $(ARCHIVE).tar.gz $(ARCHIVE)
@@ -43,9 +43,16 @@ demo: build ## Place one burst of pods with the stock scheduler, then with Berth
 churn: build ## Create and delete pods for ten minutes, then look for leaks
 	@exec "$(TARGET)/debug/berth-e2e" churn
 
+test-unit: ## Run the tests that need no control plane
+	cargo test --workspace --locked --no-fail-fast --lib --bins --test drift
+
+# An end-to-end test spends half its time waiting, so there are two for each core.
 test: build ## Run every test that needs no root, VM or Docker
 	"$(TARGET)/debug/berth-e2e" install
-	cargo test --workspace --locked --no-fail-fast
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$$((2 * $$(nproc)))} cargo test --workspace --locked --no-fail-fast
+
+scenario: ## Run one end-to-end scenario or test alone, with NAME=ITS_NAME; or list the scenarios
+	@e2e/scenario $(NAME)
 
 test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that are built on first use
 	cargo test --workspace --locked --test node -- --nocapture
@@ -71,11 +78,14 @@ lint-format:
 lint-rust:
 	cargo clippy --workspace --all-targets --test node --test deploy --locked -- --deny warnings
 
+lint-fuzz:
+	cargo clippy --manifest-path fuzz/Cargo.toml --locked --target-dir "$(TARGET)" -- --deny warnings
+
 lint-dependencies:
 	"$$(.ci/tool cargo-deny)" --locked check --deny warnings --hide-inclusion-graph licenses bans sources
 
 lint-shell:
-	git ls-files -z '*.sh' .ci fuzz/run | xargs -0 $(SHELLCHECK)
+	git ls-files -z '*.sh' .ci e2e/scenario fuzz/run | xargs -0 $(SHELLCHECK)
 
 lint-python:
 	$(RUFF) check --no-cache .

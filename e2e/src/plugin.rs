@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
-use crate::{Cluster, Program, wait::PATIENCE};
+use crate::{Cluster, Program, wait::TIMEOUT};
 
 pub struct Plugin {
     kubeconfig: OsString,
@@ -57,7 +57,7 @@ impl Plugin {
         let mut stdin = child.stdin.take().context("no standard input")?;
         // It may end without reading.
         let feed = async move { stdin.write_all(input.as_ref()).await.ok() };
-        let (_, output) = tokio::join!(feed, timeout(PATIENCE, child.wait_with_output()));
+        let (_, output) = tokio::join!(feed, timeout(TIMEOUT, child.wait_with_output()));
         let output = output.context("kubectl-berth hangs")??;
         Ok(Ran {
             status: output.status.code().context("kubectl-berth was killed")?,

@@ -21,7 +21,7 @@ pub use self::{
 };
 
 /// For anything that has to read the whole fleet.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Size {
@@ -120,7 +120,7 @@ impl Fleet {
 }
 
 pub async fn reaches(service: &Service, gauge: &str, wanted: usize) -> Result<()> {
-    within(PATIENCE, &format!("{gauge} to be {wanted}"), async || {
+    within(TIMEOUT, &format!("{gauge} to be {wanted}"), async || {
         let value = service.metric(gauge, &[]).await?;
         ensure!(value == wanted as f64, "it is {value}");
         Ok(())

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Guest, shell::PATIENCE};
+use super::{Guest, shell::TIMEOUT};
 use crate::{Ceph, Cluster, Kind, Objects, Process, Program, fixtures, within};
 
 /// The one image that a [`VmNode`] has: busybox. By default it waits until it is told to end.
@@ -62,10 +62,10 @@ impl VmNode {
         self.start("containerd", &format!("containerd --log-level warn --config {runtime}"))?;
         self.run("cp /kubernetes/kubelet /usr/local/bin/").await?;
         // Its socket exists, and refuses callers, a moment before it listens.
-        within(PATIENCE, "containerd to answer", async || self.run("ctr --connect-timeout 2m version").await).await?;
+        within(TIMEOUT, "containerd to answer", async || self.run("ctr --connect-timeout 2m version").await).await?;
         self.run("ctr -n k8s.io images import /busybox.tar").await?;
         self.start("kubelet", &format!("env GOGC=400 kubelet --kubeconfig {} --config {kubelet}", self.kubeconfig))?;
-        within(PATIENCE, &format!("node {} to be ready", self.name), async || {
+        within(TIMEOUT, &format!("node {} to be ready", self.name), async || {
             let conditions = self.objects.get::<Node>(&self.name).await?.status.and_then(|status| status.conditions);
             let ready = conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
             ensure!(ready.as_ref().is_some_and(|ready| ready.status == "True"), "it is {ready:?}");
@@ -124,7 +124,7 @@ impl VmNode {
 
     /// Waits until the pod's first container runs, and returns the container's id.
     pub async fn running(&self, pod: &str) -> Result<String> {
-        within(PATIENCE, &format!("pod {pod} to run"), async || {
+        within(TIMEOUT, &format!("pod {pod} to run"), async || {
             let status = self.objects.get::<Pod>(pod).await?.status.unwrap_or_default();
             let container = status.container_statuses.iter().flatten().next().filter(|container| container.ready);
             let id = container.and_then(|container| container.container_id.as_ref()?.strip_prefix("containerd://"));
@@ -154,7 +154,7 @@ impl VmNode {
 
     /// As [`Objects::gone`], for an object that waits on the guest.
     pub async fn gone<K: Kind>(&self, name: &str) -> Result<()> {
-        within(PATIENCE, "the guest", async || self.objects.gone::<K>(name).await).await
+        within(TIMEOUT, "the guest", async || self.objects.gone::<K>(name).await).await
     }
 
     fn write(&self, name: &str, content: impl ToString) -> Result<String> {

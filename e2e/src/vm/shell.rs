@@ -12,11 +12,11 @@ use uuid::Uuid;
 use crate::within;
 
 /// An emulated guest on a crowded machine is slow.
-pub(super) const PATIENCE: Duration = Duration::from_secs(600);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// As [`crate::eventually`], for a condition that waits on a guest.
 pub async fn eventually<T>(what: &str, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    within(PATIENCE, what, attempt).await
+    within(TIMEOUT, what, attempt).await
 }
 
 /// Runs bash scripts as root in a guest, side by side. A script ends at its first failing command.
@@ -43,7 +43,7 @@ impl Shell {
         let job = self.submit(script)?;
         let read = |name: &str| fs::read(job.join(name)).map(|text| String::from_utf8_lossy(&text).trim().to_owned());
         let status =
-            within(PATIENCE, &format!("`{script}` to end"), async || Ok(read("status")?.parse::<u8>()?)).await?;
+            within(TIMEOUT, &format!("`{script}` to end"), async || Ok(read("status")?.parse::<u8>()?)).await?;
         let output = read("stdout")?;
         ensure!(status == 0, "`{script}` ended with {status}:\n{output}\n{}", read("stderr")?);
         Ok(output)

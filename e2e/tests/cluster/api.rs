@@ -5,7 +5,7 @@ mod live;
 mod serving;
 
 use anyhow::{Result, ensure};
-use berth_e2e::{Cluster, Program, Service};
+use berth_e2e::{Cluster, Program, Service, THE_REST, scenario, scenarios};
 use berth_proto::v1::{
     attachments_client::AttachmentsClient, capacity_client::CapacityClient, placement_client::PlacementClient,
 };
@@ -22,31 +22,39 @@ struct Clients {
 
 #[tokio::test]
 async fn the_apis_page_through_live_state_and_history_and_say_why_they_cannot() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let [ranker] = cluster.start_services([Program::Ranker]).await?;
-    live::the_ranker_waits_for_a_collector(&cluster, PlacementClient::new(channel(&ranker)?)).await?;
+    scenarios(async |run| {
+        let cluster = Cluster::start().await?;
+        let [ranker] = cluster.start_services([Program::Ranker]).await?;
+        scenario!(run, live::the_ranker_waits_for_a_collector(&cluster, PlacementClient::new(channel(&ranker)?)));
 
-    let observer = async |program| {
-        let service = cluster.service(program)?.env("BERTH_FORECAST_PERIOD", "1s");
-        service.args(["--observe-only"]).start().await
-    };
-    let (collector, broker) = tokio::try_join!(observer(Program::Collector), observer(Program::Broker))?;
-    let clients = Clients {
-        capacity: CapacityClient::new(channel(&collector)?),
-        placement: PlacementClient::new(channel(&ranker)?),
-        attachments: AttachmentsClient::new(channel(&broker)?),
-    };
-    for (service, api) in [(&collector, "Capacity"), (&ranker, "Placement"), (&broker, "Attachments")] {
-        serving::health_and_reflection_name_the_api(service, &format!("berth.v1.{api}")).await?;
-    }
-    history::is_unavailable(clients.clone()).await?;
-    live::lists_need_no_postgres(&cluster, clients.clone()).await?;
-    cluster.postgres.start().await?;
-    history::is_paged_and_filtered(&cluster, clients.clone()).await?;
-    history::bad_requests_are_explained(clients.clone()).await?;
-    history::outlasts_restarts_of_postgres(&cluster, clients.clone()).await?;
-    serving::the_lease_follows_the_leader_on_loopback(&cluster, &broker).await?;
-    live::rankings_outlast_nats(&cluster, clients).await
+        let observer = async |program| {
+            let service = cluster.service(program)?.env("BERTH_FORECAST_PERIOD", "1s");
+            service.args(["--observe-only"]).start().await
+        };
+        let (collector, broker) = tokio::try_join!(observer(Program::Collector), observer(Program::Broker))?;
+        let clients = Clients {
+            capacity: CapacityClient::new(channel(&collector)?),
+            placement: PlacementClient::new(channel(&ranker)?),
+            attachments: AttachmentsClient::new(channel(&broker)?),
+        };
+        scenario!(run, each_api_names_itself([&collector, &ranker, &broker]));
+        scenario!(run, history::is_unavailable(clients.clone()));
+        scenario!(run, live::lists_need_no_postgres(&cluster, clients.clone()), THE_REST);
+        cluster.postgres.start().await?;
+        scenario!(
+            run,
+            history::is_paged_and_filtered(&cluster, clients.clone()),
+            "the_lease_follows_the_leader_on_loopback",
+            "outlasts_restarts_of_postgres",
+            "bad_requests_are_explained"
+        );
+        scenario!(run, history::bad_requests_are_explained(clients.clone()));
+        scenario!(run, history::outlasts_restarts_of_postgres(&cluster, clients.clone()));
+        scenario!(run, serving::the_lease_follows_the_leader_on_loopback(&cluster, &broker));
+        scenario!(run, live::rankings_outlast_nats(&cluster, clients));
+        Ok(())
+    })
+    .await
 }
 
 fn channel(service: &Service) -> Result<Channel> {
@@ -85,5 +93,12 @@ fn fails<T>(outcome: Result<T, Status>, code: Code, cause: &str) -> Result<()> {
     let status = outcome.err();
     let is_expected = status.as_ref().is_some_and(|status| status.code() == code && status.message().contains(cause));
     ensure!(is_expected, "expected {code:?} with {cause:?}, got {status:?}");
+    Ok(())
+}
+
+async fn each_api_names_itself(services: [&Service; 3]) -> Result<()> {
+    for (service, api) in services.into_iter().zip(["Capacity", "Placement", "Attachments"]) {
+        serving::health_and_reflection_name_the_api(service, &format!("berth.v1.{api}")).await?;
+    }
     Ok(())
 }

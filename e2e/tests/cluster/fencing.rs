@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::{Access, AccessRefusal, Boot, FenceState, Mapping, NetworkVolume};
-use berth_e2e::{Ceph, Cluster, Process, Program, Service, eventually, fixtures};
+use berth_e2e::{Ceph, Cluster, Process, Program, Service, eventually, fixtures, scenario, scenarios};
 use berth_model::{ClientAddress, Driver};
 use k8s_openapi::{
     api::{
@@ -188,12 +188,25 @@ fn client(nonce: u32) -> Result<ClientAddress> {
 
 #[tokio::test]
 async fn a_volume_moves_only_once_its_old_client_is_unmapped_or_fenced() -> Result<()> {
-    let site = Site::start().await?;
-    racing_requests_give_one_writer_or_many_readers(&site).await?;
-    a_forced_detach_stops_the_writer_until_its_node_is_clean(&site).await?;
-    a_late_broker_fences_the_recorded_client_and_not_the_watcher(&site).await?;
-    a_silent_ceph_blocks_the_move_and_is_named(&site).await?;
-    a_fence_is_renewed_and_outlasts_its_machine(&site).await
+    scenarios(async |run| {
+        let site = Site::start().await?;
+        scenario!(
+            run,
+            racing_requests_give_one_writer_or_many_readers(&site),
+            "a_silent_ceph_blocks_the_move_and_is_named",
+            "a_fence_is_renewed_and_outlasts_its_machine"
+        );
+        scenario!(run, a_forced_detach_stops_the_writer_until_its_node_is_clean(&site));
+        scenario!(run, a_late_broker_fences_the_recorded_client_and_not_the_watcher(&site));
+        scenario!(
+            run,
+            a_silent_ceph_blocks_the_move_and_is_named(&site),
+            "a_fence_is_renewed_and_outlasts_its_machine"
+        );
+        scenario!(run, a_fence_is_renewed_and_outlasts_its_machine(&site));
+        Ok(())
+    })
+    .await
 }
 
 async fn racing_requests_give_one_writer_or_many_readers(site: &Site) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use berth_bus::Event as _;
-use berth_e2e::{Cluster, OpenEbs, Program, Service, VolumeGroup, eventually, fixtures};
+use berth_e2e::{Cluster, OpenEbs, Program, Service, VolumeGroup, eventually, fixtures, scenario, scenarios};
 use berth_model::{Bytes, Driver};
 use berth_proto::v1::{AttachmentEvent, CapacitySample, Decision};
 use k8s_openapi::api::core::v1::Event;
@@ -24,30 +24,33 @@ struct Stage {
 
 #[tokio::test]
 async fn input_past_a_limit_is_refused_and_harms_no_service() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.start_controller_manager()?;
-    let (openebs, ()) = tokio::try_join!(OpenEbs::start(&cluster), cluster.postgres.start())?;
-    openebs.add_node("plain", &[VolumeGroup::new("main", Bytes::gib(100))]).await?;
-    let pools: Vec<_> = (0..12).map(|pool| (format!("p{pool}"), format!("{}Mi", 201 + 2 * pool))).collect();
-    let pools: Vec<_> = pools.iter().map(|(name, budget)| (name.as_str(), budget.as_str())).collect();
-    let node = cluster.add_directory_node("split", &pools).await?;
-    cluster.create_all([openebs_class("main"), fixtures::class("local", Driver::Local, json!({}))]).await?;
-    let programs = [Program::Gateway, Program::Collector, Program::Ranker, Program::Broker, Program::Provisioner];
-    let [gateway, collector, others @ ..] = cluster.start_services(programs).await?;
-    let stage = Stage { cluster, openebs, gateway, collector, others };
+    scenarios(async |run| {
+        let cluster = Cluster::start().await?;
+        cluster.start_controller_manager()?;
+        let (openebs, ()) = tokio::try_join!(OpenEbs::start(&cluster), cluster.postgres.start())?;
+        openebs.add_node("plain", &[VolumeGroup::new("main", Bytes::gib(100))]).await?;
+        let pools: Vec<_> = (0..12).map(|pool| (format!("p{pool}"), format!("{}Mi", 201 + 2 * pool))).collect();
+        let pools: Vec<_> = pools.iter().map(|(name, budget)| (name.as_str(), budget.as_str())).collect();
+        let node = cluster.add_directory_node("split", &pools).await?;
+        cluster.create_all([openebs_class("main"), fixtures::class("local", Driver::Local, json!({}))]).await?;
+        let programs = [Program::Gateway, Program::Collector, Program::Ranker, Program::Broker, Program::Provisioner];
+        let [gateway, collector, others @ ..] = cluster.start_services(programs).await?;
+        let stage = Stage { cluster, openebs, gateway, collector, others };
 
-    stage.claims_per_pod().await?;
-    stage.pools_per_node().await?;
-    stage.packing_effort().await?;
-    stage.huge_sizes().await?;
-    stage.body_size().await?;
-    stage.nesting().await?;
-    stage.poison_events().await?;
+        scenario!(run, stage.claims_per_pod(), "body_size", "poison_events");
+        scenario!(run, stage.pools_per_node());
+        scenario!(run, stage.packing_effort());
+        scenario!(run, stage.huge_sizes());
+        scenario!(run, stage.body_size());
+        scenario!(run, stage.nesting());
+        scenario!(run, stage.poison_events());
 
-    for service in stage.services().chain([&node.agent]) {
-        ensure!(service.is_ready().await && !service.log().contains("panicked"), "{} is unwell", service.name());
-    }
-    Ok(())
+        for service in stage.services().chain([&node.agent]) {
+            ensure!(service.is_ready().await && !service.log().contains("panicked"), "{} is unwell", service.name());
+        }
+        Ok(())
+    })
+    .await
 }
 
 fn openebs_class(group: &str) -> Value {

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use berth_e2e::{dashboard::Dashboard, eventually, helm};
+use berth_e2e::{dashboard::Dashboard, eventually, helm, scenario, scenarios};
 use serde::de::DeserializeOwned;
 
 use self::{expectation::View, grafana::Grafana, scene::Scene};
@@ -34,23 +34,32 @@ fn read_yaml<T: DeserializeOwned>(path: &Path) -> Result<T> {
 
 #[tokio::test]
 async fn after_a_burst_every_panel_and_alert_shows_what_happened() -> Result<()> {
-    let mut dashboards = Vec::new();
-    for file in Dashboard::files()? {
-        let name = file.file_stem().context("a file has no name")?.display().to_string();
-        let views: Vec<View> = read_yaml(&beside_tests(&format!("expected/{name}.yaml")))?;
-        let dashboard = Dashboard::read(&file)?;
-        views.first().context("there is no view")?.covers(&dashboard).context(name.clone())?;
-        dashboards.push((name, dashboard, views));
-    }
+    scenarios(async |run| {
+        let mut dashboards = Vec::new();
+        for file in Dashboard::files()? {
+            let name = file.file_stem().context("a file has no name")?.display().to_string();
+            let views: Vec<View> = read_yaml(&beside_tests(&format!("expected/{name}.yaml")))?;
+            let dashboard = Dashboard::read(&file)?;
+            views.first().context("there is no view")?.covers(&dashboard).context(name.clone())?;
+            dashboards.push((name, dashboard, views));
+        }
 
-    let scene = Scene::play().await?;
+        let scene = Scene::play().await?;
+        scenario!(run, panels_show_the_scene(&scene, &dashboards));
+        scenario!(run, alerts::notice_the_scene(&scene.prometheus));
+        scenario!(run, forecast::check(&scene.cluster, scene.collectors()));
+        Ok(())
+    })
+    .await
+}
+
+async fn panels_show_the_scene(scene: &Scene, dashboards: &[(String, Dashboard, Vec<View>)]) -> Result<()> {
     let database = reader::log_in(&scene.cluster.postgres, "postgres").await?;
     let mut grafana = Grafana { database, prometheus: &scene.prometheus };
-    for (name, dashboard, views) in &dashboards {
+    for (name, dashboard, views) in dashboards {
         for view in views {
             eventually(&format!("the dashboard {name}"), async || view.check(dashboard, &mut grafana).await).await?;
         }
     }
-    alerts::notice_the_scene(&scene.prometheus).await?;
-    forecast::check(&scene.cluster, scene.collectors()).await
+    Ok(())
 }

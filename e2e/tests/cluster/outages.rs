@@ -9,20 +9,27 @@ mod silence;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::{Cluster, DirectoryNode, OpenEbs, Program, Scheduler, Service, VolumeGroup, eventually, fixtures};
+use berth_e2e::{
+    Cluster, DirectoryNode, OpenEbs, Program, Scheduler, Service, THE_REST, VolumeGroup, eventually, fixtures,
+    scenario, scenarios,
+};
 use berth_model::{Bytes, Driver, keys};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde_json::{Value, json};
 
 #[tokio::test]
 async fn scheduling_outlasts_each_outage_and_all_is_rebuilt() -> Result<()> {
-    let stack = Stack::start(2, Bytes::gib(100), 2, &[("disk", "20Mi")]).await?;
-    postgres::history_catches_up(&stack).await?;
-    postgres::what_the_stream_drops_is_counted(&stack).await?;
-    nats::away_and_back_empty(&stack).await?;
-    silence::a_stopped_agent_closes_only_its_pools(&stack).await?;
-    api_server::missed_changes_are_made_up(&stack).await?;
-    nats::a_gateway_starts_with_no_rankings(&stack).await
+    scenarios(async |run| {
+        let stack = Stack::start(2, Bytes::gib(100), 2, &[("disk", "20Mi")]).await?;
+        scenario!(run, postgres::history_catches_up(&stack), THE_REST);
+        scenario!(run, postgres::what_the_stream_drops_is_counted(&stack));
+        scenario!(run, nats::away_and_back_empty(&stack), "missed_changes_are_made_up");
+        scenario!(run, silence::a_stopped_agent_closes_only_its_pools(&stack), "missed_changes_are_made_up");
+        scenario!(run, api_server::missed_changes_are_made_up(&stack));
+        scenario!(run, nats::a_gateway_starts_with_no_rankings(&stack));
+        Ok(())
+    })
+    .await
 }
 
 struct Stack {

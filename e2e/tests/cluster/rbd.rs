@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use berth_bus::{Bus, BusArgs};
 use berth_crds::{NetworkVolume, NodeStorage, Phase};
-use berth_e2e::{Ceph, Cluster, DirectoryNode, Program, Service, eventually, fixtures};
+use berth_e2e::{Ceph, Cluster, DirectoryNode, Program, Service, eventually, fixtures, scenario, scenarios};
 use berth_model::{Bytes, Driver, LabelSelector, NodeReport, PoolKind, keys};
 use k8s_openapi::{
     ByteString,
@@ -27,30 +27,36 @@ struct Stage {
 
 #[tokio::test]
 async fn claims_become_images_and_nothing_leaks() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.start_controller_manager()?;
-    let stage = Stage { ceph: Ceph::start(cluster.sandbox.clone()).await?, cluster };
-    let Stage { cluster, ceph } = &stage;
-    let mut secrets = stage.follow_the_manual().await?;
+    scenarios(async |run| {
+        let cluster = Cluster::start().await?;
+        cluster.start_controller_manager()?;
+        let stage = Stage { ceph: Ceph::start(cluster.sandbox.clone()).await?, cluster };
+        let Stage { cluster, ceph } = &stage;
+        let mut secrets = stage.follow_the_manual().await?;
 
-    let unconfigured = cluster.service(Program::Provisioner)?.start().await?;
-    stage.told("data", "without --ceph-config").await?;
-    unconfigured.kill();
-    cluster.start_services([Program::Ranker]).await?;
-    let provisioner = ceph.connect(Program::Provisioner, cluster.service(Program::Provisioner)?)?.start().await?;
-    let collector = ceph.connect(Program::Collector, cluster.service(Program::Collector)?)?;
-    let collector = collector.args(["--ceph-refresh=2s"]).start().await?;
+        let unconfigured = cluster.service(Program::Provisioner)?.start().await?;
+        stage.told("data", "without --ceph-config").await?;
+        unconfigured.kill();
+        cluster.start_services([Program::Ranker]).await?;
+        let provisioner = ceph.connect(Program::Provisioner, cluster.service(Program::Provisioner)?)?.start().await?;
+        let collector = ceph.connect(Program::Collector, cluster.service(Program::Collector)?)?;
+        let collector = collector.args(["--ceph-refresh=2s"]).start().await?;
 
-    tokio::try_join!(stage.grow_and_delete(), stage.retain(), stage.refusals(), stage.only_the_broker_unfences())?;
-    secrets.push(stage.a_key_of_a_newer_type().await?);
-    stage.capacity(&collector).await?;
-    stage.hang_and_kill(&provisioner).await?;
-    // Only now, since a provisioner that has just started reads the pools at once.
-    stage.told("small", "of its quota of 64Mi; writes will hang once it is full").await?;
+        scenario!(run, stage.grow_and_delete());
+        scenario!(run, stage.retain());
+        scenario!(run, stage.refusals());
+        scenario!(run, stage.only_the_broker_unfences());
+        secrets.push(stage.a_key_of_a_newer_type().await?);
+        scenario!(run, stage.capacity(&collector));
+        scenario!(run, stage.hang_and_kill(&provisioner));
+        // Only now, since a provisioner that has just started reads the pools at once.
+        stage.told("small", "of its quota of 64Mi; writes will hang once it is full").await?;
 
-    let said = provisioner.log() + &collector.log() + &serde_json::to_string(&cluster.list::<Event>().await?)?;
-    assert!(secrets.iter().all(|key| !said.contains(key)));
-    Ok(())
+        let said = provisioner.log() + &collector.log() + &serde_json::to_string(&cluster.list::<Event>().await?)?;
+        assert!(secrets.iter().all(|key| !said.contains(key)));
+        Ok(())
+    })
+    .await
 }
 
 impl Stage {

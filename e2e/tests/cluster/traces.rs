@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use berth_crds::{LocalVolume, NodeStorage};
 use berth_e2e::{
     Cluster, OtlpReceiver, Port, Program, ReceivedSpan, Scheduler, Service, ServiceBuilder, eventually, fixtures,
+    scenario, scenarios,
 };
 use berth_model::{Driver, keys};
 use futures::future::try_join_all;
@@ -31,18 +32,22 @@ struct Scene {
 
 #[tokio::test]
 async fn traces_cross_the_services_and_no_pod_waits_for_their_receiver() -> Result<()> {
-    let otlp = Port::reserve()?;
-    let receiver = OtlpReceiver::start(&otlp).await?;
-    let scene = Scene::start(otlp).await?;
+    scenarios(async |run| {
+        let otlp = Port::reserve()?;
+        let receiver = OtlpReceiver::start(&otlp).await?;
+        let scene = Scene::start(otlp).await?;
 
-    a_filter_call_leads_to_its_volumes(&scene, &receiver).await?;
-    a_report_leads_to_the_gateway(&scene, &receiver).await?;
-    a_replayed_ranking_extends_no_trace(&scene, &receiver).await?;
-    a_callers_trace_is_continued(&scene, &receiver).await?;
-    metrics_name_no_object(&scene).await?;
-    receiver.stop().await?;
-    pods_are_placed_without_the_receiver(&scene).await?;
-    an_untraced_call_leaves_no_annotation(&scene).await
+        scenario!(run, a_filter_call_leads_to_its_volumes(&scene, &receiver), "metrics_name_no_object");
+        scenario!(run, a_report_leads_to_the_gateway(&scene, &receiver));
+        scenario!(run, a_replayed_ranking_extends_no_trace(&scene, &receiver));
+        scenario!(run, a_callers_trace_is_continued(&scene, &receiver));
+        scenario!(run, metrics_name_no_object(&scene));
+        receiver.stop().await?;
+        scenario!(run, pods_are_placed_without_the_receiver(&scene));
+        scenario!(run, an_untraced_call_leaves_no_annotation(&scene));
+        Ok(())
+    })
+    .await
 }
 
 async fn a_filter_call_leads_to_its_volumes(scene: &Scene, receiver: &OtlpReceiver) -> Result<()> {

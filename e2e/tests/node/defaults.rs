@@ -16,13 +16,15 @@ use berth_model::Bytes;
 use futures::FutureExt;
 use serde_json::json;
 
-use crate::stage::{Setup, Stage};
+use crate::stage::{Setup, Stage, named};
 
 /// Full of [`LEFTOVER`] when the test begins.
 const DIRTY_DISKS: [&str; 4] = ["dirty", "dirty-thin", "half-done", "first"];
 const LEFTOVER: u8 = 0xAA;
 
-pub async fn run() -> Result<()> {
+#[tokio::test]
+async fn the_defaults_are_safe_on_a_real_node() -> Result<()> {
+    let _turn = berth_e2e::take_turn().await;
     let stage = &Stage::boot().await?;
     let setup = setup(&upgrade::stage_fixtures(stage)?);
     for (name, size, _) in setup.disks.iter().filter(|(name, ..)| DIRTY_DISKS.contains(name)) {
@@ -31,16 +33,16 @@ pub async fn run() -> Result<()> {
     stage.prepare(&setup).await?;
     start_host_and_agent(stage).await?;
     let side_by_side = vec![
-        ("a thick raw volume shows no earlier bytes", zeros::thick(stage).boxed_local()),
-        ("a thin raw volume shows no earlier bytes", zeros::thin(stage).boxed_local()),
-        ("an image stops root at its size", images::stop_root(stage).boxed_local()),
-        ("a filesystem grows for its next claim", images::grow_when_staged(stage).boxed_local()),
-        ("what is inside a volume is ignored", insides::are_ignored(stage).boxed_local()),
-        ("thin space comes back, and a full pool warns", thin::comes_back_and_warns(stage).boxed_local()),
-        ("the first format's volumes open", upgrade::volumes_open(stage).boxed_local()),
-        ("the host's LVM settings hold", host::settings_hold(stage).boxed_local()),
+        named!(zeros::thick(stage)),
+        named!(zeros::thin(stage)),
+        named!(images::stop_root(stage)),
+        named!(images::grow_when_staged(stage)),
+        named!(insides::are_ignored(stage)),
+        named!(thin::comes_back_and_warns(stage)),
+        named!(upgrade::volumes_open(stage)),
+        named!(host::settings_hold(stage)),
     ];
-    let restarts = ("the agent and the node restart", restarts::lose_nothing(stage).boxed_local());
+    let restarts = named!(restarts::lose_nothing(stage));
     stage.play(vec![side_by_side, vec![restarts]]).await
 }
 

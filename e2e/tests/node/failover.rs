@@ -32,7 +32,9 @@ struct Scene {
     new: VmNode,
 }
 
-pub async fn run() -> Result<()> {
+#[tokio::test]
+async fn an_rbd_volume_moves_from_a_node_that_is_cut_off() -> Result<()> {
+    let _turn = berth_e2e::take_turn().await;
     let began = Instant::now();
     let scene = Scene::start().await?;
     println!("two nodes and Ceph are ready after {:.0?}", began.elapsed());

@@ -7,27 +7,29 @@ use serde_json::json;
 
 use crate::{
     data, disks, network,
-    stage::{Setup, Stage},
+    stage::{Setup, Stage, named},
 };
 
 /// Each has a class of its name.
 pub const FILESYSTEMS: [&str; 6] = ["thick-ext4", "thick-xfs", "thin-ext4", "thin-xfs", "dir-ext4", "dir-xfs"];
 
-pub async fn run() -> Result<()> {
+#[tokio::test]
+async fn local_volumes_on_a_real_node() -> Result<()> {
+    let _turn = berth_e2e::take_turn().await;
     let stage = &Stage::boot().await?;
     stage.prepare(&setup()).await?;
     start_agent(stage).await?;
     let side_by_side = vec![
-        ("data outlives its pod", data::outlives_its_pod(stage).boxed_local()),
-        ("volumes grow while mounted", data::grows_while_mounted(stage).boxed_local()),
-        ("a raw block volume keeps its bytes", data::raw_block(stage).boxed_local()),
-        ("a pulled disk", disks::pulled(stage).boxed_local()),
-        ("a group that has other users", disks::shared_with_others(stage).boxed_local()),
-        ("claims that fit one way only", disks::tight_fit(stage).boxed_local()),
+        named!(data::outlives_its_pod(stage)),
+        named!(data::grows_while_mounted(stage)),
+        named!(data::raw_block(stage)),
+        named!(disks::pulled(stage)),
+        named!(disks::shared_with_others(stage)),
+        named!(disks::tight_fit(stage)),
     ];
     // These disturb the others.
-    let restart = ("the agent restarts under a mount", data::outlives_the_agent(stage).boxed_local());
-    let cut_off = ("the guest reaches only what it is given", network::is_confined(stage).boxed_local());
+    let restart = named!(data::outlives_the_agent(stage));
+    let cut_off = named!(network::is_confined(stage));
     stage.play(vec![side_by_side, vec![restart], vec![cut_off]]).await
 }
 

@@ -1,13 +1,16 @@
-use std::time::Instant;
+use std::{panic::AssertUnwindSafe, time::Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use berth_crds::{NodeStorage, PoolStatus};
 use berth_e2e::{
     Cluster, Program, Scheduler, fixtures,
     vm::{VmNode, eventually},
 };
 use berth_model::{Bytes, Driver};
-use futures::future::{LocalBoxFuture, join_all};
+use futures::{
+    FutureExt,
+    future::{LocalBoxFuture, join_all},
+};
 use k8s_openapi::api::core::v1::{Event, PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 
@@ -28,6 +31,14 @@ pub struct Setup {
     /// Each a name and its parameters.
     pub classes: Vec<(&'static str, Value)>,
 }
+
+/// A [`Scenario`], named after the function that it calls.
+macro_rules! named {
+    ($call:expr) => {
+        (berth_e2e::scenario_name(stringify!($call)), futures::FutureExt::boxed_local($call))
+    };
+}
+pub(crate) use named;
 
 pub type Scenario<'a> = (&'static str, LocalBoxFuture<'a, Result<()>>);
 
@@ -70,7 +81,8 @@ impl Stage {
         eventually("the agent to report its pools", async || self.pools().await?.pop().context("it has none")).await?;
         let (began, mut failures) = (Instant::now(), Vec::new());
         let report = async |(name, scenario): Scenario<'_>| {
-            let outcome = scenario.await;
+            let outcome =
+                AssertUnwindSafe(scenario).catch_unwind().await.unwrap_or_else(|_| Err(anyhow!("it panicked")));
             match &outcome {
                 Ok(()) => println!("ok after {:.0?}: {name}", began.elapsed()),
                 Err(error) => println!("FAILED: {name}: {error:#}"),
@@ -78,7 +90,12 @@ impl Stage {
             outcome.err().map(|error| format!("{name}: {error:#}"))
         };
         for round in rounds {
-            failures.extend(join_all(round.into_iter().map(report)).await.into_iter().flatten());
+            failures.extend(
+                join_all(round.into_iter().filter(|(name, _)| berth_e2e::is_chosen(name)).map(report))
+                    .await
+                    .into_iter()
+                    .flatten(),
+            );
         }
         if !failures.is_empty() {
             print_warnings(&self.cluster).await?;

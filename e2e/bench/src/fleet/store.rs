@@ -12,7 +12,7 @@ use tonic::{
 };
 use tonic_prost::ProstCodec;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// Within etcd's default limits on the operations and the bytes of one transaction.
 const BATCH: usize = 100;
@@ -89,7 +89,7 @@ impl Shelf {
         let (namespace, name) = address(&last);
         let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
         let collection = kube::core::Request::new(format!("/{}{scope}/{}", self.api, self.plural));
-        within(PATIENCE, &format!("the API server to read the {}", self.plural), async || {
+        within(TIMEOUT, &format!("the API server to read the {}", self.plural), async || {
             Ok(cluster.client().request_text(collection.get(name, &kube::api::GetParams::any())?).await.map(drop)?)
         })
         .await

@@ -10,7 +10,7 @@ use berth_model::Bytes;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::fleet::{Fleet, PATIENCE, Usage, class_name, node_name, pool_sizes, reaches};
+use crate::fleet::{Fleet, TIMEOUT, Usage, class_name, node_name, pool_sizes, reaches};
 
 const POLL: Duration = Duration::from_millis(5);
 /// A process is busy if it runs for more than a fifth of this.
@@ -107,7 +107,7 @@ pub async fn launch(fleet: &Fleet, program: Program, service: ServiceBuilder) ->
     };
     while !(service.is_ready().await && has_rankings().await) {
         ensure!(fleet.cluster.api_server().exit_status().is_none(), "the API server has ended; is memory short?");
-        let is_hopeful = service.exit_status().is_none() && launched.elapsed() < PATIENCE;
+        let is_hopeful = service.exit_status().is_none() && launched.elapsed() < TIMEOUT;
         ensure!(is_hopeful, "{} did not become ready:\n{}", service.name(), service.log());
         // Often enough to time it within a hundredth, and seldom enough to cost it little.
         sleep(POLL.max(launched.elapsed() / 100)).await;
@@ -127,7 +127,7 @@ async fn settle(service: &Process, api_server: &Process, launched: Instant) -> R
     };
     let (mut last_busy, mut window) = (launched.elapsed(), WINDOW);
     loop {
-        ensure!(launched.elapsed() < PATIENCE, "{} never settled", service.name());
+        ensure!(launched.elapsed() < TIMEOUT, "{} never settled", service.name());
         let [service_is_busy, server_is_busy] = busy(window).await?;
         if service_is_busy {
             last_busy = launched.elapsed();

@@ -1,5 +1,6 @@
 //! What never passes the scheduler: Immediate claims, pods that name their node, and expansion.
 
+use berth_e2e::{Service, scenario, scenarios};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use serde_json::Value;
 
@@ -7,21 +8,21 @@ use super::*;
 
 #[tokio::test]
 async fn what_bypasses_the_scheduler_is_admitted_against_the_same_room() -> Result<()> {
-    let (cluster, provisioner) = start().await?;
-    let (a, b, c) = tokio::try_join!(
-        cluster.add_directory_node("a", &[("disk", "30Mi")]),
-        cluster.add_directory_node("b", &[("disk", "20Mi")]),
-        cluster.add_directory_node("c", &[("disk", "100Mi")]),
-    )?;
-    cluster.patch::<Node>("c", json!({"spec": {"unschedulable": true}})).await?;
+    scenarios(async |run| {
+        let (cluster, provisioner) = start().await?;
+        let (a, b, c) = tokio::try_join!(
+            cluster.add_directory_node("a", &[("disk", "30Mi")]),
+            cluster.add_directory_node("b", &[("disk", "20Mi")]),
+            cluster.add_directory_node("c", &[("disk", "100Mi")]),
+        )?;
+        cluster.patch::<Node>("c", json!({"spec": {"unschedulable": true}})).await?;
 
-    immediate_claims_get_the_best_node(&cluster, &a, &b).await?;
-    assert_eq!(
-        provisioner.metric("berth_provisioner_actions_total", &[("action", "create"), ("outcome", "done")]).await?,
-        7.0
-    );
-    a_pod_that_names_its_node(&cluster, &c).await?;
-    a_volume_grows_while_there_is_room(&cluster, &c).await
+        scenario!(run, immediate_claims_get_the_best_node(&cluster, &provisioner, &a, &b));
+        scenario!(run, a_pod_that_names_its_node(&cluster, &c), "a_volume_grows_while_there_is_room");
+        scenario!(run, a_volume_grows_while_there_is_room(&cluster, &c));
+        Ok(())
+    })
+    .await
 }
 
 fn immediate(name: &str, policy: &str) -> Value {
@@ -35,7 +36,12 @@ async fn node_of(cluster: &Cluster, claim: &str) -> Result<String> {
     Ok(cluster.get::<LocalVolume>(&cluster.bound(claim).await?).await?.spec.node.to_string())
 }
 
-async fn immediate_claims_get_the_best_node(cluster: &Cluster, a: &DirectoryNode, b: &DirectoryNode) -> Result<()> {
+async fn immediate_claims_get_the_best_node(
+    cluster: &Cluster,
+    provisioner: &Service,
+    a: &DirectoryNode,
+    b: &DirectoryNode,
+) -> Result<()> {
     let mut only_b = immediate("only-b", "spread");
     only_b["allowedTopologies"] = json!([{"matchLabelExpressions": [{"key": keys::NODE_TOPOLOGY, "values": ["b"]}]}]);
     cluster.create_all([immediate("spread", "spread"), immediate("binpack", "binpack"), only_b]).await?;
@@ -59,7 +65,12 @@ async fn immediate_claims_get_the_best_node(cluster: &Cluster, a: &DirectoryNode
     let freed = cluster.bound("spread").await?;
     cluster.delete::<PersistentVolumeClaim>("spread").await?;
     assert_eq!(node_of(cluster, &left_out).await?, "a");
-    cluster.gone::<LocalVolume>(&freed).await
+    cluster.gone::<LocalVolume>(&freed).await?;
+    assert_eq!(
+        provisioner.metric("berth_provisioner_actions_total", &[("action", "create"), ("outcome", "done")]).await?,
+        7.0
+    );
+    Ok(())
 }
 
 /// lvm-localpv#379

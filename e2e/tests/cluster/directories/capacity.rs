@@ -1,20 +1,24 @@
-use berth_e2e::Scheduler;
+use berth_e2e::{Scheduler, scenario, scenarios};
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::*;
 
 #[tokio::test]
 async fn room_is_counted_as_the_disks_have_it() -> Result<()> {
-    let (cluster, provisioner) = start().await?;
-    let (small, large, twin) = tokio::try_join!(
-        cluster.add_directory_node("small", &[("disk", "5Mi")]),
-        cluster.add_directory_node("large", &[("disk", "100Mi")]),
-        cluster.add_directory_node("twin", &[("one", "4Mi"), ("two", "4Mi")]),
-    )?;
+    scenarios(async |run| {
+        let (cluster, provisioner) = start().await?;
+        let (small, large, twin) = tokio::try_join!(
+            cluster.add_directory_node("small", &[("disk", "5Mi")]),
+            cluster.add_directory_node("large", &[("disk", "100Mi")]),
+            cluster.add_directory_node("twin", &[("one", "4Mi"), ("two", "4Mi")]),
+        )?;
 
-    unwritten_volumes_fill_their_pools(&cluster, &twin).await?;
-    a_small_node_is_refused_and_a_large_one_chosen(&cluster, &small).await?;
-    the_count_follows_the_disk(&cluster, &provisioner, &large).await
+        scenario!(run, unwritten_volumes_fill_their_pools(&cluster, &twin));
+        scenario!(run, a_small_node_is_refused_and_a_large_one_chosen(&cluster, &small), "the_count_follows_the_disk");
+        scenario!(run, the_count_follows_the_disk(&cluster, &provisioner, &large));
+        Ok(())
+    })
+    .await
 }
 
 /// local-path-provisioner#266

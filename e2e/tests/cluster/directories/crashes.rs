@@ -1,18 +1,23 @@
 use berth_crds::{Intent, LocalVolumeSpec};
+use berth_e2e::{scenario, scenarios};
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::*;
 
 #[tokio::test]
 async fn work_that_is_cut_short_leaks_nothing() -> Result<()> {
-    let (cluster, provisioner) = start().await?;
-    let node = cluster.add_directory_node("a", &[("disk", "100Mi")]).await?;
+    scenarios(async |run| {
+        let (cluster, provisioner) = start().await?;
+        let node = cluster.add_directory_node("a", &[("disk", "100Mi")]).await?;
 
-    a_claim_deleted_in_mid_creation(&cluster, &provisioner, &node).await?;
-    a_create_that_comes_after_the_delete(&cluster, &node).await?;
-    a_batch_that_was_half_written(&cluster, &provisioner, &node).await?;
-    kills_in_a_burst(&cluster, &provisioner, &node).await?;
-    the_agent_refuses_last(&cluster, &node).await
+        scenario!(run, a_claim_deleted_in_mid_creation(&cluster, &provisioner, &node));
+        scenario!(run, a_create_that_comes_after_the_delete(&cluster, &node));
+        scenario!(run, a_batch_that_was_half_written(&cluster, &provisioner, &node));
+        scenario!(run, kills_in_a_burst(&cluster, &provisioner, &node));
+        scenario!(run, the_agent_refuses_last(&cluster, &node));
+        Ok(())
+    })
+    .await
 }
 
 /// external-provisioner#486: the volume is made, and its claim deleted, while the provisioner is down.

@@ -1,7 +1,7 @@
 //! Pods, objects, data and nodes that go away.
 
 use berth_crds::agent_lease_name;
-use berth_e2e::{NAMESPACE, Scheduler};
+use berth_e2e::{NAMESPACE, Scheduler, scenario, scenarios};
 use k8s_openapi::{
     api::{
         apps::v1::StatefulSet,
@@ -16,21 +16,29 @@ use super::*;
 
 #[tokio::test]
 async fn data_is_found_again_and_gone_nodes_leave_nothing() -> Result<()> {
-    // The agent renews its Lease every 10 s.
-    let (cluster, _provisioner) = start_with(&["--agent-wait", "14s", "--node-gone-after", "2s"]).await?;
-    let (a, b) = tokio::try_join!(
-        cluster.add_directory_node("a", &[("disk", "30Mi")]),
-        cluster.add_directory_node("b", &[("disk", "30Mi")]),
-    )?;
-    cluster.start_services([Program::Collector, Program::Ranker]).await?;
-    let gateway = cluster.service(Program::Gateway)?.start().await?;
-    cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
+    scenarios(async |run| {
+        // The agent renews its Lease every 10 s.
+        let (cluster, _provisioner) = start_with(&["--agent-wait", "14s", "--node-gone-after", "2s"]).await?;
+        let (a, b) = tokio::try_join!(
+            cluster.add_directory_node("a", &[("disk", "30Mi")]),
+            cluster.add_directory_node("b", &[("disk", "30Mi")]),
+        )?;
+        cluster.start_services([Program::Collector, Program::Ranker]).await?;
+        let gateway = cluster.service(Program::Gateway)?.start().await?;
+        cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
 
-    pods_return_to_their_data(&cluster).await?;
-    a_retained_volume_is_bound_again(&cluster, &a).await?;
-    objects_come_back_after_their_definition_is_deleted(&cluster, &a).await?;
-    a_deleted_node_strands_nothing(&cluster, &b).await?;
-    a_silent_agent_strands_nothing_and_loses_nothing(&cluster).await
+        scenario!(run, pods_return_to_their_data(&cluster), "a_deleted_node_strands_nothing");
+        scenario!(
+            run,
+            a_retained_volume_is_bound_again(&cluster, &a),
+            "objects_come_back_after_their_definition_is_deleted"
+        );
+        scenario!(run, objects_come_back_after_their_definition_is_deleted(&cluster, &a));
+        scenario!(run, a_deleted_node_strands_nothing(&cluster, &b));
+        scenario!(run, a_silent_agent_strands_nothing_and_loses_nothing(&cluster));
+        Ok(())
+    })
+    .await
 }
 
 async fn pods_return_to_their_data(cluster: &Cluster) -> Result<()> {

@@ -1,4 +1,4 @@
-use berth_e2e::Scheduler;
+use berth_e2e::{Scheduler, scenario, scenarios};
 use berth_model::{Plan, PlannedVolume};
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 
@@ -6,15 +6,19 @@ use super::*;
 
 #[tokio::test]
 async fn claims_become_directories_and_are_reclaimed_by_their_policy() -> Result<()> {
-    let (cluster, _provisioner) = start().await?;
-    cluster.apply(fixtures::csi_driver(Driver::Local, false)).await?;
-    let node = cluster.add_directory_node("a", &[("ten", "10Mi"), ("six", "6Mi")]).await?;
-    cluster.start_scheduler(Scheduler::stock()).await?;
+    scenarios(async |run| {
+        let (cluster, _provisioner) = start().await?;
+        cluster.apply(fixtures::csi_driver(Driver::Local, false)).await?;
+        let node = cluster.add_directory_node("a", &[("ten", "10Mi"), ("six", "6Mi")]).await?;
+        cluster.start_scheduler(Scheduler::stock()).await?;
 
-    a_pods_claims_are_packed_bound_and_erased(&cluster, &node).await?;
-    a_plan_is_followed(&cluster, &node).await?;
-    what_cannot_be_served_is_explained(&cluster).await?;
-    retained_data_outlives_its_claim_and_its_pv(&cluster, &node).await
+        scenario!(run, a_pods_claims_are_packed_bound_and_erased(&cluster, &node));
+        scenario!(run, a_plan_is_followed(&cluster, &node), "retained_data_outlives_its_claim_and_its_pv");
+        scenario!(run, what_cannot_be_served_is_explained(&cluster));
+        scenario!(run, retained_data_outlives_its_claim_and_its_pv(&cluster, &node));
+        Ok(())
+    })
+    .await
 }
 
 async fn a_pods_claims_are_packed_bound_and_erased(cluster: &Cluster, node: &DirectoryNode) -> Result<()> {

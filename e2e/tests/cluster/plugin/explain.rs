@@ -1,5 +1,7 @@
+use std::cell::Cell;
+
 use anyhow::{Context, Result, ensure};
-use berth_e2e::{Cluster, DirectoryNode, Program, Scheduler, eventually, fixtures};
+use berth_e2e::{Cluster, DirectoryNode, Program, Scheduler, eventually, fixtures, scenario, scenarios};
 use berth_model::{Bytes, Driver, keys};
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Pod},
@@ -10,35 +12,49 @@ use serde_json::{Value, json};
 
 #[tokio::test]
 async fn explain_gives_the_clusters_figures_and_advice_that_works() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.start_controller_manager()?;
-    let classes = ["disk", "spare"].map(|pool| fixtures::class(pool, Driver::Local, json!({"pools": pool})));
-    let (big, _small, (), ()) = tokio::try_join!(
-        cluster.add_directory_node("big", &[("disk", "256Mi"), ("spare", "16Mi")]),
-        cluster.add_directory_node("small", &[("disk", "128Mi"), ("spare", "64Mi")]),
-        cluster.create_all(classes),
-        cluster.postgres.start(),
-    )?;
-    let [_collector, _ranker, gateway] =
-        cluster.start_services([Program::Collector, Program::Ranker, Program::Gateway]).await?;
-    eventually("both pools of both nodes to be published", async || {
-        ensure!(Api::<CSIStorageCapacity>::all(cluster.client()).list(&Default::default()).await?.items.len() == 4);
+    scenarios(async |run| {
+        let cluster = Cluster::start().await?;
+        cluster.start_controller_manager()?;
+        let classes = ["disk", "spare"].map(|pool| fixtures::class(pool, Driver::Local, json!({"pools": pool})));
+        let (big, _small, (), ()) = tokio::try_join!(
+            cluster.add_directory_node("big", &[("disk", "256Mi"), ("spare", "16Mi")]),
+            cluster.add_directory_node("small", &[("disk", "128Mi"), ("spare", "64Mi")]),
+            cluster.create_all(classes),
+            cluster.postgres.start(),
+        )?;
+        let [_collector, _ranker, gateway] =
+            cluster.start_services([Program::Collector, Program::Ranker, Program::Gateway]).await?;
+        eventually("both pools of both nodes to be published", async || {
+            ensure!(Api::<CSIStorageCapacity>::all(cluster.client()).list(&Default::default()).await?.items.len() == 4);
+            Ok(())
+        })
+        .await?;
+        cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
+
+        // No provisioner runs yet, so this pod's claim stays held.
+        cluster.create_all(fixtures::pod_with_claims("first", "disk", &["200Mi"])).await?;
+        explained(&cluster, "first", &["awaiting-volumes"]).await?;
+        let advised = Cell::new(0);
+        scenario!(
+            run,
+            a_pending_pod_has_figures_a_holder_and_advice(&cluster, &advised),
+            "the_advised_room_is_enough_and_one_step_less_is_not",
+            "the_advised_size_fits_and_one_step_more_does_not"
+        );
+        scenario!(run, pods_that_berth_was_not_asked_about(&cluster));
+        let _provisioner = cluster.start_services([Program::Provisioner]).await?;
+        scenario!(
+            run,
+            the_advised_size_fits_and_one_step_more_does_not(&cluster, advised.get()),
+            "the_advised_room_is_enough_and_one_step_less_is_not"
+        );
+        scenario!(run, the_advised_room_is_enough_and_one_step_less_is_not(&cluster, &big));
+        scenario!(run, advice_keeps_to_the_node_of_a_bound_volume(&cluster));
+        scenario!(run, placed_and_deleted_pods(&cluster), "without_history_the_present_state_answers");
+        scenario!(run, without_history_the_present_state_answers(&cluster));
         Ok(())
     })
-    .await?;
-    cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
-
-    // No provisioner runs yet, so this pod's claim stays held.
-    cluster.create_all(fixtures::pod_with_claims("first", "disk", &["200Mi"])).await?;
-    explained(&cluster, "first", &["awaiting-volumes"]).await?;
-    let advised = a_pending_pod_has_figures_a_holder_and_advice(&cluster).await?;
-    pods_that_berth_was_not_asked_about(&cluster).await?;
-    let _provisioner = cluster.start_services([Program::Provisioner]).await?;
-    the_advised_size_fits_and_one_step_more_does_not(&cluster, advised).await?;
-    the_advised_room_is_enough_and_one_step_less_is_not(&cluster, &big).await?;
-    advice_keeps_to_the_node_of_a_bound_volume(&cluster).await?;
-    placed_and_deleted_pods(&cluster).await?;
-    without_history_the_present_state_answers(&cluster).await
+    .await
 }
 
 fn mib(count: u64) -> u64 {
@@ -86,7 +102,7 @@ fn figures(explained: &Value, node: &str) -> Result<[Value; 3]> {
 }
 
 /// Returns the size that the first claim should have.
-async fn a_pending_pod_has_figures_a_holder_and_advice(cluster: &Cluster) -> Result<u64> {
+async fn a_pending_pod_has_figures_a_holder_and_advice(cluster: &Cluster, advised: &Cell<u64>) -> Result<()> {
     let held: PersistentVolumeClaim = cluster.get("first-0").await?;
     assert_eq!(held.annotations()[keys::SELECTED_NODE], "big");
     cluster.create_all(fixtures::pod_with_claims("late", "disk", &["96Mi", "48Mi"])).await?;
@@ -108,7 +124,8 @@ async fn a_pending_pod_has_figures_a_holder_and_advice(cluster: &Cluster) -> Res
     cluster.patch::<PersistentVolumeClaim>("late-0", annotation).await?;
     let repeated = explained_as(cluster, "late", &["refused"], |it| it["source"]["repeats"].as_u64() > Some(0)).await?;
     assert_eq!(repeated["groups"], late["groups"]);
-    late["remedies"][0]["changes"][0]["toBytes"].as_u64().context("the advice has no size")
+    advised.set(late["remedies"][0]["changes"][0]["toBytes"].as_u64().context("the advice has no size")?);
+    Ok(())
 }
 
 async fn pods_that_berth_was_not_asked_about(cluster: &Cluster) -> Result<()> {
@@ -148,10 +165,11 @@ async fn pods_that_berth_was_not_asked_about(cluster: &Cluster) -> Result<()> {
 async fn the_advised_size_fits_and_one_step_more_does_not(cluster: &Cluster, advised: u64) -> Result<()> {
     let recreate = async |size: u64| {
         cluster.delete::<Pod>("late").await?;
-        cluster.delete::<PersistentVolumeClaim>("late-0").await?;
-        tokio::try_join!(cluster.gone::<Pod>("late"), cluster.gone::<PersistentVolumeClaim>("late-0"))?;
-        cluster.create(fixtures::claim("late-0", "disk", &size.to_string())).await?;
-        cluster.create(fixtures::pod("late", &["late-0", "late-1"])).await
+        cluster.gone::<Pod>("late").await?;
+        // Under the old name, a gateway whose watch lags would answer for the old size.
+        let claim = format!("late-{size}");
+        cluster.create(fixtures::claim(&claim, "disk", &size.to_string())).await?;
+        cluster.create(fixtures::pod("late", &[&claim, "late-1"])).await
     };
     let second = recreate(advised + mib(1)).await?;
     let refused = refused_by_berth(cluster, "late").await?;

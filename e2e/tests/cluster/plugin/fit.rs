@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use berth_crds::LocalVolume;
-use berth_e2e::{Cluster, Kind, Program, Scheduler, eventually, fixtures};
+use berth_e2e::{Cluster, Kind, Program, Scheduler, eventually, fixtures, scenario, scenarios};
 use berth_model::{Driver, keys};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
@@ -14,38 +14,45 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::drain;
+
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 #[tokio::test]
 async fn fit_and_drain_check_say_what_the_cluster_then_does() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.start_controller_manager_with(&["deployment", "replicaset", "daemonset", "disruption"])?;
-    let class = |name, pools| fixtures::class(name, Driver::Local, json!({"pools": pools}));
-    let _nodes = tokio::try_join!(
-        cluster.add_directory_node("a", &[("ssd", "100Mi"), ("hdd", "64Mi"), ("scratch", "12Mi")]),
-        cluster.add_directory_node("b", &[("ssd", "60Mi"), ("hdd", "40Mi"), ("left", "10Mi"), ("right", "10Mi")]),
-        cluster.add_directory_node("c", &[("scratch", "40Mi")]),
-        cluster.create_all(["ssd", "hdd", "scratch"].map(|pool| class(pool, pool))),
-        cluster.create(class("split", "left,right")),
-    )?;
-    let [_collector, _ranker, _provisioner, gateway] =
-        cluster.start_services([Program::Collector, Program::Ranker, Program::Provisioner, Program::Gateway]).await?;
-    eventually("every node's pools to be known", async || {
-        let claims = [("x", "ssd", "100Mi"), ("y", "split", "10Mi"), ("z", "scratch", "40Mi")];
-        let fit = ask(&cluster, &claims.map(|(name, class, size)| fixtures::claim(name, class, size))).await?;
-        ensure!(fit["fits"] == true, "{fit:#}");
+    scenarios(async |run| {
+        let cluster = Cluster::start().await?;
+        cluster.start_controller_manager_with(&["deployment", "replicaset", "daemonset", "disruption"])?;
+        let class = |name, pools| fixtures::class(name, Driver::Local, json!({"pools": pools}));
+        let _nodes = tokio::try_join!(
+            cluster.add_directory_node("a", &[("ssd", "100Mi"), ("hdd", "64Mi"), ("scratch", "12Mi")]),
+            cluster.add_directory_node("b", &[("ssd", "60Mi"), ("hdd", "40Mi"), ("left", "10Mi"), ("right", "10Mi")]),
+            cluster.add_directory_node("c", &[("scratch", "40Mi")]),
+            cluster.create_all(["ssd", "hdd", "scratch"].map(|pool| class(pool, pool))),
+            cluster.create(class("split", "left,right")),
+        )?;
+        let [_collector, _ranker, _provisioner, gateway] = cluster
+            .start_services([Program::Collector, Program::Ranker, Program::Provisioner, Program::Gateway])
+            .await?;
+        eventually("every node's pools to be known", async || {
+            let claims = [("x", "ssd", "100Mi"), ("y", "split", "10Mi"), ("z", "scratch", "40Mi")];
+            let fit = ask(&cluster, &claims.map(|(name, class, size)| fixtures::claim(name, class, size))).await?;
+            ensure!(fit["fits"] == true, "{fit:#}");
+            Ok(())
+        })
+        .await?;
+        cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
+
+        scenario!(run, files_are_read_and_nothing_is_changed(&cluster));
+        scenario!(run, two_pools_of_ten_do_not_take_fifteen(&cluster));
+        scenario!(run, a_set_fits_and_costs_nothing_the_second_time(&cluster), "the_schedulers_own_rules_decide_too");
+        scenario!(run, as_many_are_placed_of_a_set_that_does_not_fit(&cluster));
+        scenario!(run, drain::verdicts_match_a_real_drain(&cluster), "the_schedulers_own_rules_decide_too");
+        scenario!(run, the_schedulers_own_rules_decide_too(&cluster));
         Ok(())
     })
-    .await?;
-    cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
-
-    files_are_read_and_nothing_is_changed(&cluster).await?;
-    two_pools_of_ten_do_not_take_fifteen(&cluster).await?;
-    a_set_fits_and_costs_nothing_the_second_time(&cluster).await?;
-    as_many_are_placed_of_a_set_that_does_not_fit(&cluster).await?;
-    super::drain::verdicts_match_a_real_drain(&cluster).await?;
-    the_schedulers_own_rules_decide_too(&cluster).await
+    .await
 }
 
 /// The exit status must say the same as the document.

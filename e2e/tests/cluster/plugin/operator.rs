@@ -9,7 +9,8 @@ mod kubelet;
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{
-    Cluster, DirectoryNode, NAMESPACE, Plugin, Process, Program, Scheduler, Service, fixtures, helm::Release,
+    Cluster, DirectoryNode, NAMESPACE, Plugin, Process, Program, Scheduler, Service, THE_REST, fixtures, helm::Release,
+    scenario, scenarios,
 };
 use berth_model::Driver;
 use serde_json::{Value, json};
@@ -26,27 +27,43 @@ struct Stack {
 
 #[tokio::test]
 async fn the_plugin_shows_a_sound_cluster_and_a_broken_one_as_they_are() -> Result<()> {
-    let stack = Stack::observing().await?;
-    let cluster = &stack.cluster;
-    capacity::without_a_ranker(&stack).await?;
-    doctor::only_observing(&stack).await?;
+    scenarios(async |run| {
+        let stack = Stack::observing().await?;
+        let cluster = &stack.cluster;
+        scenario!(run, capacity::without_a_ranker(&stack));
+        scenario!(run, doctor::only_observing(&stack));
 
-    let [ranker, provisioner] = cluster.start_services([Program::Ranker, Program::Provisioner]).await?;
-    let scheduler = stack.start_scheduler().await?;
-    history::of_a_claim_that_changes_hands(&stack).await?;
-    provisioner.kill();
-    capacity::with_a_volume_a_hold_and_a_forecast(&stack).await?;
-    history::of_a_pool_and_a_node(&stack).await?;
-    doctor::finds_nothing(&stack).await?;
-    tokio::try_join!(habits::of_kubectl(&stack), habits::completion(&stack))?;
-    discovery::by_address_and_by_port_forward(&stack).await?;
+        let [ranker, provisioner] = cluster.start_services([Program::Ranker, Program::Provisioner]).await?;
+        let scheduler = stack.start_scheduler().await?;
+        scenario!(run, history::of_a_claim_that_changes_hands(&stack), THE_REST);
+        provisioner.kill();
+        scenario!(
+            run,
+            capacity::with_a_volume_a_hold_and_a_forecast(&stack),
+            "of_a_pool_and_a_node",
+            "by_address_and_by_port_forward",
+            "finds_planted_faults"
+        );
+        scenario!(run, history::of_a_pool_and_a_node(&stack));
+        scenario!(run, doctor::finds_nothing(&stack));
+        scenario!(run, habits::of_kubectl(&stack));
+        scenario!(run, habits::completion(&stack));
+        scenario!(run, discovery::by_address_and_by_port_forward(&stack));
 
-    doctor::finds_planted_faults(&stack, &scheduler).await?;
-    cluster.postgres.kill();
-    capacity::without_postgres_or_a_leading_ranker(&stack, &ranker).await?;
-    stack.refused(&["history", "pvc/data"], "Postgres").await?;
-    doctor::without_postgres_or_a_leading_ranker(&stack).await?;
-    discovery::when_services_hang_leave_or_move(&stack).await
+        scenario!(run, doctor::finds_planted_faults(&stack, &scheduler));
+        cluster.postgres.kill();
+        scenario!(
+            run,
+            capacity::without_postgres_or_a_leading_ranker(&stack, &ranker),
+            "without_postgres_or_a_ranker",
+            "when_services_hang_leave_or_move"
+        );
+        scenario!(run, history::without_postgres(&stack));
+        scenario!(run, doctor::without_postgres_or_a_ranker(&stack));
+        scenario!(run, discovery::when_services_hang_leave_or_move(&stack));
+        Ok(())
+    })
+    .await
 }
 
 impl Stack {

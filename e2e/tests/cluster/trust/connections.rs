@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use async_nats::{ConnectOptions, Event};
 use berth_bus::{Bus, BusArgs};
-use berth_e2e::{Cluster, Program, Service, Tls, eventually, fixtures};
+use berth_e2e::{Cluster, Program, Service, Tls, eventually, fixtures, scenario, scenarios};
 use berth_model::Bytes;
 use berth_proto::v1::{AttachmentEvent, Decision};
 use serde_json::json;
@@ -27,40 +27,45 @@ async fn logs(service: &Service, words: &[&str]) -> Result<()> {
 
 #[tokio::test]
 async fn services_work_over_tls_with_their_own_logins_and_listen_only_on_loopback() -> Result<()> {
-    let mut cluster = Cluster::start().await?;
-    let tls = Tls::issue(&cluster.sandbox, "ours")?;
-    cluster.nats.require_tls(&tls);
-    cluster.postgres.require_tls(&tls);
-    tokio::try_join!(cluster.nats.start(), cluster.postgres.start(), cluster.create(fixtures::node(NODE)))?;
-    let pool =
-        json!({"name": "data", "directory": cluster.sandbox.directory("pool")?, "budget": "10Mi", "keepFree": 0});
-    let config = cluster.sandbox.write("agent.json", json!({"pools": [pool]}).to_string())?;
+    scenarios(async |run| {
+        let mut cluster = Cluster::start().await?;
+        let tls = Tls::issue(&cluster.sandbox, "ours")?;
+        cluster.nats.require_tls(&tls);
+        cluster.postgres.require_tls(&tls);
+        tokio::try_join!(cluster.nats.start(), cluster.postgres.start(), cluster.create(fixtures::node(NODE)))?;
+        let pool =
+            json!({"name": "data", "directory": cluster.sandbox.directory("pool")?, "budget": "10Mi", "keepFree": 0});
+        let config = cluster.sandbox.write("agent.json", json!({"pools": [pool]}).to_string())?;
 
-    let mut services = Vec::new();
-    for program in ON_NATS.into_iter().chain([Program::Provisioner, Program::Agent, Program::Webhook]) {
-        let mut service = cluster.service(program)?.without_env("BERTH_HEALTH_ADDRESS");
-        service = service.env("BERTH_LOG_LEVEL", LOUD);
-        service = service.env("BERTH_NODE_NAME", NODE).env("BERTH_CONFIG", &config).env("BERTH_LISTEN", "127.0.0.1:0");
-        services.push((program, service.spawn()?));
-    }
-    for (program, service) in &services {
-        let serves = matches!(program, Program::Gateway | Program::Webhook);
-        // The webhook is not registered here, so it never becomes ready.
-        let probe = if *program == Program::Webhook { "/healthz" } else { "/readyz" };
-        sockets::only_loopback(service, probe, 1 + usize::from(serves)).await?;
-        if serves {
-            sockets::default_is_loopback(*program)?;
+        let mut services = Vec::new();
+        for program in ON_NATS.into_iter().chain([Program::Provisioner, Program::Agent, Program::Webhook]) {
+            let mut service = cluster.service(program)?.without_env("BERTH_HEALTH_ADDRESS");
+            service = service.env("BERTH_LOG_LEVEL", LOUD);
+            service =
+                service.env("BERTH_NODE_NAME", NODE).env("BERTH_CONFIG", &config).env("BERTH_LISTEN", "127.0.0.1:0");
+            services.push((program, service.spawn()?));
         }
-    }
+        for (program, service) in &services {
+            let serves = matches!(program, Program::Gateway | Program::Webhook);
+            // The webhook is not registered here, so it never becomes ready.
+            let probe = if *program == Program::Webhook { "/healthz" } else { "/readyz" };
+            sockets::only_loopback(service, probe, 1 + usize::from(serves)).await?;
+            if serves {
+                sockets::default_is_loopback(*program)?;
+            }
+        }
 
-    names_arrive_as_text(&cluster, &tls).await?;
-    logins_reach_only_their_own_subjects(&cluster).await?;
-    for (_, service) in &services {
-        assert!(!service.log().contains("Permissions Violation"), "{} lacks a permission", service.name());
-        has_no_password(&cluster, service);
-        service.kill();
-    }
-    refusals_are_explained(&cluster, &tls).await
+        scenario!(run, names_arrive_as_text(&cluster, &tls));
+        scenario!(run, logins_reach_only_their_own_subjects(&cluster));
+        for (_, service) in &services {
+            assert!(!service.log().contains("Permissions Violation"), "{} lacks a permission", service.name());
+            has_no_password(&cluster, service);
+            service.kill();
+        }
+        scenario!(run, refusals_are_explained(&cluster, &tls));
+        Ok(())
+    })
+    .await
 }
 
 fn has_no_password(cluster: &Cluster, service: &Service) {

@@ -1,5 +1,5 @@
 use anyhow::{Result, ensure};
-use berth_e2e::{Port, eventually};
+use berth_e2e::{Port, eventually, scenario, scenarios};
 use k8s_openapi::ByteString;
 use serde_json::json;
 
@@ -7,9 +7,13 @@ use super::{Installation, claiming, post};
 
 #[tokio::test]
 async fn replicas_renew_their_certificate_with_no_gap_or_take_the_users_files() -> Result<()> {
-    let site = Installation::new().await?;
-    replicas_renew(&site).await?;
-    files_are_reloaded(&site).await
+    scenarios(async |run| {
+        let site = Installation::new().await?;
+        scenario!(run, replicas_renew(&site));
+        scenario!(run, files_are_reloaded(&site));
+        Ok(())
+    })
+    .await
 }
 
 async fn replicas_renew(site: &Installation) -> Result<()> {

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use berth_e2e::{NAMESPACE, eventually, fixtures};
+use berth_e2e::{NAMESPACE, THE_REST, eventually, fixtures, scenario, scenarios};
 use berth_model::Driver;
 use k8s_openapi::{
     api::core::v1::PersistentVolumeClaim, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
@@ -13,51 +13,54 @@ const STOCK: &str = "default-scheduler";
 
 #[tokio::test]
 async fn pods_get_the_scheduler_by_the_rules_and_are_never_held_up() -> Result<()> {
-    let site = Installation::new().await?;
-    let webhook = site.webhook(&site.port)?.start().await?;
-    // A call that fails must not pass for a decision to leave the pod alone.
-    site.configure(json!({"failurePolicy": "Fail", "timeoutSeconds": 30})).await?;
-    let early = claiming("not-yet");
-    eventually("the webhook to stand back while there is no Lease", async || {
-        assert_eq!(site.admit(&early).await?["schedulerName"], STOCK);
-        anyhow::ensure!(webhook.metric("berth_webhook_reviews_total", &[("outcome", "no_leader")]).await? > 0.0);
+    scenarios(async |run| {
+        let site = Installation::new().await?;
+        let webhook = site.webhook(&site.port)?.start().await?;
+        // A call that fails must not pass for a decision to leave the pod alone.
+        site.configure(json!({"failurePolicy": "Fail", "timeoutSeconds": 30})).await?;
+        let early = claiming("not-yet");
+        eventually("the webhook to stand back while there is no Lease", async || {
+            assert_eq!(site.admit(&early).await?["schedulerName"], STOCK);
+            anyhow::ensure!(webhook.metric("berth_webhook_reviews_total", &[("outcome", "no_leader")]).await? > 0.0);
+            Ok(())
+        })
+        .await?;
+        for (holder, seconds, scheduler) in [("a", 600, BERTH), ("", 600, STOCK), ("b", 600, BERTH), ("b", 1, STOCK)] {
+            renew_lease(&site, holder, seconds).await?;
+            site.gets(scheduler, &early).await?;
+        }
+        renew_lease(&site, "c", 600).await?;
+        site.gets(BERTH, &early).await?;
+
+        scenario!(run, volumes_decide(&site));
+        scenario!(run, choices_stand(&site), THE_REST);
+        scenario!(run, unknown_fields_survive(&site));
+
+        let bundle = site.bundle().await?;
+        let answer: Value = post(&site.port, &bundle, r#"{"request":{"uid":"7"}}"#.into()).await?.json().await?;
+        assert_eq!(answer["response"], json!({"uid": "7", "allowed": true}));
+        assert_eq!(post(&site.port, &bundle, " ".repeat((8 << 20) + 1)).await?.status(), 413);
+
+        // topolvm/topolvm#57: a cluster must start without its webhook. Berth's own pods do not even call it.
+        webhook.kill();
+        site.opt_in(NAMESPACE).await?;
+        let own = with(early.clone(), "metadata", "namespace", json!(NAMESPACE));
+        assert!(site.admit(&early).await.is_err());
+        assert_eq!(site.admit(&own).await?["schedulerName"], STOCK);
+        site.configure(json!({"failurePolicy": "Ignore"})).await?;
+        site.gets(STOCK, &early).await?;
+
+        // Even with no selector, they are left alone.
+        webhook.restart().await?;
+        site.configure(json!({"failurePolicy": "Fail", "namespaceSelector": null})).await?;
+        site.gets(BERTH, &with(early.clone(), "metadata", "namespace", json!("outside"))).await?;
+        for namespace in [NAMESPACE, "kube-system"] {
+            site.gets(STOCK, &with(early.clone(), "metadata", "namespace", json!(namespace))).await?;
+        }
+        assert!(!webhook.log().contains("forbidden"), "{}", webhook.log());
         Ok(())
     })
-    .await?;
-    for (holder, seconds, scheduler) in [("a", 600, BERTH), ("", 600, STOCK), ("b", 600, BERTH), ("b", 1, STOCK)] {
-        renew_lease(&site, holder, seconds).await?;
-        site.gets(scheduler, &early).await?;
-    }
-    renew_lease(&site, "c", 600).await?;
-    site.gets(BERTH, &early).await?;
-
-    volumes_decide(&site).await?;
-    choices_stand(&site).await?;
-    unknown_fields_survive(&site).await?;
-
-    let bundle = site.bundle().await?;
-    let answer: Value = post(&site.port, &bundle, r#"{"request":{"uid":"7"}}"#.into()).await?.json().await?;
-    assert_eq!(answer["response"], json!({"uid": "7", "allowed": true}));
-    assert_eq!(post(&site.port, &bundle, " ".repeat((8 << 20) + 1)).await?.status(), 413);
-
-    // topolvm/topolvm#57: a cluster must start without its webhook. Berth's own pods do not even call it.
-    webhook.kill();
-    site.opt_in(NAMESPACE).await?;
-    let own = with(early.clone(), "metadata", "namespace", json!(NAMESPACE));
-    assert!(site.admit(&early).await.is_err());
-    assert_eq!(site.admit(&own).await?["schedulerName"], STOCK);
-    site.configure(json!({"failurePolicy": "Ignore"})).await?;
-    site.gets(STOCK, &early).await?;
-
-    // Even with no selector, they are left alone.
-    webhook.restart().await?;
-    site.configure(json!({"failurePolicy": "Fail", "namespaceSelector": null})).await?;
-    site.gets(BERTH, &with(early.clone(), "metadata", "namespace", json!("outside"))).await?;
-    for namespace in [NAMESPACE, "kube-system"] {
-        site.gets(STOCK, &with(early.clone(), "metadata", "namespace", json!(namespace))).await?;
-    }
-    assert!(!webhook.log().contains("forbidden"), "{}", webhook.log());
-    Ok(())
+    .await
 }
 
 async fn renew_lease(site: &Installation, holder: &str, seconds: u32) -> Result<()> {

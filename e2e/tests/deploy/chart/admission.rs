@@ -1,7 +1,7 @@
 //! Every variant before a real API server.
 
 use anyhow::{Context, Result, ensure};
-use berth_e2e::{Cluster, fixtures};
+use berth_e2e::{Cluster, fixtures, scenario, scenarios};
 use futures::future::try_join_all;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -15,23 +15,27 @@ use super::{
 #[tokio::test]
 async fn the_api_server_accepts_every_variant_and_every_pod_but_the_agents_as_restricted() -> Result<()> {
     let _turn = berth_e2e::take_turn().await;
-    let cluster = empty_cluster().await?;
-    let mut namespace = fixtures::namespace(NAMESPACE);
-    namespace["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    cluster.create(namespace).await?;
-    cluster.define([operator_kind("PodMonitor"), operator_kind("PrometheusRule")]).await?;
-    for (variant, release) in variants() {
-        let objects = release.render().await?;
-        admit(&cluster, variant, &objects).await.with_context(|| format!("the variant {variant}"))?;
-        if variant == "monitored" {
-            for kind in ["PodMonitor", "PrometheusRule", "NetworkPolicy"] {
-                assert_ne!(of_kind(&objects, kind).count(), 0, "there is no {kind}");
+    scenarios(async |run| {
+        let cluster = empty_cluster().await?;
+        let mut namespace = fixtures::namespace(NAMESPACE);
+        namespace["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        cluster.create(namespace).await?;
+        cluster.define([operator_kind("PodMonitor"), operator_kind("PrometheusRule")]).await?;
+        for (variant, release) in variants() {
+            let objects = release.render().await?;
+            admit(&cluster, variant, &objects).await.with_context(|| format!("the variant {variant}"))?;
+            if variant == "monitored" {
+                for kind in ["PodMonitor", "PrometheusRule", "NetworkPolicy"] {
+                    assert_ne!(of_kind(&objects, kind).count(), 0, "there is no {kind}");
+                }
             }
         }
-    }
-    permissions::the_gateways_are_within_kube_schedulers(&cluster).await?;
-    policies::hold_viewers_and_makers_of_secrets(&cluster).await?;
-    credentials::runs_at_once_agree_and_change_no_value(&cluster).await
+        scenario!(run, permissions::the_gateways_are_within_kube_schedulers(&cluster));
+        scenario!(run, policies::hold_viewers_and_makers_of_secrets(&cluster));
+        scenario!(run, credentials::runs_at_once_agree_and_change_no_value(&cluster));
+        Ok(())
+    })
+    .await
 }
 
 async fn admit(cluster: &Cluster, variant: &str, objects: &[Value]) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use berth_e2e::{
     Cluster, NAMESPACE, fixtures,
     helm::{Release, first_release},
+    scenario, scenarios,
 };
 use berth_model::Driver;
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
@@ -34,14 +35,21 @@ fn persistence(values: Value) -> Value {
 #[tokio::test]
 async fn a_change_that_would_lose_history_is_stopped_with_the_steps_to_take() -> Result<()> {
     let _turn = berth_e2e::take_turn().await;
-    let site = Site(empty_cluster().await?);
-    site.upgrade_the_first_release_without_a_claim().await?;
-    site.changes_on_a_claim().await?;
-    site.a_pool_that_holds_history_stays().await?;
-    site.clear().await?;
-    site.upgrade_the_first_release_with_a_claim().await?;
-    site.clear().await?;
-    site.with_no_class_and_then_a_default_one().await
+    scenarios(async |run| {
+        let site = Site(empty_cluster().await?);
+        scenario!(
+            run,
+            site.upgrade_the_first_release_without_a_claim(),
+            "changes_on_a_claim",
+            "a_pool_that_holds_history_stays"
+        );
+        scenario!(run, site.changes_on_a_claim(), "a_pool_that_holds_history_stays");
+        scenario!(run, site.a_pool_that_holds_history_stays());
+        scenario!(run, site.upgrade_the_first_release_with_a_claim());
+        scenario!(run, site.with_no_class_and_then_a_default_one());
+        Ok(())
+    })
+    .await
 }
 
 struct Site(Cluster);
@@ -113,7 +121,7 @@ impl Site {
         with(json!([{"volumeGroup": "data"}, {"name": "renamed", "directory": "/var/lib/berth"}]))
             .upgrade(&self.0)
             .await?;
-        Ok(())
+        self.clear().await
     }
 
     async fn upgrade_the_first_release_with_a_claim(&self) -> Result<()> {
@@ -122,7 +130,7 @@ impl Site {
             release().upgrade_with(&self.0, flags).await?;
             assert_eq!(self.storage().await?, json!([NAME, null, "20Gi"]), "{flags:?}");
         }
-        Ok(())
+        self.clear().await
     }
 
     async fn with_no_class_and_then_a_default_one(&self) -> Result<()> {

@@ -3,7 +3,7 @@ use comfy_table::{Table, presets};
 use super::{
     LARGE_NODE, PODS,
     tally::{NodeUse, Outcome},
-    trial::{Contender, LONGEST_RUN, PATIENCE},
+    trial::{Contender, LONGEST_RUN, TIMEOUT},
 };
 
 const LONGEST_BAR: u64 = 20;
@@ -27,7 +27,7 @@ pub fn compare(stock: &Outcome, berth: &Outcome) -> String {
          Stranded: the pod has one volume on a node that is too full for its other one.\n\
          \x20         Both runs use Berth's provisioner, which guards against this by refusing both claims.\n\
          Refused:  a claim was sent to a node that had no room for it. Each time counts.\n\
-         Time:     until the last placement. A run ends after {PATIENCE:?} without progress, or {LONGEST_RUN:?} in all."
+         Time:     until the last placement. A run ends after {TIMEOUT:?} without progress, or {LONGEST_RUN:?} in all."
     )
 }
 

@@ -25,7 +25,7 @@ use super::{
 };
 
 /// Longer than the scheduler's longest backoff, so every waiting pod gets another try.
-pub const PATIENCE: Duration = Duration::from_secs(15);
+pub const TIMEOUT: Duration = Duration::from_secs(15);
 pub const LONGEST_RUN: Duration = Duration::from_secs(40);
 const CLASS: &str = "local";
 
@@ -131,13 +131,13 @@ async fn burst(cluster: &Cluster) -> Result<Tally> {
     let progress = Progress::new()?;
     let start = Instant::now();
     let measure = async {
-        let mut deadline = start + PATIENCE;
+        let mut deadline = start + TIMEOUT;
         while tally.placed() < PODS || tally.volumes() < tally.claims() {
             let Ok(Some(seen)) = timeout_at(deadline, changes.next()).await else { break };
             let before = (tally.placed(), tally.volumes());
             record(&mut tally, seen?, start.elapsed())?;
             if (tally.placed(), tally.volumes()) != before {
-                deadline = (Instant::now() + PATIENCE).min(start + LONGEST_RUN);
+                deadline = (Instant::now() + TIMEOUT).min(start + LONGEST_RUN);
             }
             progress.show(&tally);
         }

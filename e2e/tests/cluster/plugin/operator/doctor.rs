@@ -103,7 +103,7 @@ pub async fn finds_planted_faults(stack: &Stack, scheduler: &Process) -> Result<
     .await
 }
 
-pub async fn without_postgres_or_a_leading_ranker(stack: &Stack) -> Result<()> {
+pub async fn without_postgres_or_a_ranker(stack: &Stack) -> Result<()> {
     let map = Api::<ConfigMap>::namespaced(stack.cluster.client(), NAMESPACE);
     map.delete("berth-scheduler", &Default::default()).await?;
     let shown = stack.plugin.json(["doctor"]).await?;

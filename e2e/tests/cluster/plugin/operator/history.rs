@@ -66,6 +66,10 @@ pub async fn of_a_pool_and_a_node(stack: &Stack) -> Result<()> {
     Ok(())
 }
 
+pub async fn without_postgres(stack: &Stack) -> Result<()> {
+    stack.refused(&["history", "pvc/data"], "Postgres").await
+}
+
 /// Has the pod scheduled, and does the kubelet's part.
 async fn run(stack: &Stack, name: &str) -> Result<()> {
     let mut pod = fixtures::pod(name, &["data"]);
