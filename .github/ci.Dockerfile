@@ -1,4 +1,4 @@
-# Where the workflow runs .ci/run. Ceph and the VM's guest are unpacked from the system's packages, and need Debian 12.
+# Where the workflow runs its checks. Ceph and the VM's guest are unpacked from the system's packages, and need Debian 12.
 FROM docker.io/library/docker:28-cli AS docker
 FROM docker.io/mambaorg/micromamba:2 AS micromamba
 
