@@ -8,7 +8,7 @@ mod gateway {
     pub mod wire;
 }
 
-use gateway::wire::{Failure, Name, Preemption, Request};
+use gateway::wire::{Failure, Name, Preemption, Request, retry};
 use serde::de::IgnoredAny;
 use serde_json::{Value, from_slice};
 
@@ -30,6 +30,8 @@ const FRAMES: [&str; 12] = [
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((frame, filling)) = input.split_first() else { return };
     let (before, after) = FRAMES[usize::from(*frame) % FRAMES.len()].split_once('@').unwrap();
+    let text = String::from_utf8_lossy(filling);
+    assert_eq!(from_slice::<Value>(&retry(&text)).unwrap()["Error"], *text);
     let body = [before.as_bytes(), filling, after.as_bytes()].concat();
     if let Ok(request) = Request::parse(&body) {
         check_request(&request);
