@@ -3,7 +3,8 @@
 
 use crate::{Bytes, Class, Driver, Health, Pool};
 
-/// What a volume for `request` takes from `pool`. A cost is its own cost, so it can be handed on as a request.
+/// What a volume for `request` takes from `pool`. Services hand a cost on as the next request, and it ends as the PV's
+/// size. So it must be its own cost: it may round and have a floor, but an overhead would be added at each step.
 pub fn cost(request: Bytes, filesystem: Option<&str>, pool: &Pool) -> Bytes {
     of_pool(of_driver(pool.driver, request, filesystem), pool.granularity)
 }
@@ -19,7 +20,12 @@ pub fn of_pool(size: Bytes, granularity: Bytes) -> Bytes {
     size.round_up_to(granularity)
 }
 
-/// The smallest device that mkfs takes. Most drivers raise a request to it.
+/// How both of Berth's own drivers size a volume.
+pub(crate) fn in_whole_mebibytes(request: Bytes, filesystem: Option<&str>) -> Bytes {
+    request.max(smallest(filesystem)).round_up_to(Bytes::mib(1))
+}
+
+/// The smallest device that mkfs takes. It counts for the drivers whose `volume_size` calls it.
 pub(crate) fn smallest(filesystem: Option<&str>) -> Bytes {
     if filesystem == Some("xfs") { Bytes::mib(300) } else { Bytes::ZERO }
 }
@@ -52,5 +58,26 @@ impl Pool {
     /// [`cost`], for a size that already allows for its filesystem.
     pub fn cost(&self, size: Bytes) -> Bytes {
         cost(size, None, self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select};
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_cost_handed_on_as_a_request_costs_no_more(
+            driver in select(Driver::ALL),
+            request in (0..44u32, any::<u64>()).prop_map(|(bits, any)| Bytes::new(any % (1 << bits))),
+            filesystem in select(&[None, Some("ext4"), Some("xfs"), Some("btrfs")][..]),
+            granularity in (0..32u32).prop_map(|bits| Bytes::new(1 << bits)),
+        ) {
+            let cost = |request| of_pool(of_driver(driver, request, filesystem), granularity);
+            prop_assert!(cost(request) >= request);
+            prop_assert_eq!(cost(cost(request)), cost(request));
+        }
     }
 }

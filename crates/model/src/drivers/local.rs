@@ -2,7 +2,7 @@
 
 use super::{PoolChoice, Reach, Reporting, Rules};
 use crate::{
-    Bytes, ClassError, ClassSource, PoolKey, PoolKind, PoolSelector, RemoteAccess,
+    ClassError, ClassSource, PoolKey, PoolKind, PoolSelector, RemoteAccess,
     class::parameters::{choice, given, pattern, refuse_unknown},
     cost, keys,
 };
@@ -18,7 +18,7 @@ pub(super) const RULES: Rules = Rules {
     reporting: Reporting::Heartbeat,
     reports_sizes: true,
     pool_choice: PoolChoice::Planned,
-    volume_size: |request, filesystem| request.max(cost::smallest(filesystem)).round_up_to(Bytes::mib(1)),
+    volume_size: cost::in_whole_mebibytes,
     parameters,
     serves: PoolSelector::selects,
     snapshots: None,

@@ -1,9 +1,10 @@
 //! Berth's own driver for Ceph block devices.
 
-use super::{PoolChoice, Reach, Reporting, Rules, local};
+use super::{PoolChoice, Reach, Reporting, Rules};
 use crate::{
     ClassError, PoolSelector, RemoteAccess,
     class::parameters::{given, refuse_unknown},
+    cost,
 };
 
 pub(super) const RULES: Rules = Rules {
@@ -14,7 +15,7 @@ pub(super) const RULES: Rules = Rules {
     reporting: Reporting::Heartbeat,
     reports_sizes: true,
     pool_choice: PoolChoice::Any,
-    volume_size: local::RULES.volume_size,
+    volume_size: cost::in_whole_mebibytes,
     parameters: |class| {
         refuse_unknown(class, &["pool"])?;
         let pool = given(class, "pool")?.ok_or(ClassError::MissingParameter("pool"))?;
