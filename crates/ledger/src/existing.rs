@@ -1,4 +1,4 @@
-//! Which free PVs a pod's claims would bind. The scheduler prefers one to provisioning, and it costs no space.
+//! Which existing PVs a pod's claims would bind. The scheduler prefers one to provisioning, and it costs no space.
 
 use berth_model::{Available, PvName};
 

@@ -6,15 +6,21 @@
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | need | A claim whose volume is yet to be made. It is **open** until it has a node. |
+//! | need | A claim whose volume is yet to be made. It is **open** until it has a node, and **local** if its volume must be on its pod's node. |
+//! | existing PV | One that no claim has, and that a need could bind in place of a new volume. |
 //! | demand | A pod's needs, and its **ties**: the nodes to which its data confines it. |
-//! | offer | The nodes that filter returned for a pod. Its needs count on all of them until one is chosen. |
+//! | offer | The nodes that the gateway's `filter` let a pod go to. Its needs count on all of them until one is chosen. |
 //! | revoke | End an offer, by changing its claims so that a late write by the scheduler conflicts. |
 //! | hold | Room set aside on one node for one claim. It is **planned** once it has a pool, and **unplanned** before. |
 //! | seat | The holds of a pod's open claims, on the one node that the pod can go to. |
-//! | account | A node's pools, less its holds and its PVs that no report shows yet. Offers are not in it. |
+//! | account | A node's pools, less its planned holds and its PVs that no report shows yet. It lists unplanned holds beside them. Offers are not in it. |
+//! | summary | An account's figures for one class, kept ready so that most nodes need no search. |
 //! | segment | Pools that several nodes share. It has an account, as if it were one more node. |
+//! | slot | The index of a node or a segment. |
+//! | young, old | Whether a report may still miss a PV, or must include it. A **departed** PV is gone, but may still be in one. |
 //! | outside use | Room taken by something other than a PV, estimated from another driver's late reports. |
+//!
+//! `berth_model` defines reports, rankings and costs, and `berth_placement` bins, items, room and headroom.
 //!
 //! Each module uses only those before it in this list, so read them in order:
 //! `state` (the data), `verdict`, `ties`, `demand`, `existing`, `account` (keeps accounts current), `seats`,

@@ -1,7 +1,7 @@
 //! Whether one pod fits on one node.
 //!
 //! What stays true: a node `Fits` only if the pod's volumes can all be made there even when every hold is, and every
-//! other pod's open offer lands there too. It is `Refused` only if they cannot even with no offer. Between is `Doubtful`.
+//! other pod's offer lands there too. It is `Refused` only if they cannot even with no offer. Between is `Doubtful`.
 //!
 //! There are three looks, cheapest first: the node's headroom can only accept, `screen` can only refuse, and
 //! `look_closely` searches. The first two give the answer that the search would.
@@ -22,10 +22,10 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct NeedSet(u64);
 
-/// The needs that a node, or pools shared with it, must take: if free PVs go to this pod, and if they go to others.
+/// The needs that one node or segment must take: if existing PVs go to this pod, and if they go to others.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Share {
-    segment: Slot,
+struct Part {
+    slot: Slot,
     at_best: NeedSet,
     at_worst: NeedSet,
 }
@@ -39,13 +39,13 @@ pub struct Question<'a> {
     summaries: Vec<&'a [Summary]>,
     /// The open needs that must be local: position, size and the summaries of their class.
     local: Vec<(usize, Item, &'a [Summary])>,
-    /// The pod's claims and every open offer's: a node that could take them all needs no closer look.
+    /// The pod's claims and every offer's: a node that could take them all needs no closer look.
     most: (Bytes, u32),
     may_bind_existing: bool,
     /// Whether a class's headroom alone can show that the pod fits.
-    is_plain: bool,
-    /// Shared pools give the same answer for each of their nodes.
-    shared: RefCell<HashMap<Share, NodeVerdict>>,
+    headroom_decides: bool,
+    /// A segment gives the same answer for each of its nodes.
+    by_segment: RefCell<HashMap<Part, NodeVerdict>>,
 }
 
 impl<'a> Question<'a> {
@@ -56,7 +56,7 @@ impl<'a> Question<'a> {
         classes.sort_unstable();
         classes.dedup();
         let may_bind_existing = ledger.available.any_for(&demand.open);
-        let is_plain = |need: &Need| need.can_be_made && !(need.block && need.class.driver.follows_plans());
+        let takes_any_pool = |need: &Need| need.can_be_made && !(need.block && need.class.driver.follows_plans());
         let local = demand.open.iter().enumerate().filter(|(_, need)| !need.may_be_remote()).map(|(position, need)| {
             (position, Item::new(&need.class, need.bytes, PoolSet::default()), ledger.summaries.of(&need.class.uid))
         });
@@ -67,15 +67,17 @@ impl<'a> Question<'a> {
             summaries: classes.into_iter().map(|class| ledger.summaries.of(class)).collect(),
             most: (needs().map(|need| need.bytes).sum(), needs().count() as u32),
             may_bind_existing,
-            is_plain: !may_bind_existing && demand.selected.is_empty() && demand.open.iter().all(is_plain),
-            shared: RefCell::default(),
+            headroom_decides: !may_bind_existing
+                && demand.selected.is_empty()
+                && demand.open.iter().all(takes_any_pool),
+            by_segment: RefCell::default(),
             offers,
         }
     }
 
     /// As [`Self::ask`] for each. Reading every node's headroom in order is quicker than reading many out of order.
     pub fn ask_all(&self, slots: &[Option<Slot>], existing: &mut Vec<PvName>) -> Vec<NodeVerdict> {
-        let mut roomy = vec![self.is_plain && self.demand.ties.is_empty(); self.ledger.nodes.span()];
+        let mut roomy = vec![self.headroom_decides && self.demand.ties.is_empty(); self.ledger.nodes.span()];
         for summaries in &self.summaries {
             roomy.truncate(summaries.len());
             roomy.iter_mut().zip(*summaries).for_each(|(is_roomy, summary)| *is_roomy &= self.is_roomy(summary));
@@ -108,7 +110,7 @@ impl<'a> Question<'a> {
             self.summaries.iter().all(|summaries| summaries.get(slot.0).is_some_and(|summary| self.is_roomy(summary)))
         };
         match slot {
-            Some(slot) if self.is_plain && is_roomy(slot) => NodeVerdict::Fits,
+            Some(slot) if self.headroom_decides && is_roomy(slot) => NodeVerdict::Fits,
             Some(slot) => match self.screen(slot) {
                 Ok(()) => self.look_closely(slot, existing),
                 Err(refusal) => NodeVerdict::Refused(refusal),
@@ -122,7 +124,7 @@ impl<'a> Question<'a> {
     fn screen(&self, slot: Slot) -> Result<(), Refusal> {
         let nodes = &self.ledger.nodes;
         let account = &nodes[slot].account;
-        for (position, item, summaries) in self.local.iter().filter(|_| self.is_plain) {
+        for (position, item, summaries) in self.local.iter().filter(|_| self.headroom_decides) {
             let pools = summaries.get(slot.0).map(|summary| summary.pools).unwrap_or_default();
             let may_be_shared = pools.is_empty() && !nodes.segments.is_empty();
             if !may_be_shared && !account.planned.contains(&self.demand.open[*position].uid) {
@@ -150,17 +152,18 @@ impl<'a> Question<'a> {
         let at_best = existing_for(&|_| true);
         let at_worst = existing_for(&|volume| self.offers.iter().all(|offer| !offer.existing.contains(volume)));
         let mut verdict = NodeVerdict::Fits;
-        for segment in [slot].into_iter().chain(nodes.segments_of(slot)) {
+        for maker in [slot].into_iter().chain(nodes.segments_of(slot)) {
             let new = |bound: &[Option<&PvName>]| {
                 let is_new = |need: &usize| {
                     bound.get(*need).is_none_or(Option::is_none)
-                        && nodes.segment_for(slot, &open[*need].class.uid) == segment
+                        && nodes.segment_for(slot, &open[*need].class.uid) == maker
                 };
                 NeedSet((0..open.len()).filter(is_new).fold(0, |set, need| set | 1 << need))
             };
-            let share = Share { segment, at_best: new(&at_best), at_worst: new(&at_worst) };
-            let judge = || self.judge(share).unwrap_or_else(NodeVerdict::Refused);
-            match if segment == slot { judge() } else { *self.shared.borrow_mut().entry(share).or_insert_with(judge) } {
+            let part = Part { slot: maker, at_best: new(&at_best), at_worst: new(&at_worst) };
+            let judge = || self.judge(part).unwrap_or_else(NodeVerdict::Refused);
+            match if maker == slot { judge() } else { *self.by_segment.borrow_mut().entry(part).or_insert_with(judge) }
+            {
                 NodeVerdict::Fits => {}
                 NodeVerdict::Doubtful => verdict = NodeVerdict::Doubtful,
                 refused => return refused,
@@ -172,9 +175,9 @@ impl<'a> Question<'a> {
         verdict
     }
 
-    /// Packs twice: beside the holds alone, with the free PVs; then beside the offers too, with the PVs they leave.
-    fn judge(&self, Share { segment, at_best, at_worst }: Share) -> Result<NodeVerdict, Refusal> {
-        let (account, open) = (&self.ledger.nodes[segment].account, &self.demand.open);
+    /// Packs twice: beside the holds alone, with the existing PVs; then beside the offers too, with the PVs they leave.
+    fn judge(&self, Part { slot, at_best, at_worst }: Part) -> Result<NodeVerdict, Refusal> {
+        let (account, open) = (&self.ledger.nodes[slot].account, &self.demand.open);
         let members = |set: NeedSet| {
             let is_member = move |(position, need): &(usize, &Need)| {
                 set.0 >> position & 1 == 1 && !account.planned.contains(&need.uid)
@@ -203,7 +206,7 @@ impl<'a> Question<'a> {
         };
         check(at_best, &others)?;
         let held = others.len();
-        others.extend(items_offered(account, segment, self.offers.iter().copied(), is_other));
+        others.extend(items_offered(account, slot, self.offers.iter().copied(), is_other));
         let is_certain = (at_worst == at_best && others.len() == held) || check(at_worst, &others).is_ok();
         Ok(if is_certain { NodeVerdict::Fits } else { NodeVerdict::Doubtful })
     }

@@ -53,7 +53,7 @@ impl Ledger {
         scores
     }
 
-    /// The room that each node has for these classes. An open offer counts against the node that it is likely to take.
+    /// The room that each node has for these classes. An offer counts against the node that it is likely to take.
     pub(crate) fn rooms(&self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> Vec<Bytes> {
         let mut rooms = vec![Bytes::ZERO; self.nodes.span()];
         let mut classes: Vec<_> = needs.iter().map(|need| &need.class.uid).collect();

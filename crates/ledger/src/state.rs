@@ -57,7 +57,7 @@ pub struct Ledger {
     pub(crate) rankings_complete: bool,
     pub(crate) locality_complete: bool,
     pub(crate) reviewed_at: Option<Instant>,
-    /// While rankings cannot arrive, the in_flight of time says nothing about what they include.
+    /// While rankings cannot arrive, the passing of time says nothing about what they include.
     pub(crate) stale_since: Option<Instant>,
 }
 

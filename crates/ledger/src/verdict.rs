@@ -8,7 +8,7 @@ use berth_placement::{MAX_CLAIMS_PER_POD, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NodeVerdict {
     Fits,
-    /// It fits unless an open offer lands there.
+    /// It fits unless an offer lands there.
     Doubtful,
     /// It fits, but so does another node, and this one has handed a claim back or the pod is in a gang.
     PassedOver,

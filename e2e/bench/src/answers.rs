@@ -23,7 +23,7 @@ use crate::{
 const NODES: usize = 5000;
 const HOLDS: usize = 10_000;
 const CLASSES: usize = 20;
-/// They take turns and none is ever placed, so each answer has the others' open offers to allow for.
+/// They take turns and none is ever placed, so each answer has the others' offers to allow for.
 const PODS: usize = 4;
 const FULL_EVERY: usize = 10;
 const WARM_UP: usize = 100;

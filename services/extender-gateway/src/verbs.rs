@@ -21,7 +21,7 @@ use crate::{
     wire::{self, BadRequest, Failure, Name, Preemption, Request},
 };
 
-/// The longest wait for open offers. The scheduler gives up on an extender after 5 s.
+/// The longest wait for offers. The scheduler gives up on an extender after 5 s.
 const DOUBT_BUDGET: Duration = Duration::from_secs(2);
 /// The longest wait for a watch to show what the scheduler has already seen.
 const LAG_BUDGET: Duration = Duration::from_millis(500);

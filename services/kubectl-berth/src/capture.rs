@@ -1,4 +1,4 @@
-//! The cluster at one moment, and a ledger built from it as the gateway builds its own. It has no open offers.
+//! The cluster at one moment, and a ledger built from it as the gateway builds its own. It has no offers.
 
 use std::{collections::BTreeMap, time::Instant};
 

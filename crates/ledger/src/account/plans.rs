@@ -39,7 +39,7 @@ impl Ledger {
         unplanned.filter(|other| other.uid == need.uid || is_sibling(other)).collect()
     }
 
-    /// The pools must leave room for every other hold and open offer, as these were proved together.
+    /// The pools must leave room for every other hold and offer, as these were proved together.
     fn plan(&mut self, slot: Slot, ranking: &NodeRanking, account: &Account, group: &[&Need]) -> Option<Plan> {
         let items: Vec<Item> = group.iter().map(|need| account.item(need)).collect();
         let is_other = |claim: &ClaimUid| group.iter().all(|need| need.uid != *claim);

@@ -24,13 +24,13 @@ const UNKNOWN_SIZE: Bytes = Bytes::new(1 << 62);
 #[derive(Clone, Copy, Default)]
 struct Tally {
     bytes: Figures,
-    volumes: Figures,
+    count: Figures,
 }
 
 impl Tally {
     fn add(&mut self, bytes: Bytes, field: fn(&mut Figures) -> &mut i128) {
         *field(&mut self.bytes) += i128::from(bytes.get());
-        *field(&mut self.volumes) += 1;
+        *field(&mut self.count) += 1;
     }
 }
 
@@ -64,8 +64,8 @@ impl Ledger {
         self.classes.get(volume.class.as_ref()?)?.known().map(AsRef::as_ref)
     }
 
-    /// A new volume whose pool is not known is held until a report must show it.
-    fn hold_unplaced(&self, volume: &Pv, pools: PoolSet, ranking: &NodeRanking, account: &mut Account) {
+    /// A young PV whose pool is not known counts as an unplanned hold does.
+    fn count_in_unknown_pool(&self, volume: &Pv, pools: PoolSet, ranking: &NodeRanking, account: &mut Account) {
         let pools = match volume.location.as_ref().map(|location| &location.pool) {
             // A thin pool that is too new to be reported takes its space from the group.
             Some(PoolKey::Group(driver, group)) => pool_in_group(ranking, *driver, group, PoolKind::Thick),
@@ -78,7 +78,7 @@ impl Ledger {
         }
     }
 
-    /// Afterwards the account is net of every PV, and of each growth that can happen. Holds are counted later.
+    /// Afterwards the account is net of every PV, and of each growth that can happen. Its caller then adds the holds.
     /// Returns when the next PV will be older than any report, since that changes the outcome.
     pub(super) fn count_volumes(
         &mut self,
@@ -104,7 +104,7 @@ impl Ledger {
             let pools = self.pools_of(volume, ranking);
             let Some(position) = pools.iter().next().filter(|_| pools.len() == 1) else {
                 if is_young {
-                    self.hold_unplaced(volume, pools, ranking, account);
+                    self.count_in_unknown_pool(volume, pools, ranking, account);
                 }
                 continue;
             };
@@ -123,7 +123,7 @@ impl Ledger {
                     tallies[position].add(bytes, |figures| &mut figures.old_before_report);
                 }
             }
-            tallies[position].add(bytes, |figures| &mut figures.volumes);
+            tallies[position].add(bytes, |figures| &mut figures.pvs);
             let claim = volume.claim.as_ref().and_then(|link| self.linked_claim(link));
             let growth = claim.map_or(Bytes::ZERO, |claim| pool.cost(claim.request) - bytes);
             if growth > Bytes::ZERO {
@@ -160,7 +160,7 @@ impl Ledger {
                 continue;
             }
             if pool.kind == PoolKind::Thin {
-                let promised = u64::try_from(tally.bytes.volumes).map_or(Bytes::MAX, Bytes::new);
+                let promised = u64::try_from(tally.bytes.pvs).map_or(Bytes::MAX, Bytes::new);
                 let free = pool.overcommit.map_or(pool.free, |ratio| pool.free.min(ratio.of(pool.size) - promised));
                 account.bins.bin_mut(position).free = free;
                 by_volumes.bin_mut(position).free = free;
@@ -180,11 +180,11 @@ impl Ledger {
             by_volumes.bin_mut(position).free = Bytes::new(figures.left(bytes));
             account.bins.bin_mut(position).free = Bytes::new(figures.left(bytes)).min(pool.free);
             let volumes = pool.volume_limit.map(|limit| {
-                let figures = Figures { size: limit.max.into(), used: limit.used.into(), ..tally.volumes };
+                let figures = Figures { size: limit.max.into(), used: limit.used.into(), ..tally.count };
                 let volumes = figures.estimate(last.volumes);
-                let slots = u32::try_from(figures.left(volumes)).unwrap_or(u32::MAX);
-                by_volumes.bin_mut(position).volumes_left = slots;
-                account.bins.bin_mut(position).volumes_left = slots.min(limit.max.saturating_sub(limit.used));
+                let left = u32::try_from(figures.left(volumes)).unwrap_or(u32::MAX);
+                by_volumes.bin_mut(position).volumes_left = left;
+                account.bins.bin_mut(position).volumes_left = left.min(limit.max.saturating_sub(limit.used));
                 volumes
             });
             estimates.insert(pool.id.clone(), Outside { bytes: Some(bytes), volumes });

@@ -161,7 +161,7 @@ impl Offers {
         chooser
     }
 
-    /// The open offers of every pod but this one.
+    /// The offers of every pod but this one.
     pub fn besides<'a>(&'a self, pod: &'a PodUid) -> impl Iterator<Item = &'a Offer> + Clone {
         self.open.iter().filter(move |(other, _)| *other != pod).map(|(_, offer)| offer)
     }

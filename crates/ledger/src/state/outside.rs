@@ -31,7 +31,7 @@ pub struct Figures {
     /// According to the report.
     pub used: i128,
     /// Every PV.
-    pub volumes: i128,
+    pub pvs: i128,
     /// The PVs that the report must include: those that are older than any report and are not being deleted.
     pub old: i128,
     /// The part of `old` that was old already when the report arrived.
@@ -45,14 +45,14 @@ impl Figures {
     pub fn estimate(self, last: Option<i128>) -> i128 {
         // Time alone never proves that a PV takes no space: the reports may have stopped.
         let floor = (self.used - self.old_before_report).min(0);
-        let most = (self.used - self.old).min(self.size - self.volumes).max(floor);
-        let least = self.used - self.volumes - self.in_flight;
+        let most = (self.used - self.old).min(self.size - self.pvs).max(floor);
+        let least = self.used - self.pvs - self.in_flight;
         last.unwrap_or(most).max(least).min(most)
     }
 
     /// What is left, by this estimate and the PVs.
     pub fn left(self, outside: i128) -> u64 {
-        u64::try_from(self.size - outside - self.volumes).unwrap_or_default()
+        u64::try_from(self.size - outside - self.pvs).unwrap_or_default()
     }
 }
 
@@ -60,7 +60,7 @@ impl Figures {
 mod tests {
     use super::*;
 
-    const POOL: Figures = Figures { size: 100, used: 0, volumes: 20, old: 0, old_before_report: 0, in_flight: 0 };
+    const POOL: Figures = Figures { size: 100, used: 0, pvs: 20, old: 0, old_before_report: 0, in_flight: 0 };
 
     #[test]
     fn a_report_that_misses_new_volumes_does_not_lower_the_estimate() {
