@@ -32,7 +32,9 @@ async fn cargo_install_gives_programs_that_outlive_their_source() -> Result<()> 
     install.env("CARGO_INSTALL_ROOT", &user.home).env("CARGO_INCREMENTAL", "0");
     let log = user.run("cargo-install", install).await?;
     let compiled: Vec<_> = log.lines().filter_map(|line| line.trim().strip_prefix("Compiling ")).collect();
-    let rebuilt: Vec<_> = compiled.iter().filter(|package| !package.contains(&repository.name)).collect();
+    // async-nats depends on crates/tryhard, whose path is another here.
+    let is_expected = |package: &str| package.contains(&repository.name) || package.starts_with("async-nats ");
+    let rebuilt: Vec<_> = compiled.iter().filter(|package| !is_expected(package)).collect();
     ensure!(rebuilt.is_empty(), "these differ from the workspace's build; see crates/features: {rebuilt:#?}");
     ensure!(compiled.len() > PROGRAMS.lines().count(), "Berth's own crates were not built:\n{log}");
 
