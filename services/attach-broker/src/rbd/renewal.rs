@@ -11,7 +11,6 @@ use berth_ceph::{BlocklistEntry, Ceph};
 use berth_crds::{ClientAddress, Fence, FenceState, NetworkVolume};
 use berth_model::VolumeName;
 use berth_runtime::{Events, Reminders, Service};
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::sleep};
 use tracing::warn;
@@ -19,7 +18,6 @@ use tracing::warn;
 const PERIOD: Duration = Duration::from_secs(10);
 /// While there is no fence, and Ceph is not asked; and while an entry is about to lapse.
 const SHORT_PERIOD: Duration = Duration::from_millis(500);
-const ABOUT_TO_LAPSE: SignedDuration = SignedDuration::from_mins(2);
 
 /// The volumes that had a fence when the attacher last read them, which it does at every change and before it lifts one.
 #[derive(Clone, Default)]
@@ -87,9 +85,8 @@ impl Renewal {
                     continue;
                 }
                 Ok(BlocklistEntry::Lapsing(until)) => {
-                    if until.duration_since(Timestamp::now()) < ABOUT_TO_LAPSE {
-                        pause = SHORT_PERIOD;
-                    }
+                    // When it ends is by Ceph's clock, which this one may be far from.
+                    pause = SHORT_PERIOD;
                     let note = format!(
                         "Ceph's entry for client {client} ends at {until}, and can be made again only a moment later. \
                          Power off or reboot node {node} before then"
