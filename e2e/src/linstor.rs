@@ -1,4 +1,4 @@
-//! A stand-in for a LINSTOR controller: the four lists of its REST API that the collector reads.
+//! A stand-in for a LINSTOR controller: the lists of its REST API that the collector reads.
 
 use std::collections::BTreeMap;
 
@@ -36,6 +36,14 @@ struct Satellite {
 struct Resource {
     gib: u64,
     disks: BTreeMap<String, Disk>,
+}
+
+impl Resource {
+    /// With DRBD's bitmap for seven peers, its activity log and its superblock, in whole extents.
+    fn gross_kib(&self) -> u64 {
+        let net = self.gib * KIB_PER_GIB;
+        (net + (net + 36).div_ceil(32 * 1024) * 7 + 36).next_multiple_of(4096)
+    }
 }
 
 impl LinstorState {
@@ -79,9 +87,9 @@ impl LinstorState {
                 pool
             };
             let is_here = |resource: &&Resource| resource.disks.get(name).is_some_and(|disk| *disk != Disk::TieBreaker);
-            let used: u64 = self.resources.values().filter(is_here).map(|resource| resource.gib).sum();
+            let used: u64 = self.resources.values().filter(is_here).map(Resource::gross_kib).sum();
             let (total, endless) = (satellite.pool_gib * KIB_PER_GIB, i64::MAX.unsigned_abs());
-            pools.push(pool("ssd", "LVM", total, total.saturating_sub(used * KIB_PER_GIB)));
+            pools.push(pool("ssd", "LVM", total, total.saturating_sub(used)));
             pools.push(pool("DfltDisklessStorPool", "DISKLESS", endless, endless));
         }
         pools.into()
@@ -105,7 +113,11 @@ impl LinstorState {
                     "volumes": [{
                         "volume_number": 0,
                         "storage_pool_name": pool,
-                        "usable_size_kib": resource.gib * KIB_PER_GIB,
+                        "allocated_size_kib": resource.gross_kib(),
+                        "layer_data_list": [
+                            {"type": "DRBD", "data": {"usable_size_kib": resource.gib * KIB_PER_GIB}},
+                            {"type": "STORAGE", "data": {"usable_size_kib": resource.gross_kib()}},
+                        ],
                         "state": {"disk_state": if is_online { state } else { "Unknown" }},
                     }],
                 }));
@@ -131,6 +143,8 @@ impl Linstor {
         let routes = Router::new()
             .route("/v1/nodes", list(LinstorState::nodes))
             .route("/v1/view/storage-pools", list(LinstorState::pools))
+            .route("/v1/storage-pool-definitions", list(|_| json!([{"storage_pool_name": "ssd"}])))
+            .route("/v1/controller/properties", list(|_| json!({"defaultPlainConSvc": "PlainConnector"})))
             .route("/v1/view/resources", list(LinstorState::resources))
             .route(
                 "/v1/resource-groups",

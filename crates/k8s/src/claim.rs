@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use berth_model::{AccessModes, Bytes, Claim, DataSource, ObjectRef, Plan, SizeError, keys};
+use berth_model::{AccessModes, Bytes, Claim, DataSource, LabelSelector, ObjectRef, Plan, SizeError, keys};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, TypedObjectReference};
 use tracing::warn;
 
-use crate::{Names, address, annotation, given, selector, size_or_most, storage};
+use crate::{Names, address, annotation, given, is_written_by, size_or_most, storage};
+
+const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
+/// Before the other claim's UID: that of the populators' library and KubeVirt's imports, and that of KubeVirt's clones.
+const STAND_IN_PREFIXES: [&str; 2] = ["prime-", "tmp-pvc-"];
 
 /// `None` asks for the default class, and an empty name for none.
 pub fn class(claim: &PersistentVolumeClaim) -> Option<&str> {
@@ -41,10 +45,39 @@ pub fn data_source(claim: &PersistentVolumeClaim) -> Option<TypedObjectReference
     spec.data_source_ref.clone().or(local)
 }
 
+/// Whether its data source is of a kind that a populator serves, and no driver.
+pub fn has_populator(claim: &PersistentVolumeClaim) -> bool {
+    data_source(claim).and_then(|source| source.api_group).is_some_and(|it| !["", SNAPSHOT_GROUP].contains(&&*it))
+}
+
+pub fn selector(claim: &PersistentVolumeClaim) -> Option<LabelSelector> {
+    crate::selector(claim.spec.as_ref()?.selector.as_ref()?).ok()
+}
+
+pub fn attributes_class(claim: &PersistentVolumeClaim) -> Option<&str> {
+    given(&claim.spec.as_ref()?.volume_attributes_class_name)
+}
+
+/// Whether the controller manager has found no PV for it, and marked it for a provisioner.
+pub fn is_delegated(claim: &PersistentVolumeClaim) -> bool {
+    annotation(&claim.metadata, "volume.kubernetes.io/storage-provisioner").is_some()
+}
+
+/// Whether it has a node that no scheduler gave it.
+pub fn is_pinned(claim: &PersistentVolumeClaim) -> bool {
+    selected_node(claim).is_some() && !is_written_by(&claim.metadata, "scheduler")
+}
+
+/// The claim whose volume is made through this one. Populators name it, or make it the owner.
+pub fn stands_for(claim: &PersistentVolumeClaim) -> Option<&str> {
+    let mut owners = claim.metadata.owner_references.iter().flatten();
+    let owner = owners.find(|owner| owner.kind == "PersistentVolumeClaim").map(|owner| owner.uid.as_str());
+    owner.or_else(|| STAND_IN_PREFIXES.iter().find_map(|prefix| claim.metadata.name.as_ref()?.strip_prefix(prefix)))
+}
+
 pub fn read(claim: &PersistentVolumeClaim, names: &mut Names) -> Claim {
     let (meta, at, none) = (&claim.metadata, address(&claim.metadata), Default::default());
     let spec = claim.spec.as_ref().unwrap_or(&none);
-    // Any other kind is for a populator, which makes the volume where it likes.
     let source = data_source(claim).filter(|source| source.namespace.is_none()).and_then(|source| {
         let address = ObjectRef::new(&at.namespace, &source.name);
         match source.kind.as_str() {
@@ -60,8 +93,13 @@ pub fn read(claim: &PersistentVolumeClaim, names: &mut Names) -> Claim {
         class: class(claim).filter(|name| !name.is_empty()).map(|name| names.class(name)),
         request: size_or_most(request(claim), &at),
         modes: AccessModes::new(spec.access_modes.as_deref().unwrap_or_default(), spec.volume_mode.as_deref()),
-        selector: spec.selector.as_ref().and_then(|labels| selector(labels).ok()),
-        source: source.map(Box::new),
+        selector: selector(claim).map(Box::new),
+        source: has_populator(claim).then_some(DataSource::Populator).or(source).map(Box::new),
+        has_attributes_class: attributes_class(claim).is_some(),
+        delegated: is_delegated(claim),
+        pinned: is_pinned(claim),
+        stands_for: stands_for(claim).map(Into::into),
+        reserved_node: annotation(meta, keys::RESERVED_NODE).map(|name| names.node(name)),
         selected_node: selected_node(claim).map(|name| names.node(name)),
         plan: plan(claim).map(Arc::new),
         volume: pv(claim).map(Into::into),

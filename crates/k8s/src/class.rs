@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
-use berth_model::{Class, ClassEntry, ClassError, ClassSource, NodeSelector};
+use berth_model::{Class, ClassEntry, ClassError, ClassSource, NodeSelector, Policy};
 use k8s_openapi::{
     api::{core::v1::TopologySelectorTerm, storage::v1::StorageClass},
     jiff::Timestamp,
@@ -17,13 +17,16 @@ const IS_DEFAULT: [&str; 2] =
 /// `None` if the class is no concern of Berth's.
 pub fn parse(class: &StorageClass) -> Result<Option<Class>, ClassError> {
     let none = BTreeMap::new();
-    Class::parse(ClassSource {
+    let parsed = Class::parse(ClassSource {
         name: class.metadata.name.as_deref().unwrap_or_default(),
         uid: class.metadata.uid.as_deref().unwrap_or_default(),
         provisioner: &class.provisioner,
         parameters: class.parameters.as_ref().unwrap_or(&none),
         annotations: class.metadata.annotations.as_ref().unwrap_or(&none),
-    })
+    })?;
+    // Packing would put together the volumes of pods that must keep apart, which only the scheduler can tell.
+    let spreads = |it: &Class| it.policy == Policy::Balanced && !waits_for_pod(class);
+    Ok(parsed.map(|it| if spreads(&it) { Class { policy: Policy::Spread, ..it } } else { it }))
 }
 
 pub fn read(class: &StorageClass) -> ClassEntry {

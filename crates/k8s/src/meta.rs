@@ -1,7 +1,13 @@
 //! What objects of every kind have.
 
+use std::time::Duration;
+
 use berth_model::ObjectRef;
-use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use k8s_openapi::{
+    Metadata,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::{Timestamp, fmt::rfc2822::DateTimeParser},
+};
 
 /// A cluster-scoped object has the namespace "".
 pub fn address(meta: &ObjectMeta) -> ObjectRef {
@@ -10,6 +16,26 @@ pub fn address(meta: &ObjectMeta) -> ObjectRef {
 
 pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// Whether a program with this in its name has written to the object.
+pub fn is_written_by(meta: &ObjectMeta, program: &str) -> bool {
+    meta.managed_fields.iter().flatten().any(|entry| entry.manager.as_ref().is_some_and(|it| it.contains(program)))
+}
+
+/// How long ago the object last changed. The API server stamps that, so `now` must be by its clock too.
+pub fn unchanged_for(meta: &ObjectMeta, now: Option<Timestamp>) -> Duration {
+    since(meta.managed_fields.iter().flatten().filter_map(|entry| entry.time.as_ref()).max(), now)
+}
+
+/// Zero if either time is unknown.
+pub(crate) fn since(time: Option<&Time>, now: Option<Timestamp>) -> Duration {
+    time.zip(now).and_then(|(time, now)| now.duration_since(time.0).try_into().ok()).unwrap_or_default()
+}
+
+/// The API server's time, from the `Date` header of one of its answers.
+pub fn server_time(date: &[u8]) -> Option<Timestamp> {
+    DateTimeParser::new().parse_timestamp(date).ok()
 }
 
 /// Enough of an object for an Event to be about it.

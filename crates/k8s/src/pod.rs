@@ -1,15 +1,17 @@
 //! Pods.
 
-use berth_model::{ObjectRef, Pod, PodClaim, Preferences, keys, parse_go_bool};
+use berth_model::{Labels, NodeRule, ObjectRef, Pod, PodClaim, Preferences, keys, parse_go_bool};
 use k8s_openapi::{
     Metadata, NamespaceResourceScope, Resource, api::core::v1, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{address, annotation, given};
+use crate::{address, annotation, given, selector};
 
-/// The label by which the coscheduling plugin knows the members of a gang.
-const POD_GROUP: &str = "scheduling.x-k8s.io/pod-group";
+/// The label by which the coscheduling plugin knows the members of a gang, and the one that it had before.
+const POD_GROUP: [&str; 2] = ["scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"];
+/// Those whose pods kube-scheduler spreads by default. A Deployment owns pods only in a trial on paper.
+const SETS: [&str; 4] = ["StatefulSet", "ReplicaSet", "ReplicationController", "Deployment"];
 const FULL_WEIGHT: i32 = 100;
 
 /// The claims that it mounts, its ephemeral ones included.
@@ -40,8 +42,22 @@ pub fn node(pod: &v1::Pod) -> Option<&str> {
     given(&pod.spec.as_ref()?.node_name)
 }
 
+fn rule(labels: &Option<Labels>, affinity: Option<&v1::NodeAffinity>) -> NodeRule {
+    let required = affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    NodeRule { labels: labels.clone().unwrap_or_default(), affinity: required.and_then(|terms| selector(terms).ok()) }
+}
+
+fn is_replica(meta: &ObjectMeta) -> bool {
+    let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    controller.is_some_and(|owner| SETS.contains(&owner.kind.as_str()))
+}
+
+pub fn phase(pod: &v1::Pod) -> Option<&str> {
+    pod.status.as_ref()?.phase.as_deref()
+}
+
 pub fn has_ended(pod: &v1::Pod) -> bool {
-    is_final(pod.status.as_ref().and_then(|status| status.phase.as_deref()))
+    is_final(phase(pod))
 }
 
 fn is_final(phase: Option<&str>) -> bool {
@@ -60,7 +76,12 @@ pub struct PodObject {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Spec {
+    priority: Option<i32>,
     volumes: Option<Vec<Volume>>,
+    node_selector: Option<Labels>,
+    /// Kubernetes' own gangs, under the field's present name and its first.
+    scheduling_group: Option<IgnoredAny>,
+    workload_ref: Option<IgnoredAny>,
     affinity: Option<Affinities>,
     topology_spread_constraints: Option<Vec<Spread>>,
 }
@@ -77,7 +98,7 @@ struct Volume {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Affinities {
-    node_affinity: Option<Affinity>,
+    node_affinity: Option<v1::NodeAffinity>,
     pod_affinity: Option<Affinity>,
     pod_anti_affinity: Option<Affinity>,
 }
@@ -144,12 +165,16 @@ impl PodObject {
         let failure = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
         let is_set = |key| annotation(&meta, key).and_then(parse_go_bool).unwrap_or_default();
         Pod {
+            is_replica: is_replica(&meta),
             local_only: is_set(keys::LOCAL_ONLY),
             ignores_locality: is_set(keys::IGNORE_LOCALITY),
             uid: meta.uid.unwrap_or_else(|| at.to_string()).into(),
             claims: spec.volumes.iter().flatten().filter_map(claim_of).collect(),
+            priority: spec.priority.unwrap_or_default(),
+            node_rule: rule(&spec.node_selector, spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref())),
+            in_gang: spec.scheduling_group.or(spec.workload_ref).is_some()
+                || meta.labels.is_some_and(|labels| POD_GROUP.iter().any(|key| labels.contains_key(*key))),
             preferences: preferences(spec),
-            in_gang: meta.labels.is_some_and(|labels| labels.contains_key(POD_GROUP)),
             nominated_node: status.nominated_node_name.filter(|node| !node.is_empty()).map(Into::into),
             last_failure: failure.map(|condition| condition.message.unwrap_or_default()),
             at,
@@ -159,10 +184,10 @@ impl PodObject {
 
 fn preferences(spec: Spec) -> Preferences {
     let Affinities { node_affinity, pod_affinity, pod_anti_affinity } = spec.affinity.unwrap_or_default();
-    let terms =
-        [node_affinity, pod_affinity, pod_anti_affinity].into_iter().flatten().filter_map(|kind| kind.preferred);
-    let weights =
-        terms.flatten().map(|term| if term.weight >= FULL_WEIGHT { Preferences::Full } else { Preferences::Light });
+    let of_nodes = node_affinity.and_then(|it| it.preferred_during_scheduling_ignored_during_execution);
+    let of_pods = [pod_affinity, pod_anti_affinity].into_iter().flatten().filter_map(|kind| kind.preferred).flatten();
+    let weights = of_nodes.into_iter().flatten().map(|term| term.weight).chain(of_pods.map(|term| term.weight));
+    let weights = weights.map(|weight| if weight >= FULL_WEIGHT { Preferences::Full } else { Preferences::Light });
     let is_soft = |spread: &Spread| spread.when_unsatisfiable.as_deref() == Some("ScheduleAnyway");
     let spreads = spec.topology_spread_constraints.into_iter().flatten().filter(is_soft).map(|_| Preferences::Light);
     weights.chain(spreads).max().unwrap_or_default()

@@ -1,7 +1,5 @@
 //! PersistentVolumes.
 
-use std::time::Duration;
-
 use berth_model::{
     AccessModes, Available, Bytes, ClaimLink, Driver, Location, NodeName, NodeSelector, ObjectRef, PoolKey, Pv,
     Replicated,
@@ -13,7 +11,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use crate::{Names, address, annotation, given, selector, size_or_most, storage};
+use crate::{Names, address, annotation, given, meta::since, selector, size_or_most, storage};
 
 /// Names the driver that made the volume. A PV that an admin wrote lacks it.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -98,20 +96,24 @@ pub fn replicated(pv: &PersistentVolume) -> Option<Replicated> {
     Some(read(&csi(pv)?.volume_handle, attributes(pv)))
 }
 
+/// What a claim must suit to bind it. `None` if none could.
+pub fn available(pv: &PersistentVolume) -> Option<Available> {
+    let spec = pv.spec.as_ref().filter(|spec| spec.claim_ref.is_none())?;
+    (phase(pv) == "Available" && pv.metadata.deletion_timestamp.is_none()).then(|| Available {
+        labels: pv.metadata.labels.clone().unwrap_or_default(),
+        modes: AccessModes::new(spec.access_modes.as_deref().unwrap_or_default(), spec.volume_mode.as_deref()),
+        affinity: affinity(pv).ok().flatten(),
+    })
+}
+
 fn attributes(pv: &PersistentVolume) -> &Attributes {
     csi(pv).and_then(|csi| csi.volume_attributes.as_ref()).unwrap_or(&NO_ATTRIBUTES)
 }
 
-pub fn read(pv: &PersistentVolume, names: &mut Names, now: Timestamp) -> Pv {
+/// `now` is by the API server's clock.
+pub fn read(pv: &PersistentVolume, names: &mut Names, now: Option<Timestamp>) -> Pv {
     let (meta, at, none) = (&pv.metadata, address(&pv.metadata), Default::default());
     let spec = pv.spec.as_ref().unwrap_or(&none);
-    let is_available = phase(pv) == "Available" && spec.claim_ref.is_none() && meta.deletion_timestamp.is_none();
-    let terms = || Available {
-        labels: meta.labels.clone().unwrap_or_default(),
-        modes: AccessModes::new(spec.access_modes.as_deref().unwrap_or_default(), spec.volume_mode.as_deref()),
-        affinity: affinity(pv).ok().flatten(),
-    };
-    let age = meta.creation_timestamp.as_ref().and_then(|made| Duration::try_from(now.duration_since(made.0)).ok());
     let handle = csi(pv).map(|csi| csi.volume_handle.as_str()).filter(|handle| *handle != &*at.name);
     Pv {
         handle: handle.filter(|_| driver(pv).follows_plans()).map(Into::into),
@@ -119,11 +121,12 @@ pub fn read(pv: &PersistentVolume, names: &mut Names, now: Timestamp) -> Pv {
         class: class(pv).map(|name| names.class(name)),
         claim: claim(pv).map(|link| ClaimLink { at: names.address(&link.at.namespace, &link.at.name), ..link }),
         released: matches!(phase(pv), "Released" | "Failed") && is_erased_on_release(pv),
-        age: age.unwrap_or_default(),
+        retained: !is_erased_on_release(pv),
+        age: since(meta.creation_timestamp.as_ref(), now),
         location: node(pv)
             .zip(pool(pv))
             .map(|(node, pool)| Location { node: names.node(node.name.as_str()), pool: names.pool(pool) }),
         replicated: replicated(pv).map(Box::new),
-        available: is_available.then(|| Box::new(terms())),
+        available: available(pv).map(Box::new),
     }
 }

@@ -50,7 +50,40 @@ fn berths_own_pv_gives_the_nodes_full_name_and_the_copy_that_is_in_use() {
     let mut bare = object.clone();
     bare.spec.as_mut().unwrap().node_affinity = None;
     assert_eq!(pv::node(&bare).unwrap().name.as_str(), "a-long-name");
-    let read = pv::read(&object, &mut Names::default(), Timestamp::UNIX_EPOCH);
+    let read = pv::read(&object, &mut Names::default(), None);
     assert_eq!(read.location, Some(Location { node: "a-long-name".into(), pool: PoolKey::Id("p".into()) }));
     assert_eq!(read.handle.unwrap().pv().as_str(), "pvc-x");
+}
+
+#[test]
+fn a_gang_is_known_by_its_label_or_by_either_field() {
+    let in_gang = |object: Value| from_value::<PodObject>(object).unwrap().into_pod().in_gang;
+    assert!(in_gang(json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}})));
+    assert!(in_gang(json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}})));
+    assert!(in_gang(json!({"spec": {"workloadRef": {"name": "w", "podGroup": "g"}}})));
+    assert!(!in_gang(json!({"spec": {"workloadRef": null}})));
+}
+
+#[test]
+fn a_stand_in_is_known_by_its_name_or_its_owner_and_a_pinned_claim_by_its_writers() {
+    let read =
+        |metadata: Value| claim::read(&from_value(json!({"metadata": metadata})).unwrap(), &mut Names::default());
+    let owner = json!([{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "name": "disk", "uid": "u"}]);
+    for metadata in [json!({"name": "prime-u"}), json!({"name": "tmp-pvc-u"}), json!({"ownerReferences": owner})] {
+        assert_eq!(read(metadata).stands_for, Some("u".into()));
+    }
+    let written_by =
+        |manager| read(json!({"annotations": {keys::SELECTED_NODE: "a"}, "managedFields": [{"manager": manager}]}));
+    assert_eq!([written_by("velero").pinned, written_by("kube-scheduler").pinned], [true, false]);
+}
+
+#[test]
+fn ages_are_by_the_api_servers_clock_and_zero_without_it() {
+    let now = server_time(b"Thu, 01 Jan 1970 00:02:00 GMT");
+    assert_eq!(now, Timestamp::from_second(120).ok());
+    let written = json!([{"time": "1970-01-01T00:01:00Z"}, {"time": "1970-01-01T00:00:10Z"}]);
+    let metadata = json!({"creationTimestamp": "1970-01-01T00:00:10Z", "managedFields": written});
+    let volume: PersistentVolume = from_value(json!({"metadata": metadata})).unwrap();
+    let ages = |now| [pv::read(&volume, &mut Names::default(), now).age, unchanged_for(&volume.metadata, now)];
+    assert_eq!([ages(now), ages(None)].map(|ages| ages.map(|age| age.as_secs())), [[110, 60], [0, 0]]);
 }

@@ -8,7 +8,7 @@ use fixedbitset::FixedBitSet;
 use crate::{
     demand::Demand,
     question::Question,
-    scores::{best, policy_of},
+    scores::best,
     state::{
         Ledger, Need, Nodes, Offer, Refused, Slot,
         offers::{GANG_OFFER_LIFE, OFFER_LIFE},
@@ -23,7 +23,7 @@ const NOMINATION_GAP: Duration = Duration::from_secs(2);
 pub enum Answer {
     /// The pod needs no new managed volume, and its data does not confine it.
     Indifferent,
-    /// Open offers stand between the pod and some node. Ask again after the next change, or at this time.
+    /// Offers stand between the pod and some node. Ask again after the next change, or at this time.
     Wait(Instant),
     /// A verdict for each node that was asked about, in order. Refusals refer to `needs` by position.
     Nodes { needs: Vec<Need>, verdicts: Vec<NodeVerdict> },
@@ -66,27 +66,25 @@ impl Ledger {
         now: Instant,
         deadline: Instant,
     ) -> Result<Answer, Unanswerable> {
+        if self.end_attempt(&pod.uid, now) {
+            return Err(self.demand(pod).err().unwrap_or(Unanswerable::NotYet(Unknown::Revocation)));
+        }
         let Some(mut survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
-        let doubtful = survey.nodes(&self.nodes, |verdict| matches!(verdict, NodeVerdict::Doubtful));
-        if !doubtful.is_clear() {
-            let mut until = None;
-            for (_, offer) in self
-                .offers
-                .open
-                .iter_mut()
-                .filter(|(other, offer)| **other != pod.uid && !offer.nodes.is_disjoint(&doubtful))
-            {
-                offer.contend(now);
-                until = until.max(offer.worth_waiting_until(now));
-            }
-            if let Some(until) = until.map(|until| until.min(deadline)).filter(|until| *until > now) {
-                return Ok(Answer::Wait(until));
-            }
+        let is_in_doubt = survey.verdicts.contains(&NodeVerdict::Doubtful);
+        let until = is_in_doubt.then(|| self.contend(pod, &survey, now)).flatten();
+        if let Some(until) = until.map(|until| until.min(deadline)).filter(|until| *until > now) {
+            return Ok(Answer::Wait(until));
         }
         if self.meet(pod, Some(now)).unconfirmed_since.as_mut().map(|since| *since = now).is_some() {
             self.reseat(&pod.uid);
         }
         self.refused.remove(&pod.uid);
+        let pending = self.meet(pod, Some(now));
+        pending.lapses.unused.retain(|unused| nodes.iter().all(|node| node.as_ref() != unused.as_str()));
+        // After a hand-back the scheduler may be asking about the old node alone.
+        if pending.handed_back_by.is_empty() {
+            self.rewakes.remove(&pod.uid);
+        }
         self.avoid_repeats(pod, &mut survey);
         if pod.in_gang && !survey.demand.open.is_empty() {
             self.keep_best_node(pod, &mut survey);
@@ -101,17 +99,23 @@ impl Ledger {
                 (std::mem::take(&mut survey.existing), pod.in_gang, favourite);
             offer.suspect = std::mem::take(&mut self.meet(pod, Some(now)).abandoned_an_offer);
             self.offers.make(&pod.uid, offer);
-        } else if doubtful.is_clear() && !survey.verdicts.contains(&NodeVerdict::Fits) {
-            let nodes = (!survey.slots.contains(&None)).then(|| survey.nodes(&self.nodes, |_| true));
-            self.refused
-                .insert(pod.uid.clone(), Refused { nodes, is_tied: !survey.demand.ties.is_empty(), changed: false });
+            self.renew_seat(&pod.uid);
+        } else if is_in_doubt {
+            self.renew_seat(&pod.uid);
+        } else if !survey.verdicts.contains(&NodeVerdict::Fits) {
+            self.note_refusal(pod, &survey);
         }
         Ok(survey.into_answer())
     }
 
     /// Says where the pod's volumes would fit if other pods were evicted for it.
     pub fn preempt(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Answer, Unanswerable> {
-        let Some(survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
+        let survey = self.survey(pod, nodes, now);
+        if matches!(survey, Err(Unanswerable::NotYet(_))) {
+            self.meet(pod, Some(now));
+            self.refused.insert(pod.uid.clone(), Refused { is_tied: true, ..Refused::default() });
+        }
+        let Some(survey) = survey? else { return Ok(Answer::Indifferent) };
         let candidates = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Fits);
         if !candidates.is_clear() && !survey.demand.open.is_empty() && !self.offers.open.contains_key(&pod.uid) {
             // The scheduler writes no claim on this answer, so there is nothing to revoke.
@@ -119,7 +123,37 @@ impl Ledger {
             offer.claims.iter_mut().for_each(|claim| claim.revoked = true);
             self.offers.make(&pod.uid, offer);
         }
+        if !survey.verdicts.contains(&NodeVerdict::Fits) && !survey.slots.is_empty() {
+            // The scheduler will not ask again by itself.
+            self.contend(pod, &survey, now);
+            self.meet(pod, Some(now));
+            self.note_refusal(pod, &survey);
+        }
         Ok(survey.into_answer())
+    }
+
+    /// Marks the offers that keep the pod off a node, and returns until when one of them is worth waiting for.
+    fn contend(&mut self, pod: &Pod, survey: &Survey, now: Instant) -> Option<Instant> {
+        let doubtful = survey.nodes(&self.nodes, |verdict| *verdict == NodeVerdict::Doubtful);
+        let others = self.offers.open.iter_mut().filter(|(other, _)| **other != pod.uid);
+        let rivals = others.map(|(_, offer)| offer).filter(|offer| !offer.nodes.is_disjoint(&doubtful));
+        let until = rivals.map(|offer| {
+            offer.contend(now);
+            offer.worth_waiting_until(now)
+        });
+        until.max().flatten()
+    }
+
+    /// Filter and preempt may each refuse some of the nodes in one attempt.
+    fn note_refusal(&mut self, pod: &Pod, survey: &Survey) {
+        let mut nodes = (!survey.slots.contains(&None)).then(|| survey.nodes(&self.nodes, |_| true));
+        if let Some(earlier) = self.refused.remove(&pod.uid).filter(|earlier| !earlier.is_woken) {
+            nodes = nodes.zip(earlier.nodes).map(|(nodes, earlier)| &nodes | &earlier);
+        }
+        let is_tied =
+            !survey.demand.ties.is_empty() || survey.demand.open.iter().any(|it| self.has_further_replicas(it));
+        let is_in_doubt = survey.verdicts.contains(&NodeVerdict::Doubtful);
+        self.refused.insert(pod.uid.clone(), Refused { nodes, is_tied, is_in_doubt, ..Refused::default() });
     }
 
     pub(crate) fn survey(
@@ -161,9 +195,11 @@ impl Ledger {
 
     /// K members offered every node would need K times their size on each, and the gang might never form.
     fn keep_best_node(&self, pod: &Pod, survey: &mut Survey) {
-        let rooms = self.rooms(pod, &survey.demand.open, &survey.slots);
-        let fitting = (0..rooms.len()).filter(|node| survey.verdicts[*node] == NodeVerdict::Fits);
-        let kept = best(fitting.map(|node| (rooms[node], node)), policy_of(&survey.demand.open).unwrap_or_default());
+        let fitting =
+            Vec::from_iter((0..survey.slots.len()).filter(|node| survey.verdicts[*node] == NodeVerdict::Fits));
+        let (_, merits) =
+            self.merits(pod, &survey.demand.open, &Vec::from_iter(fitting.iter().map(|it| survey.slots[*it])));
+        let kept = best(&merits).map(|position| fitting[position]);
         for (node, verdict) in survey.verdicts.iter_mut().enumerate() {
             if *verdict == NodeVerdict::Fits && Some(node) != kept {
                 *verdict = NodeVerdict::PassedOver;

@@ -4,7 +4,7 @@ use berth_model::{Claim, ClassEntry, NodeName, Pod};
 use berth_placement::MAX_CLAIMS_PER_POD;
 
 use crate::{
-    state::{Ledger, Need},
+    state::{Ledger, Need, Slot, Unwritable},
     ties::Ties,
     verdict::{Unanswerable, Unknown},
 };
@@ -16,6 +16,7 @@ pub struct Demand {
     /// Claims that have a node and no volume.
     pub selected: Vec<(Need, NodeName)>,
     pub ties: Ties,
+    pub priority: i32,
 }
 
 impl Ledger {
@@ -25,7 +26,7 @@ impl Ledger {
     }
 
     pub(crate) fn demand(&self, pod: &Pod) -> Result<Demand, Unanswerable> {
-        let mut demand = Demand::default();
+        let mut demand = Demand { priority: pod.priority, ..Demand::default() };
         if !pod.claims.is_empty() && !self.synced {
             return Err(Unanswerable::NotYet(Unknown::Caches));
         }
@@ -45,10 +46,14 @@ impl Ledger {
             }
             let Some(need) = self.need(&wanted.at, claim).filter(|need| self.manages(need)) else { continue };
             self.tie_to_source(&mut demand.ties, &need, claim);
+            let unwritable = self.unwritable.get(&wanted.at).filter(|it| it.failure.stops_scheduler && claim.is_open());
+            if let Some(Unwritable { failure, .. }) = unwritable {
+                return Err(Unanswerable::Unwritable(wanted.at.clone(), failure.cause.clone()));
+            }
             match &claim.selected_node {
                 _ if demand.needs().any(|known| known.uid == need.uid) => {}
                 Some(node) => demand.selected.push((need, node.clone())),
-                None => match self.nodes.node_with_volume_for(&need.uid) {
+                None => match self.node_with_room_for(&need) {
                     Some(node) => demand.ties.confine_to(node),
                     None => demand.open.push(need),
                 },
@@ -69,11 +74,17 @@ impl Ledger {
             && (!need.class.driver.is_replicated() || (self.knows_satellites() && is_served()) || may_be_watched)
     }
 
+    /// The node where the need's bytes are counted already: as a volume on its disk, or as a stand-in's.
+    fn node_with_room_for(&self, need: &Need) -> Option<Slot> {
+        let of_stand_in = || self.nodes.find(self.node_of(self.stand_in_of(need)?)?.as_str());
+        self.nodes.node_with_volume_for(&need.uid).or_else(of_stand_in)
+    }
+
     /// The pod's managed claims that have neither node nor volume, as far as they are known.
     pub(crate) fn open_needs(&self, pod: &Pod) -> Vec<Need> {
         let open = |at| self.claims.get(at).filter(|claim| claim.is_open()).and_then(|claim| self.need(at, claim));
         let mut needs: Vec<Need> = pod.claims.iter().filter_map(|claim| open(&claim.at)).collect();
-        needs.retain(|need| self.manages(need) && self.nodes.node_with_volume_for(&need.uid).is_none());
+        needs.retain(|need| self.manages(need) && self.node_with_room_for(need).is_none());
         needs.sort_by(|one, other| one.at.cmp(&other.at));
         needs.dedup_by(|one, other| one.at == other.at);
         needs

@@ -13,6 +13,8 @@
 //! | revoke | End an offer, by changing its claims so that a late write by the scheduler conflicts. |
 //! | hold | Room set aside on one node for one claim. It is **planned** once it has a pool, and **unplanned** before. |
 //! | seat | The holds of a pod's open claims, on the one node that the pod can go to. |
+//! | reservation | A seat for a pod that does not fit yet. It keeps freed room from pods of lower priority. |
+//! | stand-in | A claim whose volume is made and filled for another claim. It is **pinned** if no scheduler chose its node. |
 //! | account | A node's pools, less its planned holds and its PVs that no report shows yet. It lists unplanned holds beside them. Offers are not in it. |
 //! | summary | An account's figures for one class, kept ready so that most nodes need no search. |
 //! | segment | Pools that several nodes share. It has an account, as if it were one more node. |
@@ -23,8 +25,9 @@
 //! `berth_model` defines reports, rankings and costs, and `berth_placement` bins, items, room and headroom.
 //!
 //! Each module uses only those before it in this list, so read them in order:
-//! `state` (the data), `verdict`, `ties`, `demand`, `existing`, `account` (keeps accounts current), `seats`,
-//! `observe` (takes changes in), `question` (one pod on one node), `scores`, `answer` (filter and preempt), `writes`.
+//! `state` (the data), `verdict`, `ties`, `demand`, `existing`, `seats`, `account` (keeps accounts current),
+//! `observe` (takes changes in), `question` (one pod on one node), `scores`, `unwritable`, `answer` (filter and preempt),
+//! `writes`, `wakes`.
 //! The rest serve explanations and the plugin: `queries`, `trial` and `what_if`.
 
 mod account;
@@ -41,20 +44,25 @@ mod state;
 mod tests;
 mod ties;
 mod trial;
+mod unwritable;
 mod verdict;
+mod wakes;
 mod what_if;
 mod writes;
 
+pub use account::{RESERVATION_PATIENCE, STAND_IN_WAIT};
 pub use answer::Answer;
 pub use observe::{LINGER, REPORT_AGE};
 pub use queries::{HoldKind, Holder, PoolUse};
+pub use seats::{LONGEST_SEAT_LIFE, SEAT_LIFE};
 pub use state::{
     Ledger,
     need::Need,
     offers::{CONTENDED_OFFER_LIFE, DECISION_WAIT, GANG_OFFER_LIFE, OFFER_LIFE},
     outside::OutsideChange,
+    unwritable::WriteFailure,
 };
 pub use trial::Landing;
-pub use verdict::{NodeVerdict, Unanswerable, Unknown};
+pub use verdict::{NodeVerdict, UNWRITABLE, Unanswerable, Unknown};
 pub use what_if::{NODES_WITH_RIVALS, Supposition};
 pub use writes::{PendingWrites, PlanWrite, Revocation, Totals};

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use berth_model::{
     Bytes, Claim, ClassEntry, ClassName, Labels, Location, NodeName, NodeRanking, ObjectRef, PoolId, PoolKey, Pv,
-    PvName, SetOrRemove, VolumeKey, VolumeRanking,
+    PvName, Replicated, SetOrRemove, VolumeKey, VolumeRanking,
 };
 
 use crate::state::{
-    KnownPv, Ledger,
+    Guess, KnownPv, Ledger,
     nodes::{Departed, Lingering},
+    pods::rewakes_from,
 };
 
 /// How long a deleted claim keeps its hold, in case its volume is being made.
@@ -59,6 +60,16 @@ impl Ledger {
     }
 
     pub fn set_locality(&mut self, volume: VolumeKey, ranking: Option<VolumeRanking>) {
+        let nodes = |ranking: Option<&VolumeRanking>| {
+            Vec::from_iter(ranking.into_iter().flat_map(|it| &it.replicas).map(|replica| replica.node.clone()))
+        };
+        let (before, after) = (nodes(self.locality.get(&volume)), nodes(ranking.as_ref()));
+        if before != after {
+            before.iter().for_each(|node| _ = self.nodes.edit(node).replicas.remove(&volume));
+            after.iter().for_each(|node| _ = self.nodes.edit(node).replicas.insert(volume.clone()));
+            let pv = self.replicated.get(&volume).and_then(|name| self.volumes.get(name));
+            pv.and_then(|pv| pv.volume.location.as_ref()).into_iter().for_each(|it| _ = self.nodes.edit(&it.node));
+        }
         self.locality.set(volume, ranking);
         self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied);
     }
@@ -91,7 +102,9 @@ impl Ledger {
         if let Some(gone) = &replaced {
             self.claim_gone(&at, gone, now);
         }
-        if let Some(claim) = claim {
+        if let Some(mut claim) = claim {
+            // A scheduler may write under any name, but it never makes the claim.
+            claim.pinned &= before.as_ref().is_none_or(|before| before.pinned);
             // A revocation or a wake changes nothing that counts, and must not cause another.
             let same =
                 |before: &Claim| Claim { resource_version: claim.resource_version.clone(), ..before.clone() } == claim;
@@ -112,7 +125,11 @@ impl Ledger {
 
     fn claim_gone(&mut self, at: &ObjectRef, claim: &Claim, now: Instant) {
         self.offers.decide(&claim.uid, None, &self.nodes, now);
-        self.touch_location_of(claim);
+        self.unwritable.remove(at);
+        self.note_stand_in(at, claim, false);
+        if let Some(node) = self.location_of(claim).map(|location| location.node.clone()) {
+            self.nodes.edit(&node).freed_at = Some(now);
+        }
         let need = self.need(at, claim).filter(|_| claim.volume.is_none());
         let Some(node) = claim.selected_node.as_ref().map(|node| self.nodes.edit(node)) else { return };
         node.claims.remove(at);
@@ -120,6 +137,9 @@ impl Ledger {
     }
 
     fn claim_changed(&mut self, at: &ObjectRef, before: Option<&Claim>, claim: &Claim, now: Instant) {
+        if before.is_none_or(|before| before.stands_for != claim.stands_for) {
+            self.note_stand_in(at, claim, true);
+        }
         let was_on = before.and_then(|before| before.selected_node.as_ref());
         let moved = was_on != claim.selected_node.as_ref();
         if let Some(name) = was_on.filter(|_| moved) {
@@ -131,6 +151,8 @@ impl Ledger {
                     pending.proved_on = None;
                     pending.handed_back_by.insert(name.clone());
                 });
+                // The scheduler may retry before its cache shows the claim without its node, and then not again.
+                self.rewakes.insert(pod.clone(), rewakes_from(now));
             }
         }
         if let Some(name) = &claim.selected_node {
@@ -144,7 +166,11 @@ impl Ledger {
                 }
             }
             let is_news = claim.volume.is_none() && (moved || before.is_none_or(|before| before.plan != claim.plan));
-            if let Some(plan) = claim.plan.as_ref().filter(|plan| is_news && plan.node == *name) {
+            if let Some(plan) = claim
+                .plan
+                .as_ref()
+                .filter(|plan| is_news && plan.node == *name && plan.volume_for(&claim.uid).is_some())
+            {
                 for volume in &plan.volumes {
                     node.plans.entry(volume.uid.clone()).or_insert_with(|| plan.clone());
                 }
@@ -156,6 +182,13 @@ impl Ledger {
             if let Some(pending) = chooser.and_then(|pod| self.pods.get_mut(&pod)) {
                 pending.proved_on = Some(name.clone());
             }
+            if moved && before.is_some() && claim.awaits_stand_in() {
+                self.await_stand_in(claim, name, now);
+            }
+            let need = (moved && claim.volume.is_none()).then(|| self.need(at, claim)).flatten();
+            if let Some(need) = need.filter(|need| self.has_further_replicas(need) && !need.awaits_stand_in) {
+                self.expect_replicas(at, Guess { need, first: name.clone(), further: None });
+            }
         }
         if let Some(volume) = &claim.volume {
             self.offers.decide(&claim.uid, None, &self.nodes, now);
@@ -166,6 +199,15 @@ impl Ledger {
                 self.pods.entry(pod.clone()).and_modify(|pending| pending.saw_binding = true);
             }
         }
+    }
+
+    fn note_stand_in(&mut self, at: &ObjectRef, claim: &Claim, exists: bool) {
+        let Some(other) = &claim.stands_for else { return };
+        if exists || self.stand_ins.get(other) == Some(at) {
+            self.stand_ins.set(other.clone(), exists.then(|| at.clone()));
+        }
+        let waiting = self.nodes.iter().filter(|(_, node)| node.awaiting.contains_key(other));
+        Vec::from_iter(waiting.map(|(slot, _)| slot)).into_iter().for_each(|slot| self.nodes.touch(slot));
     }
 
     fn touch_location_of(&mut self, claim: &Claim) {
@@ -200,6 +242,8 @@ impl Ledger {
         let old_at = match before {
             Some(before) if before.volume.bytes == volume.bytes => before.old_at,
             Some(_) => now + REPORT_AGE,
+            // One that the watch shows arriving is new, whatever any clock says.
+            None if self.synced => now + REPORT_AGE,
             None => now + REPORT_AGE.saturating_sub(volume.age),
         };
         self.volumes.insert(name, KnownPv { volume, old_at });
@@ -209,12 +253,14 @@ impl Ledger {
         let Some(node) = volume.location.as_ref().and_then(|location| self.nodes.find(location.node.as_str())) else {
             return;
         };
+        self.nodes[node].freed_at = Some(now);
         for segment in [node].into_iter().chain(self.nodes.segments_of(node)).collect::<Vec<_>>() {
             let Some(ranking) = &self.nodes[segment].ranking else { continue };
             let pools = self.pools_of(volume, ranking).iter().map(|position| &ranking.pools[position].pool);
             let until = now + REPORT_AGE;
-            let departed: Vec<_> =
-                pools.map(|pool| Departed { pool: pool.id.clone(), bytes: pool.cost(volume.bytes), until }).collect();
+            let departed: Vec<_> = pools
+                .map(|pool| Departed { pool: pool.id.clone(), bytes: self.cost_of(volume, volume.bytes, pool), until })
+                .collect();
             self.nodes[segment].departed.extend(departed);
         }
     }
@@ -223,6 +269,12 @@ impl Ledger {
         if let Some(location) = &volume.location {
             let volumes = &mut self.nodes.edit(&location.node).volumes;
             _ = if exists { volumes.insert(name.clone()) } else { volumes.remove(name) };
+        }
+        if let Some(Replicated { key, .. }) = volume.replicated.as_deref() {
+            self.replicated.set(key.clone(), exists.then(|| name.clone()));
+            for replica in self.locality.get(key).into_iter().flat_map(|ranking| &ranking.replicas) {
+                self.nodes.edit(&replica.node);
+            }
         }
         let Some(link) = &volume.claim else { return };
         _ = if exists {

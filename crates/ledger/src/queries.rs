@@ -43,6 +43,10 @@ pub enum HoldKind {
     Selected,
     /// Its pod can go nowhere else, or has been nominated for the node.
     Seated,
+    /// Its pod waits for more room there, and pods of lower priority may not take what is freed.
+    Reserved,
+    /// A further replica of its volume is expected there.
+    Replica,
     /// Its volume is made, and no report shows it yet.
     Unreported,
     /// Its volume is to be made larger.
@@ -72,7 +76,7 @@ impl Ledger {
         ranking.map_or(&[], |ranking| &ranking.replicas)
     }
 
-    /// Every pool, by node and name. Open offers are left out: each stands on many nodes and lands on one.
+    /// Every pool, by node and name. Offers are left out: each stands on many nodes and lands on one.
     pub fn pools(&mut self, now: Instant) -> Vec<PoolUse> {
         self.refresh(now);
         let ranked = self.nodes.iter().filter_map(|(slot, node)| Some((slot, node.ranking.as_ref()?)));
@@ -120,8 +124,13 @@ impl Ledger {
     /// Every claim that may have a hold there, some more than once. The account says which do.
     pub(crate) fn promised_on(&self, slot: Slot) -> impl Iterator<Item = (Need, HoldKind)> {
         let pods = self.nodes.drawing_on(slot).flat_map(|node| &node.seated).filter_map(|pod| self.pods.get(pod));
-        let seated = pods.flat_map(|pending| self.open_needs(&pending.pod)).map(|need| (need, HoldKind::Seated));
-        self.selected_on(slot).map(|need| (need, HoldKind::Selected)).chain(seated)
+        let seated = pods.flat_map(|pending| self.open_needs(&pending.pod)).map(move |need| {
+            let kind =
+                if self.nodes[slot].account.is_reserved(&need.uid) { HoldKind::Reserved } else { HoldKind::Seated };
+            (need, kind)
+        });
+        let replicas = self.guessed_on(slot).map(|need| (need, HoldKind::Replica));
+        self.selected_on(slot).map(|need| (need, HoldKind::Selected)).chain(seated).chain(replicas)
     }
 
     fn entries_on(&self, slot: Slot, ranking: &NodeRanking) -> Vec<Entry> {
@@ -129,7 +138,8 @@ impl Ledger {
         let held = needs.filter(|(need, _)| node.account.holds(&need.uid)).map(|(need, kind)| {
             let planned = self.planned_pool(slot, ranking, &need.uid);
             let pools = planned.map_or_else(|| node.account.item(&need).pools, PoolSet::only);
-            Entry { holder: self.holder(&need.at, need.bytes, kind, pools), uid: need.uid, is_taken: planned.is_some() }
+            let bytes = node.account.bins.least_size(&Item { pools, ..node.account.item(&need) });
+            Entry { holder: self.holder(&need.at, bytes, kind, pools), uid: need.uid, is_taken: planned.is_some() }
         });
         let mut entries: Vec<Entry> = held.chain(self.volume_entries(slot, ranking)).collect();
         entries.sort_by(|one, other| one.uid.cmp(&other.uid));
@@ -159,12 +169,12 @@ impl Ledger {
             }
             let pools = self.pools_of(volume, ranking);
             let pool = &ranking.pools[pools.iter().next().filter(|_| pools.len() == 1)?].pool;
-            let size = pool.cost(volume.bytes);
+            let size = self.cost_of(volume, volume.bytes, pool);
             let counted = match listed.get(volume.handle(name)) {
                 None if pool.driver.follows_plans() => return entry(size, HoldKind::Unreported, pools, true),
                 counted => counted.copied().unwrap_or(size),
             };
-            let growth = pool.cost(self.linked_claim(link)?.request).max(size) - counted;
+            let growth = self.cost_of(volume, self.linked_claim(link)?.request, pool).max(size) - counted;
             let can_grow = growth > Bytes::ZERO && cost::growth_fits(growth, pool, pool.usable()).is_ok();
             entry(growth, HoldKind::Growing, pools, true).filter(|_| can_grow)
         });
@@ -180,9 +190,8 @@ impl Ledger {
 fn largest_request(account: &Account, pool: &Pool, position: usize, unplanned: &[Item]) -> Bytes {
     let pools = PoolSet::only(position);
     let fits = |request| {
-        let item =
-            Item { bytes: cost::of_driver(pool.driver, Bytes::new(request), None), pools, chooser: Chooser::Any };
-        account.fits(&[item], unplanned).is_ok()
+        let bytes = cost::of_driver(pool.driver, Bytes::new(request), None);
+        account.fits(&[Item { bytes, as_directory: bytes, pools, chooser: Chooser::Any }], unplanned).is_ok()
     };
     let (mut least, mut most) = (0, account.bins.largest_room(pools).get());
     if fits(most) {

@@ -8,7 +8,7 @@
 
 use std::cell::RefCell;
 
-use berth_model::{Bytes, PvName};
+use berth_model::{Bytes, ClaimUid, PvName};
 use berth_placement::{Item, PoolSet, Reason, Refusal, screen};
 use foldhash::HashMap;
 
@@ -42,6 +42,8 @@ pub struct Question<'a> {
     /// The pod's claims and every offer's: a node that could take them all needs no closer look.
     most: (Bytes, u32),
     may_bind_existing: bool,
+    /// The best that any node can get, since a volume's further replicas need room on others.
+    at_most: NodeVerdict,
     /// Whether a class's headroom alone can show that the pod fits.
     headroom_decides: bool,
     /// A segment gives the same answer for each of its nodes.
@@ -58,16 +60,29 @@ impl<'a> Question<'a> {
         let may_bind_existing = ledger.available.any_for(&demand.open);
         let takes_any_pool = |need: &Need| need.can_be_made && !(need.block && need.class.driver.follows_plans());
         let local = demand.open.iter().enumerate().filter(|(_, need)| !need.may_be_remote()).map(|(position, need)| {
-            (position, Item::new(&need.class, need.bytes, PoolSet::default()), ledger.summaries.of(&need.class.uid))
+            (position, Item::new(&need.class, need.request, PoolSet::default()), ledger.summaries.of(&need.class.uid))
         });
+        let offered = || Vec::from_iter(offers.iter().flat_map(|offer| &offer.claims).map(|claim| &claim.need));
+        let is_replicated = demand.open.iter().any(|need| ledger.has_further_replicas(need));
+        let at_most = match ledger.short_of_replicas(&demand.open, &[]) {
+            Some(need) => {
+                NodeVerdict::Refused(Refusal::without_figures(Reason::NoRoomForReplicas, need, demand.open[need].bytes))
+            }
+            None if is_replicated && ledger.short_of_replicas(&demand.open, &offered()).is_some() => {
+                NodeVerdict::Doubtful
+            }
+            None => NodeVerdict::Fits,
+        };
         Self {
+            at_most,
             local: local.collect(),
             ledger,
             demand,
             summaries: classes.into_iter().map(|class| ledger.summaries.of(class)).collect(),
             most: (needs().map(|need| need.bytes).sum(), needs().count() as u32),
             may_bind_existing,
-            headroom_decides: !may_bind_existing
+            headroom_decides: at_most == NodeVerdict::Fits
+                && !may_bind_existing
                 && demand.selected.is_empty()
                 && demand.open.iter().all(takes_any_pool),
             by_segment: RefCell::default(),
@@ -115,7 +130,7 @@ impl<'a> Question<'a> {
                 Ok(()) => self.look_closely(slot, existing),
                 Err(refusal) => NodeVerdict::Refused(refusal),
             },
-            None if self.demand.needs().all(Need::may_be_remote) => NodeVerdict::Fits,
+            None if self.demand.needs().all(Need::may_be_remote) => self.at_most,
             None => refuse(Reason::NoPool),
         }
     }
@@ -169,6 +184,9 @@ impl<'a> Question<'a> {
                 refused => return refused,
             }
         }
+        if self.at_most != NodeVerdict::Fits && (at_best.is_empty() || at_best.contains(&None)) {
+            verdict = self.at_most;
+        }
         if verdict == NodeVerdict::Fits {
             existing.extend(at_best.into_iter().chain(at_worst).flatten().cloned());
         }
@@ -187,9 +205,13 @@ impl<'a> Question<'a> {
         if members(at_worst).all(|(_, need)| need.may_be_remote()) {
             return Ok(NodeVerdict::Fits);
         }
-        let is_other = |claim: &_| open.iter().all(|need| need.uid != *claim);
-        let mut others: Vec<Item> =
-            account.unplanned.iter().filter(|(claim, _)| is_other(claim)).map(|(_, item)| *item).collect();
+        let is_other = |claim: &ClaimUid| open.iter().all(|need| need.uid != *claim);
+        let priority = self.demand.priority;
+        let held = |counts: &dyn Fn(&ClaimUid) -> bool| {
+            let held = account.unplanned.iter().filter(|(claim, _)| is_other(claim) && counts(claim));
+            Vec::from_iter(held.filter(|(claim, _)| !account.yields(claim, priority)).map(|(_, item)| *item))
+        };
+        let mut others = held(&|_| true);
         let check = |set: NeedSet, others: &[Item]| {
             if let Some((position, need)) = members(set).find(|(_, need)| !need.can_be_made) {
                 return Err(Refusal::without_figures(Reason::Unsupported, position, need.bytes));
@@ -204,9 +226,13 @@ impl<'a> Question<'a> {
                 members(set).filter(competes).map(|(position, need)| (position, account.item(need))).unzip();
             account.fits(&items, others).map_err(|refusal| Refusal { volume: positions[refusal.volume], ..refusal })
         };
-        check(at_best, &others)?;
+        check(at_best, &others).map_err(|refusal| {
+            let is_reserved = account.yielding.iter().any(|it| it.is_reserved)
+                && check(at_best, &held(&|claim| !account.is_reserved(claim))).is_ok();
+            if is_reserved { Refusal { reason: Reason::Reserved, ..refusal } } else { refusal }
+        })?;
         let held = others.len();
-        others.extend(items_offered(account, slot, self.offers.iter().copied(), is_other));
+        others.extend(items_offered(account, slot, priority, self.offers.iter().copied(), is_other));
         let is_certain = (at_worst == at_best && others.len() == held) || check(at_worst, &others).is_ok();
         Ok(if is_certain { NodeVerdict::Fits } else { NodeVerdict::Doubtful })
     }

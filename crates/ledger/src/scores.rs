@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use berth_model::{Bytes, Domain, Pod, Policy};
-use berth_placement::{TOP_SCORE, capacity_points, capacity_scores, locality_scores};
+use berth_model::{Bytes, Domain, Pod, Policy, Preferences};
+use berth_placement::{Aim, Gauge, TOP_SCORE, capacity_points, locality_scores};
 
 use crate::state::{Ledger, Need, Slot};
 
@@ -19,7 +19,7 @@ impl Ledger {
             return None;
         }
         let slots = self.nodes.find_all(nodes);
-        let by_room = policy_of(&needs).map(|policy| self.room_scores(pod, &needs, policy, &slots));
+        let by_room = (!needs.is_empty()).then(|| self.room_scores(pod, &needs, &slots));
         let (data, nowhere) = (self.data_of(pod), Domain::default());
         if data.is_empty() {
             return by_room;
@@ -30,62 +30,80 @@ impl Ledger {
         Some(by_data.into_iter().zip(by_room).map(|(data, room)| data * LOCALITY_SHARE / TOP_SCORE + room).collect())
     }
 
-    fn room_scores(&mut self, pod: &Pod, needs: &[Need], policy: Policy, slots: &[Option<Slot>]) -> Vec<u8> {
-        let rooms = self.rooms(pod, needs, slots);
-        if let Some(offer) = self.offers.open.get_mut(&pod.uid) {
-            offer.favourite = best(rooms.iter().copied().zip(slots.iter().copied()), policy).flatten();
-        }
+    fn room_scores(&mut self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> Vec<u8> {
         if !needs.iter().any(Need::may_be_remote) {
-            return capacity_scores(&rooms, policy, pod.preferences).collect();
+            return self.scores_of_roomy(pod, needs, slots);
         }
         // Filter has passed nodes that have no room. They get nothing, and the policy orders the rest.
-        let total: Bytes = needs.iter().map(|need| need.bytes).sum();
+        let (total, gauges) = (needs.iter().map(|need| need.bytes).sum::<Bytes>(), self.gauges(pod, needs));
         let takes_all = |slot: Slot| {
-            needs.iter().all(|need| self.nodes[self.nodes.segment_for(slot, &need.class.uid)].account.could_take(need))
+            let takes =
+                |need: &Need| self.nodes[self.nodes.segment_for(slot, &need.class.uid)].account.could_take(need);
+            gauges[slot.0].room >= total && needs.iter().all(takes)
         };
-        let roomy: Vec<usize> =
-            (0..slots.len()).filter(|node| rooms[*node] >= total && slots[*node].is_some_and(takes_all)).collect();
-        let rooms: Vec<Bytes> = roomy.iter().map(|node| rooms[*node]).collect();
+        let (positions, roomy): (Vec<usize>, Vec<_>) =
+            slots.iter().copied().enumerate().filter(|(_, slot)| slot.is_some_and(takes_all)).unzip();
         let mut scores = vec![0; slots.len()];
-        for (node, score) in roomy.into_iter().zip(capacity_scores(&rooms, policy, pod.preferences)) {
+        for (node, score) in positions.into_iter().zip(self.scores_of_roomy(pod, needs, &roomy)) {
             scores[node] = score.max(capacity_points(pod.preferences).min(1));
         }
         scores
     }
 
-    /// The room that each node has for these classes. An offer counts against the node that it is likely to take.
-    pub(crate) fn rooms(&self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> Vec<Bytes> {
-        let mut rooms = vec![Bytes::ZERO; self.nodes.span()];
+    fn scores_of_roomy(&mut self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> Vec<u8> {
+        let (aim, merits) = self.merits(pod, needs, slots);
+        if let Some(offer) = self.offers.open.get_mut(&pod.uid) {
+            offer.favourite = best(&merits).and_then(|node| slots[node]);
+        }
+        // By default, packing must not put a database's replicas on one node.
+        let yields = pod.is_replica && policy_of(needs) == Policy::Balanced && matches!(aim, Aim::Tightest);
+        aim.scores(&merits, if yields { pod.preferences.max(Preferences::Light) } else { pod.preferences }).collect()
+    }
+
+    /// How well each of these nodes, which have room, suits the policy.
+    pub(crate) fn merits(&self, pod: &Pod, needs: &[Need], slots: &[Option<Slot>]) -> (Aim, Vec<f64>) {
+        let (bytes, gauges) = (needs.iter().map(|need| need.bytes).sum(), self.gauges(pod, needs));
+        let asked = || slots.iter().map(|slot| slot.map_or_else(Gauge::default, |slot| gauges[slot.0]));
+        // A node that has room and was not asked about is closed to the pod, and says nothing of how full its cluster is.
+        let full = gauges.iter().copied().filter(|gauge| gauge.room < bytes);
+        let aim = Aim::of(policy_of(needs), bytes, asked().filter(|gauge| gauge.room >= bytes).chain(full));
+        (aim, asked().map(|gauge| aim.merit(gauge)).collect())
+    }
+
+    /// How full each slot is for these classes. An offer counts against the node that it is likely to take.
+    fn gauges(&self, pod: &Pod, needs: &[Need]) -> Vec<Gauge> {
+        let mut gauges = vec![Gauge::default(); self.nodes.span()];
+        let add = |gauge: &mut Gauge, more: Gauge| {
+            *gauge = Gauge { room: gauge.room + more.room, size: gauge.size + more.size }
+        };
         let mut classes: Vec<_> = needs.iter().map(|need| &need.class.uid).collect();
         classes.sort_unstable();
         classes.dedup();
         for class in classes {
             let summaries = self.summaries.of(class);
-            rooms.iter_mut().zip(summaries).for_each(|(room, summary)| *room += summary.left);
+            gauges.iter_mut().zip(summaries).for_each(|(gauge, summary)| add(gauge, summary.gauge));
             for (segment, summary) in
                 self.nodes.segments.iter().filter_map(|segment| Some((segment, summaries.get(segment.0)?)))
             {
-                self.nodes[*segment].members.ones().for_each(|member| rooms[member] += summary.left);
+                self.nodes[*segment].members.ones().for_each(|member| add(&mut gauges[member], summary.gauge));
             }
         }
         for offer in self.offers.besides(&pod.uid) {
             if let Some(slot) = offer.favourite {
-                rooms[slot.0] -= offer.bytes();
+                gauges[slot.0].room -= offer.bytes();
             }
         }
-        slots.iter().map(|slot| slot.map_or(Bytes::ZERO, |slot| rooms[slot.0])).collect()
+        gauges
     }
 }
 
 /// Where a pod's classes differ, its largest claim decides.
-pub fn policy_of(needs: &[Need]) -> Option<Policy> {
-    needs.iter().max_by_key(|need| need.bytes).map(|need| need.class.policy)
+fn policy_of(needs: &[Need]) -> Policy {
+    needs.iter().max_by_key(|need| need.bytes).map(|need| need.class.policy).unwrap_or_default()
 }
 
-pub fn best<T>(nodes: impl Iterator<Item = (Bytes, T)>, policy: Policy) -> Option<T> {
-    let found = match policy {
-        Policy::Spread => nodes.max_by_key(|(room, _)| *room),
-        Policy::Binpack => nodes.min_by_key(|(room, _)| *room),
-    };
-    found.map(|(_, node)| node)
+/// The position of the highest merit.
+pub fn best(merits: &[f64]) -> Option<usize> {
+    let highest = merits.iter().copied().fold(f64::MIN, f64::max);
+    merits.iter().rposition(|merit| *merit == highest)
 }

@@ -8,12 +8,13 @@ pub mod offers;
 pub mod outside;
 pub mod pods;
 pub mod slots;
+pub mod unwritable;
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use berth_model::{
-    Claim, ClaimLink, ClaimUid, Class, ClassEntry, ClassName, Location, ObjectRef, Pod, PodUid, Pv, PvName, VolumeKey,
-    VolumeRanking,
+    Claim, ClaimLink, ClaimUid, Class, ClassEntry, ClassName, Location, NodeName, ObjectRef, Pod, PodUid, Pv, PvName,
+    VolumeKey, VolumeRanking, keys,
 };
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
@@ -21,12 +22,13 @@ use foldhash::HashMap;
 use self::{account::Summaries, available::AvailableVolumes, offers::Offers};
 pub use self::{
     account::{Account, Summary},
-    need::{Hold, Need},
+    need::{Guess, Hold, Need},
     nodes::{Node, Nodes},
     offers::Offer,
     outside::OutsideChange,
-    pods::{PendingPod, Refused, Seat},
+    pods::{PendingPod, Refused, Seat, SeatKind},
     slots::Slot,
+    unwritable::Unwritable,
 };
 
 #[derive(Default)]
@@ -37,13 +39,26 @@ pub struct Ledger {
     pub(crate) volumes: HashMap<PvName, KnownPv>,
     /// The PV that refers to each claim.
     pub(crate) provisioned: HashMap<ClaimUid, PvName>,
+    /// The claim that says it stands in for each.
+    pub(crate) stand_ins: HashMap<ClaimUid, ObjectRef>,
     pub(crate) locality: HashMap<VolumeKey, VolumeRanking>,
+    /// The PV of each replicated volume.
+    pub(crate) replicated: HashMap<VolumeKey, PvName>,
+    /// For claims that have a node, and whose further replicas are not reported yet.
+    pub(crate) guesses: BTreeMap<ObjectRef, Guess>,
     pub(crate) available: AvailableVolumes,
     pub(crate) pods: HashMap<PodUid, PendingPod>,
     /// The pending pods that use each claim.
     pub(crate) users: HashMap<ObjectRef, Vec<PodUid>>,
     pub(crate) offers: Offers,
     pub(crate) refused: HashMap<PodUid, Refused>,
+    /// When to wake each pod again, last first, if the scheduler has not come back to it.
+    pub(crate) rewakes: BTreeMap<PodUid, Vec<Instant>>,
+    /// The claim whose write is to wake the refused pods.
+    pub(crate) last_wake: Option<ObjectRef>,
+    pub(crate) unwritable: BTreeMap<ObjectRef, Unwritable>,
+    /// Of any pod so far. Room need be kept only for pods above it.
+    pub(crate) lowest_priority: i32,
     pub(crate) summaries: Summaries,
     /// Nodes that have changed since refused pods were last looked at.
     pub(crate) changed: FixedBitSet,
@@ -51,6 +66,8 @@ pub struct Ledger {
     pub(crate) postponed: FixedBitSet,
     /// Claims that lack their plan's annotation, with the version last written to and how long that write may take.
     pub(crate) unwritten_plans: BTreeMap<ObjectRef, Option<(Box<str>, Instant)>>,
+    /// Claims whose annotation does not show their pod's reservation.
+    pub(crate) unwritten_reservations: BTreeMap<ObjectRef, Option<NodeName>>,
     pub(crate) outside_changes: Vec<OutsideChange>,
     /// Until every cache has been listed, figures from one would be set against gaps in another.
     pub(crate) synced: bool,
@@ -74,14 +91,25 @@ impl Ledger {
 
     pub(crate) fn need(&self, at: &ObjectRef, claim: &Claim) -> Option<Need> {
         let class = self.class_of(claim)?.clone();
+        // A selector is for a PV that exists, or that Berth has labelled. Any other is for one that a restore will bring.
+        let is_for_existing = claim.selector.as_ref().is_some_and(|selector| {
+            selector.mentions(keys::PREFIX) || self.available.any_matches(&class.name, selector)
+        });
         Some(Need {
             at: at.clone(),
             uid: claim.uid.clone(),
-            bytes: class.volume_size(claim.request),
+            request: claim.request,
+            bytes: class.with_metadata(class.volume_size(claim.request)),
             block: claim.modes.block,
-            can_be_made: claim.can_be_made_by(class.driver),
+            can_be_made: claim.can_be_made_by(class.driver) && !is_for_existing,
+            awaits_stand_in: claim.awaits_stand_in(),
             class,
         })
+    }
+
+    /// The claim that says that the need's volume is made through it.
+    pub(crate) fn stand_in_of(&self, need: &Need) -> Option<&Claim> {
+        self.claims.get(self.stand_ins.get(&need.uid).filter(|_| need.awaits_stand_in)?)
     }
 
     pub(crate) fn location_of(&self, claim: &Claim) -> Option<&Location> {

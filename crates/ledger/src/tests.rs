@@ -1,9 +1,13 @@
 mod bench;
+mod drivers;
 mod locality;
+mod priority;
 mod queries;
 mod rules;
 mod simulation;
+mod stand_ins;
 mod starvation;
+mod trouble;
 mod what_if;
 mod world;
 
@@ -49,7 +53,12 @@ fn claim(name: &str, driver: Driver, size: u64) -> Claim {
         modes: AccessModes::default(),
         selector: None,
         source: None,
+        has_attributes_class: false,
         selected_node: None,
+        delegated: true,
+        pinned: false,
+        stands_for: None,
+        reserved_node: None,
         plan: None,
         volume: None,
         lost: false,
@@ -70,6 +79,7 @@ fn volume(claim: &str, driver: Driver, node: &str, pool: &str, size: u64) -> Pv 
         class: Some(class_name(driver).into()),
         claim: Some(ClaimLink { at: at(claim), uid: claim.into() }),
         released: false,
+        retained: false,
         age: Duration::ZERO,
         location: pool.map(|pool| Location { node: node.into(), pool }),
         replicated: None,
@@ -90,7 +100,10 @@ fn pod(name: &str, claims: impl IntoIterator<Item = String>) -> Pod {
         uid: name.into(),
         at: at(name),
         claims: claims.into_iter().map(|claim| PodClaim { at: at(&claim), ephemeral: false }).collect(),
+        priority: 0,
+        node_rule: NodeRule::default(),
         preferences: Default::default(),
+        is_replica: false,
         in_gang: false,
         local_only: false,
         ignores_locality: false,

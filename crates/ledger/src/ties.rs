@@ -112,7 +112,7 @@ impl Ledger {
             Reach::Unknown => !self.nodes.is_shared(&need.class.uid),
         };
         let nodes = match claim.source.as_deref().filter(|_| is_local && need.can_be_made) {
-            None => return,
+            None | Some(DataSource::Populator) => return,
             Some(DataSource::Claim(source)) => match self.claims.get(source) {
                 Some(source) if source.volume.is_some() && self.node_of(source).is_none() => return,
                 source => self.slots(source.and_then(|source| self.node_of(source))),
@@ -139,7 +139,7 @@ impl Ledger {
         volume.replicated.as_deref().filter(|_| !matches!(class, Some(ClassEntry::Known(class)) if !class.managed))
     }
 
-    fn node_of<'a>(&'a self, claim: &'a Claim) -> Option<&'a NodeName> {
+    pub(crate) fn node_of<'a>(&'a self, claim: &'a Claim) -> Option<&'a NodeName> {
         self.location_of(claim).map(|location| &location.node).or(claim.selected_node.as_ref())
     }
 

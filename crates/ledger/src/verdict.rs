@@ -5,6 +5,9 @@ use std::sync::Arc;
 use berth_model::{ClassName, ObjectRef};
 use berth_placement::{MAX_CLAIMS_PER_POD, Refusal};
 
+/// How the refusal of a pod begins if the scheduler could not give one of its claims a node.
+pub const UNWRITABLE: &str = "the API server does not accept writes to claim";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum NodeVerdict {
     Fits,
@@ -22,6 +25,8 @@ pub enum Unanswerable {
     NotYet(Unknown),
     #[error("storage class {0} is not valid: {1}")]
     BadClass(ClassName, Arc<str>),
+    #[error("{UNWRITABLE} {0}: {1}")]
+    Unwritable(ObjectRef, Arc<str>),
     #[error("the pod asks for more than {MAX_CLAIMS_PER_POD} new volumes")]
     TooManyClaims,
 }
@@ -34,6 +39,8 @@ pub enum Unknown {
     Rankings,
     #[error("claim {0} has not been seen yet")]
     Claim(ObjectRef),
+    #[error("the pod's last offer has not been revoked yet")]
+    Revocation,
     #[error("storage class {0} has not been seen yet")]
     Class(ClassName),
 }

@@ -5,21 +5,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, ClaimUid, ObjectRef, Plan, PodUid};
+use berth_model::{Bytes, ClaimUid, NodeName, ObjectRef, Plan, PodUid};
 
-use crate::{
-    question::Question,
-    state::{Ledger, Offer, OutsideChange, Slot, offers::OFFER_LIFE},
-    verdict::NodeVerdict,
-};
+use crate::state::{Ledger, Offer, OutsideChange, offers::OFFER_LIFE};
 
 /// How long a write is given before it is asked for again.
 const RETRY: Duration = Duration::from_millis(500);
+/// The controller manager annotates a claim as soon as it has a node, and warns the user if that write conflicts. So a
+/// plan waits for it, but for less time than the provisioner waits for the plan.
+const DELEGATION_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub struct PendingWrites {
     pub revocations: Vec<Revocation>,
     pub plans: Vec<PlanWrite>,
+    /// Claims to annotate with the node where room is kept for them, or with none.
+    pub reservations: Vec<(ObjectRef, Option<NodeName>)>,
+    /// Unwritable claims to try again. A write that succeeds also wakes their pods.
+    pub probes: Vec<ObjectRef>,
     pub outside: Vec<OutsideChange>,
 }
 
@@ -28,6 +31,8 @@ pub struct PendingWrites {
 pub struct Revocation {
     pub claim: ObjectRef,
     pub resource_version: Box<str>,
+    /// If the write fails, it is then enough to read the claim and find that it still has this version.
+    pub is_attempt_over: bool,
     uid: ClaimUid,
     pod: PodUid,
     offer: u64,
@@ -64,14 +69,24 @@ impl Ledger {
     /// Call after changes, and a few times a second. A write that fails is asked for again.
     pub fn pending_writes(&mut self, now: Instant) -> PendingWrites {
         self.refresh(now);
-        let (revocations, plans) = (self.revocations(now), self.plan_writes(now));
-        PendingWrites { revocations, plans, outside: std::mem::take(&mut self.outside_changes) }
+        let (mut revocations, mut plans) = (self.revocations(now), self.plan_writes(now));
+        let mut reservations = Vec::from_iter(std::mem::take(&mut self.unwritten_reservations));
+        revocations.retain(|write| self.take_turn(&write.claim, now));
+        plans.retain(|write| self.take_turn(&write.claim, now));
+        reservations.retain(|(claim, _)| self.take_turn(claim, now));
+        PendingWrites {
+            revocations,
+            plans,
+            reservations,
+            probes: self.probes(now),
+            outside: std::mem::take(&mut self.outside_changes),
+        }
     }
 
     /// Lets time take effect. Its cost grows with the cluster, so call it about once a second.
     pub fn review(&mut self, now: Instant) {
         self.reviewed_at = Some(now);
-        self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied);
+        self.refused.values_mut().for_each(|refused| refused.changed |= refused.is_tied || refused.is_in_doubt);
         let due = self.nodes.iter().filter(|(_, node)| node.review_at.is_some_and(|at| at <= now));
         for slot in due.map(|(slot, _)| slot).collect::<Vec<_>>() {
             self.nodes.touch(slot);
@@ -82,6 +97,10 @@ impl Ledger {
         for pod in unconfirmed.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.remove_pod(&pod);
         }
+        self.review_unwritable(now);
+        self.review_seats(now);
+        self.refresh(now);
+        self.review_reservations(now);
         self.refresh(now);
         if self.synced {
             self.nodes.retire(|slot| self.offers.open.values().any(|offer| offer.nodes.contains(slot.0)));
@@ -103,36 +122,13 @@ impl Ledger {
         }
     }
 
-    /// If a refused pod now fits somewhere, a claim of it to touch. The scheduler then retries every refused pod.
-    pub fn wake(&mut self, now: Instant) -> Option<ObjectRef> {
-        self.refresh(now);
-        let changed = std::mem::take(&mut self.changed);
-        let claim = self.refused.iter().find_map(|(uid, refused)| {
-            let pod = &self.pods.get(uid).filter(|_| refused.changed || !changed.is_clear())?.pod;
-            let demand = self.demand(pod).ok()?;
-            let question = Question::new(self, &demand, Vec::new());
-            let is_candidate = |slot: &usize| refused.nodes.as_ref().is_none_or(|nodes| nodes.contains(*slot));
-            let fits = |slot| question.ask(Some(Slot(slot)), &mut Vec::new()) == NodeVerdict::Fits;
-            let found = match refused.changed {
-                true => (0..self.nodes.span()).filter(is_candidate).any(fits),
-                false => changed.ones().filter(is_candidate).any(fits),
-            };
-            Some(pod.claims.first().filter(|_| found)?.at.clone())
-        });
-        self.refused.retain(|_, refused| {
-            refused.changed = false;
-            claim.is_none()
-        });
-        claim
-    }
-
     pub fn totals(&self) -> Totals {
         let accounts = || self.nodes.iter().map(|(_, node)| &node.account);
         Totals {
             offers: self.offers.open.len(),
             holds: accounts().map(|account| account.unplanned.len() + account.planned.len()).sum(),
             held_bytes: accounts().map(|account| account.held_bytes).sum(),
-            refused_pods: self.refused.len(),
+            refused_pods: self.refused.values().filter(|refused| !refused.is_woken).count(),
             ranked_nodes: self.nodes.ranked,
         }
     }
@@ -150,6 +146,7 @@ impl Ledger {
                 revocations.push(Revocation {
                     claim: need.at.clone(),
                     resource_version,
+                    is_attempt_over: offer.is_attempt_over,
                     uid: need.uid.clone(),
                     pod: pod.clone(),
                     offer: offer.number,
@@ -178,6 +175,9 @@ impl Ledger {
                 })
             });
             let Some(write) = write else { return false };
+            if quiet_until.is_none() && self.claims.get(at).is_some_and(|claim| !claim.delegated) {
+                *quiet_until = Some((write.resource_version.clone(), now + DELEGATION_WAIT));
+            }
             // A claim that has changed since the last write made that one conflict, so there is no point in waiting.
             if quiet_until.as_ref().is_none_or(|(version, until)| *version != write.resource_version || *until <= now) {
                 *quiet_until = Some((write.resource_version.clone(), now + RETRY));

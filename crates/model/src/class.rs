@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use regex::Regex;
 
 use self::parameters::choice;
-use crate::{ClassName, ClassUid, Driver, Pool, PoolKind, RemoteAccess, RemoteAccessError, keys};
+use crate::{Bytes, ClassName, ClassUid, Driver, Pool, PoolKind, Ratio, RemoteAccess, RemoteAccessError, keys};
 
 /// The fields of a StorageClass that [`Class::parse`] reads.
 #[derive(Clone, Copy, Debug)]
@@ -30,19 +30,48 @@ pub struct Class {
     pub pools: PoolSelector,
     /// Unless it is `Never`, a pod can use a volume on another node, and so needs no room on its own.
     pub remote_access: RemoteAccess,
+    pub footprint: Footprint,
     /// In lower case. Without one, the driver chooses.
     pub filesystem: Option<String>,
     /// Annotations that could not be read and took their default, for the caller to report.
     pub warnings: Vec<ClassError>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase", const_into_str)]
 pub enum Policy {
-    /// Prefer the most room left.
+    /// Spread until the cluster is a third full, and then pack.
     #[default]
+    Balanced,
+    /// Prefer the most room left.
     Spread,
     /// Prefer the least room left.
     Binpack,
+}
+
+/// What a driver's module reads from a class.
+pub struct Parameters {
+    pub pools: PoolSelector,
+    pub remote_access: RemoteAccess,
+    pub footprint: Footprint,
+}
+
+impl Parameters {
+    /// For volumes that have one copy, and take only their size.
+    pub(crate) fn plain(pools: PoolSelector, remote_access: RemoteAccess) -> Self {
+        Self { pools, remote_access, footprint: Footprint { replicas: 1, metadata: |_| Bytes::ZERO, overcommit: None } }
+    }
+}
+
+/// What a class's volumes take besides their size.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Each is on a node of its own.
+    pub replicas: usize,
+    /// What each replica of a volume of this size takes beside it.
+    pub metadata: fn(Bytes) -> Bytes,
+    /// How many times its size a thin pool may promise, if the class says.
+    pub overcommit: Option<Ratio>,
 }
 
 /// The pools that a class names. Whatever is not given does not narrow the choice.
@@ -65,6 +94,8 @@ pub enum ClassError {
     BadPattern { key: &'static str, value: String, cause: String },
     #[error("{key} {value:?} is not one of {valid}")]
     BadChoice { key: &'static str, value: String, valid: String },
+    #[error("{key} {value:?} is not a number")]
+    NotANumber { key: &'static str, value: String },
     #[error("allowRemoteVolumeAccess {0}")]
     BadRemoteAccess(#[from] RemoteAccessError),
 }
@@ -80,15 +111,15 @@ impl Class {
         if driver == Driver::Other && !managed {
             return Ok(None);
         }
-        let policies = [("spread", Policy::Spread), ("binpack", Policy::Binpack)];
+        let policies = [Policy::Balanced, Policy::Spread, Policy::Binpack].map(|policy| (policy.into_str(), policy));
         let policy = annotation(&source, keys::POLICY, &policies, &mut warnings).unwrap_or_default();
-        let (pools, remote_access) = match (driver.rules().parameters)(&source) {
+        let Parameters { pools, remote_access, footprint } = match (driver.rules().parameters)(&source) {
             Err(_) if !managed && !driver.rules().is_own => return Ok(None),
             read => read?,
         };
         let (name, uid) = (source.name.into(), source.uid.into());
         let filesystem = filesystem(source.parameters);
-        Ok(Some(Self { name, uid, driver, managed, policy, pools, remote_access, filesystem, warnings }))
+        Ok(Some(Self { name, uid, driver, managed, policy, pools, remote_access, footprint, filesystem, warnings }))
     }
 
     /// The positions of those of a node's pools in which the class may put a volume.
@@ -235,10 +266,10 @@ mod tests {
     fn annotations_are_lenient_and_a_bad_one_only_warns() {
         let policy = |value| parse(Driver::Local, &[], &[(keys::POLICY, value)]).unwrap().unwrap();
         assert_eq!(policy(" Bin-Pack\n").policy, Policy::Binpack);
-        assert_eq!(policy("dense").policy, Policy::Spread);
+        assert_eq!(policy("dense").policy, Policy::Balanced);
         assert_eq!(
             policy("dense").warnings[0].to_string(),
-            r#"berth.storage/policy "dense" is not one of spread, binpack"#
+            r#"berth.storage/policy "dense" is not one of balanced, spread, binpack"#
         );
         assert!(parse(Driver::OpenEbsLvm, &[("vgpattern", "(")], &[(keys::MANAGED, "False")]).unwrap().is_none());
     }

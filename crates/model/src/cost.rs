@@ -6,7 +6,7 @@ use crate::{Bytes, Class, Driver, Health, Pool};
 /// What a volume for `request` takes from `pool`. Services hand a cost on as the next request, and it ends as the PV's
 /// size. So it must be its own cost: it may round and have a floor, but an overhead would be added at each step.
 pub fn cost(request: Bytes, filesystem: Option<&str>, pool: &Pool) -> Bytes {
-    of_pool(of_driver(pool.driver, request, filesystem), pool.granularity)
+    of_pool(of_driver(pool.driver, request, filesystem.filter(|_| pool.makes_devices())), pool.granularity)
 }
 
 /// The first half of [`cost`], for while the pool is not known: the size that the driver asks for.
@@ -51,6 +51,17 @@ impl Class {
     /// [`of_driver`], for a claim of this class.
     pub fn volume_size(&self, request: Bytes) -> Bytes {
         of_driver(self.driver, request, self.filesystem.as_deref())
+    }
+
+    /// A volume of this size, and the metadata that is kept beside it. Unlike a cost, this is never handed on.
+    pub fn with_metadata(&self, size: Bytes) -> Bytes {
+        size + (self.footprint.metadata)(size)
+    }
+
+    /// What one replica of a claim of this class takes from the pool.
+    pub fn cost(&self, request: Bytes, pool: &Pool) -> Bytes {
+        let size = of_driver(self.driver, request, self.filesystem.as_deref().filter(|_| pool.makes_devices()));
+        of_pool(self.with_metadata(size), pool.granularity)
     }
 }
 

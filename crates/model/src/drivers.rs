@@ -10,7 +10,7 @@ pub mod topolvm;
 
 use std::{collections::BTreeMap, fmt};
 
-use crate::{Bytes, ClassError, ClassSource, Pool, PoolKey, PoolSelector, RemoteAccess, Replicated};
+use crate::{Bytes, ClassError, ClassSource, Parameters, Pool, PoolKey, PoolSelector, Replicated};
 
 macro_rules! drivers {
     ($($driver:ident => $module:ident,)*) => {
@@ -53,7 +53,7 @@ pub struct Rules {
     pub pool_choice: PoolChoice,
     /// The driver's part of [`cost`](crate::cost::cost): the size it asks a pool for, given a request and filesystem.
     pub volume_size: fn(Bytes, Option<&str>) -> Bytes,
-    pub parameters: fn(&ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), ClassError>,
+    pub parameters: fn(&ClassSource<'_>) -> Result<Parameters, ClassError>,
     /// Whether a class with this selector may put a volume in the pool at this position among a node's pools.
     pub serves: fn(&PoolSelector, &[Pool], usize) -> bool,
     pub snapshots: Option<SnapshotRecords>,

@@ -1,5 +1,8 @@
 //! Annotation, label and attribute names. Users and stored objects depend on these.
 
+/// How all of Berth's own keys begin.
+pub const PREFIX: &str = "berth.storage/";
+
 /// On a claim: the node where its volume is to be made.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// On a claim or PV: its class. It predates `storageClassName`, and still overrides it.
@@ -10,6 +13,8 @@ pub const PLAN: &str = "berth.storage/plan";
 pub const REVOKE: &str = "berth.storage/fence";
 /// On a claim: rewritten so that the scheduler retries refused pods.
 pub const WAKE: &str = "berth.storage/wake";
+/// On a claim: the node where freed room is being kept for it. It is only shown: the gateway never acts on it.
+pub const RESERVED_NODE: &str = "berth.storage/reserved-node";
 /// On a claim, beside its plan, and on a LocalVolume: the W3C trace context of the write, if it was traced.
 pub const TRACEPARENT: &str = "berth.storage/traceparent";
 
@@ -18,7 +23,7 @@ pub const API_PORT: &str = "berth.storage/api-port";
 
 /// Among a class's parameters: the filesystem of its volumes.
 pub const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
-/// On a class: `spread` or `binpack`.
+/// On a class: `balanced`, `spread` or `binpack`.
 pub const POLICY: &str = "berth.storage/policy";
 /// On a class: `"false"` keeps the scheduler extender out of it, and `"true"` opts in a driver that Berth does not know.
 pub const MANAGED: &str = "berth.storage/managed";

@@ -29,7 +29,7 @@ mod report;
 mod selector;
 
 pub use bytes::Bytes;
-pub use class::{Class, ClassError, ClassSource, Policy, PoolSelector, filesystem};
+pub use class::{Class, ClassError, ClassSource, Footprint, Parameters, Policy, PoolSelector, filesystem};
 pub use client_address::{AddressError, ClientAddress};
 pub use drivers::Driver;
 pub use ids::{
@@ -47,4 +47,4 @@ pub use pool::{CountedVolume, Health, Pool, PoolKind, SharedSpace, VolumeLimit};
 pub use quantity::SizeError;
 pub use ratio::{Ratio, RatioError};
 pub use report::{MAX_POOLS_PER_NODE, NodeFacts, NodeRanking, NodeReport, RankedPool, Satellite, ServedClass, Version};
-pub use selector::{LabelSelector, Labels, NodeSelector};
+pub use selector::{LabelSelector, Labels, NodeRule, NodeSelector};

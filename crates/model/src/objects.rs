@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Bytes, ClaimUid, Class, ClassName, Driver, LabelSelector, Labels, NodeName, NodeSelector, ObjectRef, Plan, PodUid,
-    PoolId, PoolName, PvName, RemoteAccess, VolumeKey, VolumeName,
+    Bytes, ClaimUid, Class, ClassName, Driver, LabelSelector, Labels, NodeName, NodeRule, NodeSelector, ObjectRef,
+    Plan, PodUid, PoolId, PoolName, PvName, RemoteAccess, VolumeKey, VolumeName,
 };
 
 #[derive(Clone, Debug)]
@@ -34,7 +34,16 @@ pub struct Claim {
     pub modes: AccessModes,
     pub selector: Option<Box<LabelSelector>>,
     pub source: Option<Box<DataSource>>,
+    pub has_attributes_class: bool,
     pub selected_node: Option<NodeName>,
+    /// The controller manager has marked it for a provisioner.
+    pub delegated: bool,
+    /// Its node was written by another than the scheduler.
+    pub pinned: bool,
+    /// The claim that it says it stands in for.
+    pub stands_for: Option<ClaimUid>,
+    /// See [`RESERVED_NODE`](crate::keys::RESERVED_NODE).
+    pub reserved_node: Option<NodeName>,
     pub plan: Option<Arc<Plan>>,
     /// The PV that it is bound to, or is about to be.
     pub volume: Option<PvName>,
@@ -45,11 +54,12 @@ pub struct Claim {
     pub owner: Option<PodUid>,
 }
 
-/// What a claim's volume is to be a copy of.
+/// Where a claim's data is to come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DataSource {
     Claim(ObjectRef),
     Snapshot(ObjectRef),
+    Populator,
 }
 
 impl Claim {
@@ -58,8 +68,15 @@ impl Claim {
         self.selected_node.is_none() && self.volume.is_none()
     }
 
+    /// No driver provisions such a claim. Its volume may be made for another claim, filled, and then handed over.
+    pub fn awaits_stand_in(&self) -> bool {
+        self.selector.is_some() || self.source.as_deref() == Some(&DataSource::Populator)
+    }
+
+    /// Whether the driver makes volumes such as the one that it asks for.
     pub fn can_be_made_by(&self, driver: Driver) -> bool {
-        !driver.rules().is_own || (self.selector.is_none() && self.source.is_none() && self.modes.suit(driver))
+        let is_copy = matches!(self.source.as_deref(), Some(DataSource::Claim(_) | DataSource::Snapshot(_)));
+        !driver.rules().is_own || (!is_copy && !self.has_attributes_class && self.modes.suit(driver))
     }
 }
 
@@ -99,6 +116,9 @@ pub struct Pv {
     pub claim: Option<ClaimLink>,
     /// Its claim is gone and its driver may be deleting it.
     pub released: bool,
+    /// Its data outlives its claim.
+    pub retained: bool,
+    /// By the API server's clock. Zero if that is not known.
     pub age: Duration,
     /// Where its bytes are. If the PV does not say, they are taken to be on the node that its claim was given.
     pub location: Option<Location>,
@@ -141,7 +161,7 @@ pub struct Replicated {
     pub access: RemoteAccess,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Available {
     pub labels: Labels,
     pub modes: AccessModes,
@@ -154,7 +174,11 @@ pub struct Pod {
     pub uid: PodUid,
     pub at: ObjectRef,
     pub claims: Vec<PodClaim>,
+    pub priority: i32,
+    pub node_rule: NodeRule,
     pub preferences: Preferences,
+    /// It is one of a set, whose pods kube-scheduler keeps apart if it can.
+    pub is_replica: bool,
     /// It is scheduled all at once with other pods.
     pub in_gang: bool,
     /// It may run only where each of its replicated volumes has a current replica.
@@ -163,6 +187,19 @@ pub struct Pod {
     pub nominated_node: Option<NodeName>,
     /// Changes when the scheduler reports a new failure to place the pod.
     pub last_failure: Option<String>,
+}
+
+impl Pod {
+    /// In a failure: every node was tried, and none would do. The counts of each reason follow.
+    pub const NO_NODE: &str = "nodes are available: ";
+    /// In a failure: how the gateway's words begin.
+    pub const BERTH: &str = "berth: ";
+    /// In a failure: the words of kube-scheduler's own check against CSIStorageCapacity, which comes before Berth's.
+    pub const NO_CAPACITY: &str = "did not have enough free storage";
+
+    pub fn failed_with(&self, words: &str) -> bool {
+        self.last_failure.as_ref().is_some_and(|message| message.contains(words))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

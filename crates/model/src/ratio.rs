@@ -17,6 +17,11 @@ impl Ratio {
         (1000..=1_000_000).contains(&thousandths).then_some(Self(thousandths))
     }
 
+    /// For a number that another program has accepted, and that may be out of range.
+    pub fn nearest(number: f64) -> Self {
+        Self(((number * 1000.0).round() as u32).clamp(1000, 1_000_000))
+    }
+
     pub fn thousandths(self) -> u32 {
         self.0
     }

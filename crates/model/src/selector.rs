@@ -20,6 +20,13 @@ pub struct NodeSelector {
     node_selector_terms: Vec<NodeTerm>,
 }
 
+/// A pod's `nodeSelector` and its required node affinity.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeRule {
+    pub labels: Labels,
+    pub affinity: Option<NodeSelector>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct NodeTerm {
@@ -56,6 +63,19 @@ impl LabelSelector {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.matches(labels))
+    }
+
+    /// Whether any of its keys begins so.
+    pub fn mentions(&self, prefix: &str) -> bool {
+        let mut keys = self.match_labels.keys().chain(self.match_expressions.iter().map(|it| &it.key));
+        keys.any(|key| key.starts_with(prefix))
+    }
+}
+
+impl NodeRule {
+    pub fn admits(&self, node: &str, labels: &Labels) -> bool {
+        self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && self.affinity.as_ref().is_none_or(|terms| terms.matches_node(node, labels))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use berth_model::{Bytes, Class, Health, MAX_POOLS_PER_NODE, Policy, Pool, cost, drivers::PoolChoice};
 
-use crate::PoolSet;
+use crate::{Gauge, PoolSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bin {
@@ -10,6 +10,8 @@ pub struct Bin {
     pub free: Bytes,
     /// How many more volumes the pool takes.
     pub volumes_left: u32,
+    /// As far as it is known. Only scores read it.
+    pub size: Bytes,
     pub(crate) reserve: Bytes,
     pub(crate) cordoned: bool,
     pub(crate) health: Health,
@@ -26,6 +28,8 @@ pub struct Bins {
     pub(crate) bins: Vec<Bin>,
     /// What is free in each space that pools share.
     pub(crate) spaces: Vec<Bytes>,
+    /// The pools whose volumes are directories, and so have no filesystem of their own.
+    pub directories: PoolSet,
 }
 
 /// Who picks among the pools that could take a volume.
@@ -43,6 +47,8 @@ pub enum Chooser {
 pub struct Item {
     /// As the driver rounds it. Each pool rounds again.
     pub bytes: Bytes,
+    /// The same for a directory, which no filesystem's smallest size applies to.
+    pub as_directory: Bytes,
     pub pools: PoolSet,
     pub chooser: Chooser,
 }
@@ -54,7 +60,8 @@ impl Item {
             PoolChoice::LeastFree => Chooser::LeastFree,
             PoolChoice::Any => Chooser::Any,
         };
-        Self { bytes: class.volume_size(request), pools, chooser }
+        let bytes = class.with_metadata(class.volume_size(request));
+        Self { bytes, as_directory: cost::of_driver(class.driver, request, None), pools, chooser }
     }
 }
 
@@ -72,7 +79,11 @@ impl Bins {
                 index
             });
             let is_unmeasured = pool.health == Health::Unmeasured;
+            if !pool.makes_devices() {
+                all.directories |= PoolSet::only(all.bins.len());
+            }
             all.bins.push(Bin {
+                size: pool.size,
                 free: if is_unmeasured { Bytes::MAX } else { pool.free },
                 volumes_left: pool.volume_limit.map_or(u32::MAX, |limit| limit.max.saturating_sub(limit.used)),
                 reserve: pool.reserve,
@@ -108,6 +119,15 @@ impl Bins {
         }
     }
 
+    /// Supposes that a volume were gone.
+    pub fn give_back(&mut self, pool: usize, bytes: Bytes) {
+        let bin = &mut self.bins[pool];
+        (bin.free, bin.volumes_left) = (bin.free + bytes, bin.volumes_left.saturating_add(1));
+        if let Some(space) = bin.space {
+            self.spaces[space] += bytes;
+        }
+    }
+
     /// What the pool's driver would still give out.
     pub fn free(&self, pool: usize) -> Bytes {
         let bin = &self.bins[pool];
@@ -134,6 +154,24 @@ impl Bins {
             |space| pools.iter().filter(|pool| self.bins[*pool].space == space).map(|pool| self.room(pool)).sum();
         let shared = self.spaces.iter().enumerate().map(|(space, free)| Bytes::min(within(Some(space)), *free));
         shared.sum::<Bytes>() + within(None)
+    }
+
+    /// How full those of these pools are that take new volumes.
+    pub fn gauge(&self, pools: PoolSet) -> Gauge {
+        let open =
+            pools.iter().map(|pool| &self.bins[pool]).filter(|bin| !bin.cordoned && bin.health == Health::Healthy);
+        let room = self.total_room(pools);
+        Gauge { room, size: room + open.map(|bin| bin.size - bin.free).sum() }
+    }
+
+    /// What the item asks of the pool.
+    pub fn size_in(&self, pool: usize, item: &Item) -> Bytes {
+        if self.directories.contains(pool) { item.as_directory } else { item.bytes }
+    }
+
+    /// The least that it asks of any of its pools.
+    pub fn least_size(&self, item: &Item) -> Bytes {
+        if self.directories.meets(item.pools) { item.as_directory } else { item.bytes }
     }
 
     pub(crate) fn cost(&self, pool: usize, bytes: Bytes) -> Bytes {

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use berth_model::{Bytes, Policy};
+use berth_model::Bytes;
 
-use crate::{Bins, Chooser, Item, PoolSet, Reason, SEARCH_STEPS};
+use crate::{Aim, Bins, Chooser, Item, PoolSet, Reason, SEARCH_STEPS};
 
 /// The pool of each item.
 pub fn search(bins: &Bins, items: &[Item]) -> Result<Vec<usize>, Reason> {
@@ -38,11 +38,17 @@ impl Search<'_> {
         if item.pools.len() > 1 && !self.could_hold(left) {
             return Ok(false);
         }
-        let mut candidates: Vec<usize> = item.pools.iter().filter(|pool| self.bins.takes(*pool, item.bytes)).collect();
-        if item.chooser == Chooser::Berth(Policy::Spread) && !self.tightest {
-            candidates.sort_by_key(|pool| Reverse(self.bins.room(*pool)));
-        } else {
-            candidates.sort_by_key(|pool| self.bins.room(*pool));
+        let takes = |pool: &usize| self.bins.takes(*pool, self.bins.size_in(*pool, &item));
+        let mut candidates: Vec<usize> = item.pools.iter().filter(takes).collect();
+        if candidates.len() > 1 {
+            let gauge = |pool| self.bins.gauge(PoolSet::only(pool));
+            let aim = match item.chooser {
+                Chooser::Berth(policy) if !self.tightest => Aim::of(policy, item.bytes, item.pools.iter().map(gauge)),
+                _ => Aim::Tightest,
+            };
+            let mut merits = Vec::from_iter(candidates.iter().map(|pool| (aim.merit(gauge(*pool)), *pool)));
+            merits.sort_by(|one, other| other.0.total_cmp(&one.0));
+            candidates = merits.into_iter().map(|(_, pool)| pool).collect();
         }
         for (position, &pool) in candidates.iter().enumerate() {
             if candidates[..position].iter().any(|tried| self.interchangeable(*tried, pool, rest)) {
@@ -50,7 +56,7 @@ impl Search<'_> {
             }
             let bin = self.bins.bins[pool].clone();
             let space = bin.space.map(|space| (space, self.bins.spaces[space]));
-            self.bins.take(pool, item.bytes);
+            self.bins.take(pool, self.bins.size_in(pool, &item));
             self.chosen[next] = pool;
             if self.place(rest)? {
                 return Ok(true);
@@ -66,11 +72,11 @@ impl Search<'_> {
     /// False if the pools that are still of use to any item have too few bytes, or too few pieces, for them all.
     fn could_hold(&self, left: &[usize]) -> bool {
         let items = || left.iter().map(|item| &self.items[*item]);
-        let smallest = items().map(|item| item.bytes).min().unwrap_or_default();
+        let smallest = items().map(|item| self.bins.least_size(item)).min().unwrap_or_default();
         let named = items().fold(PoolSet::default(), |pools, item| pools | item.pools);
         let useful: PoolSet = named.iter().filter(|pool| self.bins.takes(*pool, smallest)).collect();
         let seats = |pool| (self.bins.room(pool).get() / smallest.get().max(1)).min(left.len() as u64) as usize;
-        items().map(|item| item.bytes).sum::<Bytes>() <= self.bins.total_room(useful)
+        items().map(|item| self.bins.least_size(item)).sum::<Bytes>() <= self.bins.total_room(useful)
             && left.len() <= useful.iter().map(seats).sum()
     }
 
@@ -83,6 +89,7 @@ impl Search<'_> {
                 bin.largest,
                 bin.granularity,
                 bin.space,
+                self.bins.directories.contains(pool),
                 bin.volumes_left.min(rest.len() as u32 + 1),
             )
         };

@@ -6,13 +6,13 @@ use crate::{Bins, Chooser, Item, PoolSet, Reason, Refusal, any_order, exact};
 
 /// Refuses a volume that would not fit even if it were the only one. `volume` is its position, for the refusal.
 pub fn screen(bins: &Bins, item: &Item, volume: usize) -> Result<(), Refusal> {
-    if item.pools.iter().any(|pool| bins.takes(pool, item.bytes)) {
+    if item.pools.iter().any(|pool| bins.takes(pool, bins.size_in(pool, item))) {
         return Ok(());
     }
     let all = || item.pools.iter().map(|pool| &bins.bins[pool]);
     let healthy = || all().filter(|bin| bin.health == Health::Healthy);
     let open = || healthy().filter(|bin| !bin.cordoned);
-    let needed = item.pools.iter().map(|pool| bins.cost(pool, item.bytes)).min().unwrap_or(item.bytes);
+    let needed = item.pools.iter().map(|pool| bins.cost(pool, bins.size_in(pool, item))).min().unwrap_or(item.bytes);
     let reason = match all().next() {
         None => Reason::NoPool,
         Some(bin) if healthy().next().is_none() => Reason::Unhealthy(bin.health),
@@ -47,7 +47,7 @@ fn solve(bins: &Bins, new: &[Item], others: &[Item], mut choose: impl FnMut(usiz
         let pools = bins.component(seed.pools, new.iter().chain(others).map(|item| item.pools));
         solved |= pools;
         let inside = |item: &&Item| item.pools.meets(pools);
-        let total = |items: &[Item]| items.iter().filter(inside).map(|item| item.bytes).sum::<Bytes>();
+        let total = |items: &[Item]| items.iter().filter(inside).map(|item| bins.least_size(item)).sum::<Bytes>();
         let (needed, promised, room) = (total(new), total(others), bins.total_room(pools));
         let refuse = |reason| {
             let held = promised + pools.iter().map(|pool| bins.bins[pool].held).sum();

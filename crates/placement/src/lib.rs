@@ -22,7 +22,7 @@ pub use locality::{TOP_SCORE, locality_scores, rank_volume};
 pub use pool_set::PoolSet;
 pub use rank::{ClassCapacity, class_capacity, rank};
 pub use refusal::{Reason, Refusal};
-pub use score::{capacity_points, capacity_scores};
+pub use score::{Aim, Gauge, capacity_points};
 
 /// The most new volumes that one pod may ask for.
 pub const MAX_CLAIMS_PER_POD: usize = 64;

@@ -22,6 +22,10 @@ pub enum Reason {
     Cordoned,
     VolumeLimit,
     NoRoom,
+    /// It would fit, but for room that is kept for a waiting pod of higher priority.
+    Reserved,
+    /// Too few nodes have room for the volume's other replicas.
+    NoRoomForReplicas,
     /// The bytes are there, but not in the pieces that are needed.
     Fragmented,
     /// The volumes fit, but the driver's own choice of pools can leave one out or break a cordon or reserve.
@@ -54,6 +58,8 @@ impl Reason {
             Self::Cordoned => "cordoned",
             Self::VolumeLimit => "volume-limit",
             Self::NoRoom => "no-room",
+            Self::Reserved => "reserved",
+            Self::NoRoomForReplicas => "no-room-for-replicas",
             Self::Fragmented => "fragmented",
             Self::DriverChoice => "driver-choice",
             Self::SearchLimit => "search-limit",
@@ -77,6 +83,8 @@ impl fmt::Display for Reason {
             Self::Cordoned => "the pool is cordoned",
             Self::VolumeLimit => "the pool is at its limit of volumes",
             Self::NoRoom => "not enough room",
+            Self::Reserved => "the room is kept for a pod of higher priority",
+            Self::NoRoomForReplicas => "too few nodes have room for its replicas",
             Self::Fragmented => "the room is split over pools that are too small",
             Self::DriverChoice => "the driver's own choice of pool could fail",
             Self::SearchLimit => "no packing was found within the search limit",

@@ -14,39 +14,82 @@ pub fn capacity_points(preferences: Preferences) -> u8 {
     }
 }
 
-/// A score for each node, from the room that it has left. Only the best nodes get the top score.
-pub fn capacity_scores(rooms: &[Bytes], policy: Policy, preferences: Preferences) -> impl Iterator<Item = u8> {
-    let most = rooms.iter().copied().max().unwrap_or_default();
-    let least = rooms.iter().copied().min().unwrap_or_default();
-    let points = f64::from(capacity_points(preferences));
-    rooms.iter().map(move |room| {
-        let (merit, best) = match policy {
-            Policy::Spread => (*room, most),
-            // Measured over the range, or packing would never start among nodes that are almost alike.
-            Policy::Binpack => (most - *room, most - least),
-        };
-        if merit == best { points as u8 } else { (points * (merit.get() as f64 / best.get() as f64)) as u8 }
-    })
+/// How full a node or a pool is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gauge {
+    pub room: Bytes,
+    /// The room, and what is used or held.
+    pub size: Bytes,
+}
+
+/// What a policy looks for in a place for some bytes, given how full all the places are.
+#[derive(Clone, Copy, Debug)]
+pub enum Aim {
+    Roomiest,
+    Tightest,
+    /// The place that they leave emptiest. With `spares_empty`, few are left that could take a very large volume.
+    Emptiest {
+        bytes: Bytes,
+        spares_empty: bool,
+    },
+}
+
+impl Aim {
+    /// Spreading leaves volumes room to grow. Carried on, it would wear every gap down until no large volume fits.
+    pub fn of(policy: Policy, bytes: Bytes, places: impl Iterator<Item = Gauge>) -> Self {
+        match policy {
+            Policy::Spread => return Self::Roomiest,
+            Policy::Binpack => return Self::Tightest,
+            Policy::Balanced => {}
+        }
+        let (mut used, mut size, mut count, mut empty) = (bytes, Bytes::ZERO, 0, 0);
+        for place in places.filter(|place| place.size > Bytes::ZERO) {
+            (used, size) = (used + place.used(), size + place.size);
+            (count, empty) = (count + 1, empty + usize::from(place.is_empty()));
+        }
+        if used.get() < size.get() / 3 {
+            Self::Emptiest { bytes, spares_empty: empty * 8 <= count }
+        } else {
+            Self::Tightest
+        }
+    }
+
+    /// The higher, the better.
+    #[inline]
+    pub fn merit(self, place: Gauge) -> f64 {
+        let number = |bytes: Bytes| bytes.get() as f64;
+        match self {
+            Self::Roomiest => number(place.room),
+            Self::Tightest => -number(place.room),
+            Self::Emptiest { bytes, spares_empty } => match number(place.room - bytes) / number(place.size).max(1.0) {
+                left if left < 1.0 / 3.0 => left,
+                left if spares_empty && place.is_empty() => 1.0 + left,
+                left => 2.0 + left,
+            },
+        }
+    }
+
+    /// A score for each merit. Only the best get the top score.
+    pub fn scores(self, merits: &[f64], preferences: Preferences) -> impl Iterator<Item = u8> {
+        let (worst, best) = merits.iter().fold((f64::MAX, f64::MIN), |(worst, best), it| (it.min(worst), it.max(best)));
+        // Packing is measured over the range, or it would never start among nodes that are almost alike.
+        let zero = if matches!(self, Self::Tightest) { worst } else { 0.0 };
+        let points = capacity_points(preferences);
+        let scale = f64::from(points) / (best - zero);
+        let lesser = move |merit: f64| (((merit - zero) * scale) as u8).min(points.saturating_sub(1));
+        merits.iter().map(move |merit| if *merit == best { points } else { lesser(*merit) })
+    }
+}
+
+impl Gauge {
+    fn used(self) -> Bytes {
+        self.size - self.room
+    }
+
+    fn is_empty(self) -> bool {
+        self.used().get() <= self.size.get() / 10
+    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn scores(rooms: [u64; 4], policy: Policy, preferences: Preferences) -> Vec<u8> {
-        capacity_scores(&rooms.map(Bytes::gib), policy, preferences).collect()
-    }
-
-    #[test]
-    fn spread_favours_room_and_binpack_the_lack_of_it() {
-        assert_eq!(scores([100, 99, 40, 0], Policy::Spread, Preferences::None), [3, 2, 1, 0]);
-        assert_eq!(scores([100, 100, 99, 100], Policy::Binpack, Preferences::None), [0, 0, 3, 0]);
-        assert_eq!(scores([0; 4], Policy::Spread, Preferences::None), [3; 4]);
-    }
-
-    #[test]
-    fn the_pods_own_preferences_come_first() {
-        assert_eq!(scores([400, 32, 32, 1], Policy::Spread, Preferences::Light), [1, 0, 0, 0]);
-        assert_eq!(scores([400, 32, 32, 1], Policy::Spread, Preferences::Full), [0; 4]);
-    }
-}
+mod tests;

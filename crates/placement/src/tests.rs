@@ -129,6 +129,7 @@ fn any_case(chooser: Chooser) -> impl Strategy<Value = (Vec<Pool>, Vec<Item>)> {
     (any_pools(), prop::collection::vec((1..16u64, prop_oneof![Just(15u8), 1..16u8]), 1..6)).prop_map(
         move |(pools, items)| {
             let item = |(bytes, mask): (u64, u8)| Item {
+                as_directory: Bytes::new(bytes),
                 bytes: Bytes::new(bytes),
                 pools: (0..pools.len()).filter(|pool| mask >> pool & 1 == 1).collect(),
                 chooser,

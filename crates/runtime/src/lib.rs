@@ -5,6 +5,7 @@
 
 mod api;
 mod args;
+mod clock;
 mod contact;
 mod election;
 mod events;
@@ -17,6 +18,7 @@ mod writes;
 
 pub use api::{ApiArgs, ApiSlot, Pager};
 pub use args::CommonArgs;
+pub use clock::api_server_time;
 pub use election::ElectionArgs;
 pub use events::{Events, REPEAT_WARNINGS, Reminders};
 pub use health::Gate;

@@ -64,7 +64,8 @@ async fn serve(
     let listener = TcpListener::bind(args.health_address)
         .await
         .with_context(|| format!("cannot listen on --health-address {}", args.health_address))?;
-    let kube = kube::Client::try_default().await.context("no cluster: set KUBECONFIG, or run in a pod")?;
+    let kube = kube::Config::infer().await.context("no cluster: set KUBECONFIG, or run in a pod")?;
+    let kube = crate::clock::client(kube).context("cannot use the kubeconfig")?;
     let service = Service::new(name, kube, &args.namespace, election);
     info!(service = name, version = env!("CARGO_PKG_VERSION"), health_address = %listener.local_addr()?, "starting");
     // Not one of the service's tasks: probes are answered throughout the drain.

@@ -16,8 +16,20 @@ leaderElection:
   leaderElect: true
   resourceNamespace: {{ quote .Release.Namespace }}
   resourceName: {{ quote .Values.scheduler.name }}
+{{- /* TopoLVM's pod webhook requests a resource that no node has, for an extender that Berth takes the place of. */}}
+{{- $plugins := list }}
+{{- $fit := dict }}
+{{- range .Values.scheduler.profile.pluginConfig }}
+  {{- if eq .name "NodeResourcesFit" }}
+    {{- $fit = deepCopy (.args | default dict) }}
+  {{- else }}
+    {{- $plugins = append $plugins . }}
+  {{- end }}
+{{- end }}
+{{- $ignored := concat ($fit.ignoredResources | default list) (list "topolvm.io/capacity" "topolvm.cybozu.com/capacity") }}
+{{- $plugins = append $plugins (dict "name" "NodeResourcesFit" "args" (set $fit "ignoredResources" (uniq $ignored))) }}
 profiles:
-  - {{ merge (dict "schedulerName" .Values.scheduler.name) .Values.scheduler.profile | toJson }}
+  - {{ merge (dict "schedulerName" .Values.scheduler.name "pluginConfig" $plugins) .Values.scheduler.profile | toJson }}
 extenders:
   - urlPrefix: http://127.0.0.1:8099
     filterVerb: filter

@@ -68,7 +68,7 @@ impl Flavor for OpenEbs {
     }
 
     fn volume_attributes(group: &str) -> Value {
-        json!({"openebs.io/volgroup": group})
+        json!({"openebs.io/volgroup": group, "openebs.io/cas-type": "localpv-lvm"})
     }
 
     fn reports(site: &Site) -> Vec<Value> {
@@ -90,7 +90,7 @@ impl Flavor for TopoLvm {
     const TOPOLOGY: &'static str = "topology.topolvm.io/node";
 
     fn round(request: Bytes) -> Bytes {
-        request.round_up_to(Bytes::mib(4))
+        request.max(Bytes::mib(32)).round_up_to(Bytes::mib(4))
     }
 
     fn serves(class: &StorageClass, position: usize, group: &str) -> Result<bool> {

@@ -58,6 +58,13 @@ impl VolumeGroup {
             "maxLv": 0,
             "missingPvCount": 0,
             "permissions": 0,
+            "maxPv": 0,
+            "snapCount": 0,
+            "metadataCount": 1,
+            "metadataUsedCount": 1,
+            "metadataFree": "506Ki",
+            "metadataSize": "1020Ki",
+            "allocationPolicy": 0,
         })
     }
 }

@@ -27,4 +27,5 @@ mod stack;
 mod traces;
 mod trust;
 mod upgrade;
+mod waiting;
 mod webhook;

@@ -17,7 +17,7 @@ impl Leader {
         self.live_until.is_some_and(|until| now < until)
     }
 
-    pub fn observe(&mut self, lease: LeaseSpec, now: Instant, wall_clock: Timestamp) {
+    pub fn observe(&mut self, lease: LeaseSpec, now: Instant, unchanged_for: Duration) {
         let is_held = lease.holder_identity.is_some_and(|holder| !holder.is_empty());
         let Some(renewed) = lease.renew_time.filter(|_| is_held).map(|time| time.0) else {
             return *self = Self::default();
@@ -25,8 +25,8 @@ impl Leader {
         let age = match self.renewed.replace(renewed) {
             Some(before) if before == renewed => return,
             Some(_) => Duration::ZERO,
-            // A Lease seen for the first time may be long dead. If the clocks disagree, its next renewal settles it.
-            None => wall_clock.duration_since(renewed).unsigned_abs(),
+            // A Lease seen for the first time may be long dead.
+            None => unchanged_for,
         };
         let term = lease.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or_default();
         self.live_until = Some(now + Duration::from_secs(term).saturating_sub(age));
@@ -51,7 +51,7 @@ mod tests {
                 ..LeaseSpec::default()
             };
             let now = start + Duration::from_secs(second);
-            leader.observe(lease, now, time(1000 + second as i64));
+            leader.observe(lease, now, Duration::from_secs(if second == 0 { 15 } else { 0 }));
             leader.is_live(now)
         };
         assert!(!see("a", 5, 0));

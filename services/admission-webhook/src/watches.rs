@@ -6,8 +6,7 @@ use std::{
 };
 
 use berth_model::{Driver, ObjectRef, SetOrRemove};
-use berth_runtime::{Apply, Service, Watches, watch_named};
-use jiff::Timestamp;
+use berth_runtime::{Apply, Service, Watches, api_server_time, watch_named};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
 use kube::Api;
 use parking_lot::Mutex;
@@ -35,8 +34,9 @@ pub fn start(service: &Service, lease: Option<ObjectRef>) -> Shared {
         cluster.lock().leader = Some(Leader::default());
         let changes = watch_named(Api::<Lease>::namespaced(service.kube(), &lease.namespace), &lease.name);
         watches.add("scheduler lease", changes, |_, lease| {
-            let spec = lease.and_then(|lease| lease.spec).unwrap_or_default();
-            Box::new(|cluster| cluster.leader.get_or_insert_default().observe(spec, Instant::now(), Timestamp::now()))
+            let Lease { metadata, spec } = lease.unwrap_or_default();
+            let (spec, age) = (spec.unwrap_or_default(), berth_k8s::unchanged_for(&metadata, api_server_time()));
+            Box::new(move |cluster| cluster.leader.get_or_insert_default().observe(spec, Instant::now(), age))
         });
         service.spawn("leader log", log_leader(cluster.clone(), lease));
     }

@@ -9,7 +9,7 @@ use berth_bus::{Bus, Outbox, Update, Writer};
 use berth_history::History;
 use berth_model::{Driver, NodeFacts, NodeName, NodeReport, Satellite};
 use berth_proto::{unix_micros, v1::CapacitySample};
-use berth_runtime::{Gate, Service, counter, gauge, watch};
+use berth_runtime::{Gate, Service, api_server_time, counter, gauge, watch};
 use berth_trace::{Parent, Span, attribute};
 use futures::{StreamExt, stream};
 use kube::Api;
@@ -73,7 +73,8 @@ pub fn start(
     service.spawn_draining("collector", async move {
         let (reports, volumes) =
             tokio::join!(timeout(RESUME_TIMEOUT, bus.load()), timeout(RESUME_TIMEOUT, bus.load()),);
-        let clock = unix_micros(SystemTime::now()).unsigned_abs();
+        // Its predecessor may have run on a machine whose clock was ahead of this one's.
+        let clock = unix_micros(api_server_time().map_or_else(SystemTime::now, Into::into)).unsigned_abs();
         let mut collector = Collector {
             inventory: Inventory::default(),
             reports: Reports::resume(reports.unwrap_or_default(), clock),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use berth_ledger::{Holder, Ledger, NODES_WITH_RIVALS, Need, NodeVerdict};
-use berth_model::{Bytes, Pod, Policy};
+use berth_model::{Bytes, Pod};
 use berth_placement::{Reason, Refusal, TOP_SCORE};
 use berth_proto::{
     unix_micros,
@@ -38,10 +38,7 @@ pub fn claims(needs: &[Need]) -> Vec<DecisionClaim> {
         uid: need.uid.to_string(),
         class: need.class.name.to_string(),
         bytes: need.bytes.get(),
-        policy: match need.class.policy {
-            Policy::Spread => "spread".into(),
-            Policy::Binpack => "binpack".into(),
-        },
+        policy: need.class.policy.into_str().into(),
     };
     needs.iter().map(claim).collect()
 }

@@ -6,7 +6,7 @@ use berth_bus::Bus;
 use berth_k8s::{Names, PodObject};
 use berth_ledger::Ledger;
 use berth_model::{ObjectRef, PodUid};
-use berth_runtime::{Apply, Service, Watches, watch};
+use berth_runtime::{Apply, Service, Watches, api_server_time, watch};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, api::PartialObjectMeta, runtime::watcher::Config};
 
@@ -22,7 +22,7 @@ pub fn start(service: &Service, state: &Arc<State>, bus: &Bus) {
     });
     let mut names = Names::default();
     watches.all("volumes", move |at, object| {
-        let pv = object.map(|object| berth_k8s::pv::read(&object, &mut names, jiff::Timestamp::now()));
+        let pv = object.map(|object| berth_k8s::pv::read(&object, &mut names, api_server_time()));
         Box::new(move |ledger| ledger.set_pv((*at.name).into(), pv, Instant::now()))
     });
     watches.all("classes", |at, class| {

@@ -6,10 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use backon::{ExponentialBuilder, Retryable};
 use berth_bus::Bus;
-use berth_ledger::{OutsideChange, PendingWrites, PlanWrite, Revocation};
-use berth_model::{ObjectRef, keys};
+use berth_ledger::{OutsideChange, PendingWrites, PlanWrite, Revocation, WriteFailure};
+use berth_model::{NodeName, ObjectRef, keys};
 use berth_runtime::{Service, is_overtaken};
 use berth_trace::attribute;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
@@ -32,6 +31,8 @@ const TICK: Duration = Duration::from_millis(100);
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const CONCURRENT_WRITES: usize = 32;
+/// An invalid request, a policy or a webhook that says no, and a webhook that fails.
+const REFUSALS: [u16; 4] = [400, 403, 422, 500];
 
 pub fn start(service: &Service, state: &Arc<State>, bus: &Bus, metrics: &Metrics) {
     let writer = Writer {
@@ -71,7 +72,7 @@ impl Writer {
         loop {
             let changed = self.state.changed();
             let now = Instant::now();
-            let (PendingWrites { revocations, plans, outside }, in_charge) = {
+            let (PendingWrites { revocations, plans, reservations, probes, outside }, in_charge) = {
                 let mut inner = self.state.lock();
                 if now >= reviewed + REVIEW_EVERY {
                     reviewed = now;
@@ -90,6 +91,12 @@ impl Writer {
                 }
                 for revocation in revocations {
                     self.launch(self.clone().revoke(revocation)).await?;
+                }
+                for (claim, node) in reservations {
+                    self.launch(self.clone().show_reservation(claim, node)).await?;
+                }
+                for claim in probes {
+                    self.launch(self.clone().wake(claim)).await?;
                 }
             }
             _ = timeout(TICK, changed).await;
@@ -127,10 +134,18 @@ impl Writer {
 
     async fn revoke(self, revocation: Revocation) {
         let fresh = json!({keys::REVOKE: Uuid::new_v4().to_string()});
-        if self.annotate("fence", &revocation.claim, Some(&revocation.resource_version), fresh).await == Written::Done {
+        let written = self.annotate("fence", &revocation.claim, Some(&revocation.resource_version), fresh).await;
+        let is_moot = written == Written::Failed && revocation.is_attempt_over && self.is_unchanged(&revocation).await;
+        if written == Written::Done || is_moot {
             info!(claim = %revocation.claim, "revoked an offer");
             self.state.update(|inner| inner.ledger.revoked(&revocation));
         }
+    }
+
+    async fn is_unchanged(&self, Revocation { claim, resource_version, .. }: &Revocation) -> bool {
+        let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.namespace);
+        let read = timeout(WRITE_TIMEOUT, api.get_metadata(&claim.name)).await;
+        matches!(read, Ok(Ok(read)) if read.metadata.resource_version.as_deref() == Some(resource_version))
     }
 
     async fn wake_refused_pods(self) -> anyhow::Result<()> {
@@ -142,16 +157,19 @@ impl Writer {
                 let mut inner = self.state.lock();
                 inner.ledger.wake(Instant::now()).filter(|_| inner.is_in_charge())
             };
-            let Some(claim) = claim else { continue };
-            // A claim that is gone has woken the pods by going.
-            let fresh = || json!({keys::WAKE: Uuid::new_v4().to_string()});
-            let wake = async || match self.annotate("wake", &claim, None, fresh()).await {
-                Written::Failed if self.state.lock().is_in_charge() => Err(()),
-                _ => Ok(()),
-            };
-            let backoff = ExponentialBuilder::new().with_min_delay(TICK).with_max_delay(WRITE_TIMEOUT);
-            _ = wake.retry(backoff.without_max_times()).await;
+            if let Some(claim) = claim {
+                self.launch(self.clone().wake(claim)).await?;
+            }
         }
+    }
+
+    /// A claim that is gone has woken the pods by going.
+    async fn wake(self, claim: ObjectRef) {
+        self.annotate("wake", &claim, None, json!({keys::WAKE: Uuid::new_v4().to_string()})).await;
+    }
+
+    async fn show_reservation(self, claim: ObjectRef, node: Option<NodeName>) {
+        self.annotate("reservation", &claim, None, json!({keys::RESERVED_NODE: node})).await;
     }
 
     async fn annotate(
@@ -161,23 +179,35 @@ impl Writer {
         version: Option<&str>,
         annotations: Value,
     ) -> Written {
-        let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.namespace);
-        let mut patch = json!({"metadata": {"annotations": annotations}});
+        let mut metadata = json!({"annotations": annotations});
         if let Some(version) = version {
-            patch["metadata"]["resourceVersion"] = version.into();
+            metadata["resourceVersion"] = version.into();
         }
-        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-        let failure = |error: &dyn std::fmt::Display| {
-            warn!(kind, %claim, %error, "cannot annotate a claim");
-            Written::Failed
-        };
-        let written = match timeout(WRITE_TIMEOUT, api.patch_metadata(&claim.name, &params, &patch)).await {
-            Ok(Ok(_)) => Written::Done,
-            Ok(Err(error)) if is_overtaken(&error) => Written::Outdated,
-            Ok(Err(error)) => failure(&error),
-            Err(error) => failure(&error),
-        };
+        let mut outcome = self.patch(claim, metadata, PatchParams::default()).await;
+        if let Err(failure) = &mut outcome {
+            warn!(kind, %claim, error = %failure.cause, "cannot annotate a claim");
+            // The gateway has the scheduler's identity, so a dry run shows what the scheduler's own write would meet.
+            let choice = json!({"annotations": {keys::SELECTED_NODE: "any-node"}});
+            failure.stops_scheduler = self.patch(claim, choice, PatchParams::default().dry_run()).await.is_err();
+        }
+        let written = outcome.clone().unwrap_or(Written::Failed);
+        if written != Written::Outdated {
+            self.state.update(|inner| inner.ledger.wrote(claim, outcome.map(drop), Instant::now()));
+        }
         self.metrics.count_write(kind, written.into_str());
         written
+    }
+
+    async fn patch(&self, claim: &ObjectRef, metadata: Value, params: PatchParams) -> Result<Written, WriteFailure> {
+        let api = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &claim.namespace);
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+        let (cause, is_refusal) = match timeout(WRITE_TIMEOUT, api.patch_metadata(&claim.name, &params, &patch)).await {
+            Ok(Ok(_)) => return Ok(Written::Done),
+            Ok(Err(error)) if is_overtaken(&error) => return Ok(Written::Outdated),
+            Ok(Err(kube::Error::Api(status))) => (status.message.clone(), REFUSALS.contains(&status.code)),
+            Ok(Err(error)) => (error.to_string(), false),
+            Err(_) => (format!("no answer in {WRITE_TIMEOUT:?}"), false),
+        };
+        Err(WriteFailure { cause: cause.into(), is_refusal, stops_scheduler: false })
     }
 }

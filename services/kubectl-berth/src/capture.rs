@@ -39,6 +39,8 @@ pub struct Objects {
     pub volumes: Vec<PersistentVolume>,
     /// Pods that have a node may be among them.
     pub pods: Vec<Pod>,
+    /// By the API server's clock.
+    pub time: Option<Timestamp>,
 }
 
 pub struct Capture {
@@ -87,7 +89,7 @@ impl Objects {
             context.list_where::<Pod>("spec.nodeName=")
         )?;
         // After the claims, so that none is seen bound to a PV that is not.
-        Ok(Self { classes, nodes, claims, pods, volumes: context.list().await? })
+        Ok(Self { classes, nodes, claims, pods, volumes: context.list().await?, time: context.server_time().await? })
     }
 }
 
@@ -99,9 +101,9 @@ impl Capture {
     }
 
     pub fn of(objects: Objects, rankings: Rankings) -> Result<Self> {
-        let Objects { classes, mut nodes, claims, volumes, pods } = objects;
+        let Objects { classes, mut nodes, claims, volumes, pods, time } = objects;
         let (mut ledger, mut names) = (Ledger::default(), Names::default());
-        let (now, today) = (Instant::now(), Timestamp::now());
+        let now = Instant::now();
         for class in &classes {
             ledger.set_class(class.name_any().into(), Some(class::read(class)));
         }
@@ -114,7 +116,7 @@ impl Capture {
             ledger.set_claim(at.clone(), Some(claim::read(claim, &mut names)), now);
         }
         for volume in &volumes {
-            ledger.set_pv(volume.name_any().into(), Some(pv::read(volume, &mut names, today)), now);
+            ledger.set_pv(volume.name_any().into(), Some(pv::read(volume, &mut names, time)), now);
         }
         for pod in pods.iter().filter(|pod| berth_k8s::pod::node(pod).is_none()) {
             let pending = Some(pod_object(pod)?).filter(PodObject::is_pending);
@@ -129,6 +131,7 @@ impl Capture {
         ledger.caches_synced();
         ledger.rankings_complete();
         ledger.locality_complete();
+        ledger.assume_reservations(now);
         ledger.review(now);
         Ok(Self {
             ledger,

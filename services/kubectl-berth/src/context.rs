@@ -10,9 +10,17 @@ use anyhow::{Context as _, Result};
 use berth_proto::v1::{
     attachments_client::AttachmentsClient, capacity_client::CapacityClient, placement_client::PlacementClient,
 };
-use kube::{Api, Client, Resource, api::ListParams, client::ClientBuilder};
+use jiff::Timestamp;
+use kube::{
+    Api, Client, Resource,
+    api::ListParams,
+    client::{Body, ClientBuilder},
+};
 use serde::de::DeserializeOwned;
-use tonic::transport::{Channel, Uri};
+use tonic::{
+    codegen::http::Request,
+    transport::{Channel, Uri},
+};
 use tower::timeout::TimeoutLayer;
 
 use crate::{
@@ -90,6 +98,13 @@ impl Context {
 
     pub fn kube(&self) -> Client {
         self.kube.clone()
+    }
+
+    /// The API server stamps objects, so only its clock can say how old they are.
+    pub async fn server_time(&self) -> Result<Option<Timestamp>> {
+        let answer = self.kube.send(Request::get("/version").body(Body::empty())?).await;
+        let answer = answer.context("cannot reach the API server")?;
+        Ok(answer.headers().get("date").and_then(|date| berth_k8s::server_time(date.as_bytes())))
     }
 
     pub fn namespace(&self) -> &str {

@@ -70,9 +70,16 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
             let leader = leader.await;
             checks.push(check("scheduler", || leader));
             checks.push(check("extender", || Ok(scheduler::check_extender(got(&wiring)?.as_ref()))));
+            let time = read(context.server_time()).await;
             checks.push(check("pods", || {
                 let ours = got(&wiring)?.as_ref().and_then(|wiring| wiring.schedulers.as_deref());
-                Ok(pods::check(got(&pods)?, got(&claims)?, got(&classes)?, ours, Timestamp::now()))
+                Ok(pods::check(
+                    got(&pods)?,
+                    got(&claims)?,
+                    got(&classes)?,
+                    ours,
+                    got(&time)?.unwrap_or_else(Timestamp::now),
+                ))
             }));
         }
     }

@@ -15,7 +15,6 @@ mod history;
 mod kubeconfig;
 mod names;
 mod output;
-mod scheduler;
 mod trial;
 
 use std::process::ExitCode;

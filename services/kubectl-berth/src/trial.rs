@@ -9,6 +9,7 @@ mod refusals;
 use std::{cmp::Reverse, collections::HashSet};
 
 use anyhow::Result;
+use berth_filters::{Cluster, Obstacle, Wants};
 use berth_ledger::{Answer, Landing, NodeVerdict};
 use berth_model::{NodeName, ObjectRef, PodClaim, keys};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
@@ -22,7 +23,6 @@ pub use self::{
 use crate::{
     capture::{Capture, ledger_pod},
     context::Context,
-    scheduler::{Cluster, Obstacle, Wants},
 };
 
 /// What one point of the gateway's score is worth to the scheduler, at extender weight 5.
@@ -74,7 +74,7 @@ impl Trial {
         self.create_ephemeral_claims(pod);
         let mut early = Vec::new();
         for claim in &asking.claims {
-            if self.is_made_at_once(&claim.at) {
+            if self.is_made_without_its_pod(&claim.at) {
                 let made = self.place_claim(&claim.at)?;
                 if made.node.is_none() {
                     return Ok(made);

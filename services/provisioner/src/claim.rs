@@ -1,13 +1,19 @@
 //! Claims and the pods that use them, reduced to what provisioning reads.
 
+use std::sync::Arc;
+
 use berth_crds::ClaimReference;
+use berth_filters::Wants;
 use berth_k8s::claim;
-use berth_model::{Bytes, ClaimLink, ClaimUid, ClassName, Driver, NodeName, ObjectRef, Plan, PvName, VolumeName, keys};
+use berth_model::{
+    Bytes, ClaimLink, ClaimUid, ClassName, Driver, LabelSelector, NodeName, ObjectRef, Plan, PvName, VolumeName, keys,
+};
 use berth_trace::Parent;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 
-const STORAGE_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
+/// How the keys begin of the selector by which Velero's restore keeps provisioners from a claim.
+const VELERO: &str = "velero.io/";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claim {
@@ -18,6 +24,11 @@ pub struct Claim {
     pub bound_to: Option<PvName>,
     pub deleting: bool,
     pub node: Option<NodeName>,
+    /// No scheduler chose that node.
+    pub is_pinned: bool,
+    /// It was made with the annotations that Kubernetes writes later, as a backup from another cluster is.
+    pub is_copied: bool,
+    pub selector: Option<Box<LabelSelector>>,
     /// Only a plan that is for this claim and for the node it has now.
     pub plan: Option<Plan>,
     /// Of the write of that plan.
@@ -54,9 +65,12 @@ impl Size {
 }
 
 /// A pod that has not started.
+#[derive(Default)]
 pub struct PendingPod {
     pub claims: Vec<ObjectRef>,
     pub node: Option<NodeName>,
+    /// `None` if it cannot be read.
+    pub wants: Option<Arc<Wants>>,
 }
 
 impl PendingPod {
@@ -64,7 +78,8 @@ impl PendingPod {
     pub fn read(pod: &Pod) -> Option<Self> {
         let node = berth_k8s::pod::node(pod).map(NodeName::from);
         let claims = Vec::from_iter(berth_k8s::pod::claims(pod).into_iter().map(|claim| claim.at));
-        (!claims.is_empty() && pod.metadata.deletion_timestamp.is_none()).then_some(Self { claims, node })
+        let is_waiting = !claims.is_empty() && pod.metadata.deletion_timestamp.is_none();
+        is_waiting.then(|| Self { claims, node, wants: Wants::of(pod).ok().map(Arc::new) })
     }
 }
 
@@ -75,7 +90,9 @@ pub enum Unsupported {
     Selector,
     #[error("the claim's data source is a {0}, which Berth cannot copy; no empty volume is made in its place")]
     DataSource(String),
-    #[error("the claim is left to its volume populator")]
+    #[error("the claim names the VolumeAttributesClass {0}, and Berth's volumes have no attributes to set")]
+    AttributesClass(String),
+    #[error("the claim is left to its volume populator, or to a restore")]
     Populated,
     #[error("access mode {0} is not possible for a volume of {1}; use {modes}", modes = .1.rules().access_modes.join(" or "))]
     AccessMode(String, Driver),
@@ -98,7 +115,14 @@ impl Claim {
             deleting: claim.metadata.deletion_timestamp.is_some(),
             trace: plan.as_ref().and(annotation(keys::TRACEPARENT)).and_then(Parent::parse),
             plan,
-            delegated: annotation(STORAGE_PROVISIONER).is_some(),
+            is_pinned: claim::is_pinned(claim),
+            is_copied: claim::is_delegated(claim)
+                && claim::is_pinned(claim)
+                && claim::stands_for(claim).is_none()
+                && !claim.managed_fields().is_empty()
+                && !berth_k8s::is_written_by(&claim.metadata, "controller-manager"),
+            selector: claim::selector(claim).map(Box::new),
+            delegated: claim::is_delegated(claim),
             block: spec.volume_mode.as_deref() == Some("Block"),
             request: request(claim),
             size: Size::read(claim),
@@ -144,14 +168,18 @@ impl Claim {
 }
 
 fn request(claim: &PersistentVolumeClaim) -> Result<Bytes, Unsupported> {
-    if let Some(source) = claim::data_source(claim) {
-        return Err(match source.api_group.as_deref().unwrap_or_default() {
-            "" | "snapshot.storage.k8s.io" => Unsupported::DataSource(source.kind),
-            _ => Unsupported::Populated,
-        });
+    let selector = claim::selector(claim);
+    if claim::has_populator(claim) || selector.as_ref().is_some_and(|selector| selector.mentions(VELERO)) {
+        return Err(Unsupported::Populated);
     }
-    if claim.spec.as_ref().is_some_and(|spec| spec.selector.is_some()) {
+    if let Some(source) = claim::data_source(claim) {
+        return Err(Unsupported::DataSource(source.kind));
+    }
+    if selector.is_some() {
         return Err(Unsupported::Selector);
+    }
+    if let Some(name) = claim::attributes_class(claim) {
+        return Err(Unsupported::AttributesClass(name.into()));
     }
     claim::request(claim).unwrap_or_else(|| Bytes::from_quantity("")).map_err(|it| Unsupported::Size(it.to_string()))
 }

@@ -8,6 +8,7 @@ mod disks;
 pub mod erasures;
 pub mod pvs;
 mod report_wait;
+mod residents;
 
 use std::{
     cmp::Reverse,
@@ -15,16 +16,17 @@ use std::{
     time::Instant,
 };
 
-use berth_crds::{LocalVolume, LocalVolumeSpec};
+use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
 use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, VolumeName};
 
-use self::{erasures::Erasures, report_wait::ReportWait};
+use self::{erasures::Erasures, report_wait::ReportWait, residents::Residents};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
     cluster::pvs::Pvs,
     local::{growth, lifecycle::Facts},
     nodes::{Nodes, Presence},
+    pv::Pv,
     rbd,
 };
 
@@ -41,6 +43,7 @@ pub struct Cluster {
     short_of_room: BTreeSet<VolumeName>,
     pods: HashMap<ObjectRef, PendingPod>,
     pods_by_claim: MultiMap<ObjectRef, ObjectRef>,
+    residents: Residents,
     classes: HashMap<ClassName, OwnClass>,
     pools: HashMap<NodeName, Vec<Pool>>,
     /// The nodes whose reports list each volume.
@@ -113,9 +116,29 @@ impl Cluster {
         self.admitted.contains_key(name) || self.volumes.contains_key(name) || self.pvs.get(&name.pv()).is_some()
     }
 
-    /// When this process first saw the claim on its present node.
+    /// When this process first saw the claim on its present node, or with none.
     pub fn selected_at(&self, name: &VolumeName) -> Option<Instant> {
         self.selected_at.get(name).copied()
+    }
+
+    /// The node of its volume, or the one that its claim waits on.
+    pub fn node_of(&self, name: &VolumeName) -> Option<&NodeName> {
+        let claim = self.claim(name)?;
+        match &claim.bound_to {
+            Some(pv) => Some(&self.pvs.get(pv)?.place.as_ref()?.node),
+            None => {
+                let written = self.volumes.get(name).map(|volume| &volume.spec).filter(|it| it.intent == Intent::Keep);
+                written.or(self.admitted.get(name).map(|(spec, _)| spec)).map(|spec| &spec.node).or(claim.node.as_ref())
+            }
+        }
+    }
+
+    /// Whether the claim's selector asks for a PV that is free to bind.
+    pub fn has_pv_for(&self, claim: &Claim) -> bool {
+        let Some(selector) = &claim.selector else { return false };
+        let is_alike =
+            |pv: &&Pv| pv.class == claim.class && pv.provisioned.is_none_or(|has| Some(has) >= claim.size.wanted);
+        self.pvs.all().filter(is_alike).filter_map(|pv| pv.available.as_ref()).any(|it| selector.matches(&it.labels))
     }
 
     pub fn pools(&self, node: &NodeName) -> &[Pool] {

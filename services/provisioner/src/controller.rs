@@ -50,6 +50,7 @@ pub struct Controller {
     /// Apart from `running`, so that a hung Ceph takes no turn from a local volume.
     running_rbd: JoinSet<Finished>,
     warned: Reminders<VolumeName>,
+    needs_residents: bool,
     actions_taken: Counter<u64>,
 }
 
@@ -65,6 +66,7 @@ impl Controller {
             timeouts,
             running: JoinSet::new(),
             warned: Reminders::default(),
+            needs_residents: false,
             actions_taken: counter("berth.provisioner.actions", "Actions on volumes, by kind and outcome"),
         }
     }
@@ -76,7 +78,8 @@ impl Controller {
         calls: BoxStream<'static, Record>,
     ) -> anyhow::Result<()> {
         let watches = watches::all(&service.kube(), service.namespace(), self.rbd_actions.is_some());
-        let mut updates = futures::stream::select(watches.merge(), calls.map(Update::Changed));
+        let mut updates = futures::stream::select_all([watches.merge(), calls.map(Update::Changed).boxed()]);
+        let mut residents = Some(watches::residents(&service.kube()));
         let (shutdown, mut is_synced) = (service.shutdown(), false);
         let mut reviews = tokio::time::interval(REVIEW_NODES_EVERY);
         reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -85,6 +88,9 @@ impl Controller {
                 && let Some(name) = self.queue.pop(Instant::now())
             {
                 self.look_at(&name, Instant::now());
+            }
+            if let Some(residents) = residents.take_if(|_| self.needs_residents) {
+                updates.push(residents.map(Update::Changed).boxed());
             }
             let timer = self.queue.next_timer().filter(|_| self.can_start(is_synced));
             tokio::select! {
@@ -173,9 +179,18 @@ impl Controller {
                 self.cluster.await_room(name);
                 self.explain(&claim, note, now);
             }
+            Decision::AwaitResidents => {
+                self.needs_residents = true;
+                self.cluster.await_room(name);
+            }
             Decision::HandBack(claims, reason) => {
                 let names = claims.iter().map(Claim::volume_name).collect();
                 self.start("refuse", name, names, async move { actions.refuse(&claims, &reason).await });
+            }
+            Decision::Wake(claim) => {
+                if self.start("wake", name, vec![name.clone()], async move { actions.wake(&claim).await }) {
+                    self.cluster.forget_hand_back(name);
+                }
             }
             Decision::Create(batch) => {
                 let intents: Vec<_> = batch.iter().map(|(claim, spec)| (claim.volume_name(), spec.clone())).collect();

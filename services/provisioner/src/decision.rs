@@ -23,5 +23,9 @@ pub enum Decision {
     Resize(Resize),
     /// A claim that has no node yet is given that of its new volume.
     Create(Vec<(Claim, LocalVolumeSpec)>),
+    /// Its node depends on which pods run where, and that is not known yet.
+    AwaitResidents,
     HandBack(Vec<Claim>, String),
+    /// Touch a claim that was handed back, so that the scheduler tries its pod again.
+    Wake(Claim),
 }

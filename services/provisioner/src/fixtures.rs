@@ -68,7 +68,8 @@ pub fn pool(name: &str, free_gib: u64) -> Value {
 impl World {
     pub fn new(pools: &[Value]) -> Self {
         let mut world = Self { cluster: Cluster::default(), start: Instant::now() };
-        world.cluster.set_node(&"a".into(), Some(Registered { labels: Default::default(), schedulable: true }));
+        world.cluster.set_node(&"a".into(), Some(Registered { schedulable: true, ..Registered::default() }));
+        world.cluster.residents_listed();
         world.set_class(class());
         world.report(pools, NodeStorageSpec::default());
         world
@@ -91,8 +92,10 @@ impl World {
 
     pub fn set_pod(&mut self, claims: &[&str]) {
         let addresses = claims.iter().map(|name| ObjectRef::new("ns", name)).collect();
-        self.cluster
-            .set_pod(&ObjectRef::new("ns", &claims.join("-")), Some(PendingPod { claims: addresses, node: None }));
+        self.cluster.set_pod(
+            &ObjectRef::new("ns", &claims.join("-")),
+            Some(PendingPod { claims: addresses, node: None, ..PendingPod::default() }),
+        );
     }
 
     pub fn decide(&self, claim: &str, after: Duration) -> Decision {

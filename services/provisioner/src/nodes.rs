@@ -1,10 +1,11 @@
-//! Which nodes exist, and whose agents live. A node's clock may be wrong, so only this process's clock counts.
+//! Which nodes exist, and whose agents live. A node's clock may be wrong, so what it writes as the time is never read.
 
 use std::{
     collections::{HashMap, HashSet},
     time::{Duration, Instant},
 };
 
+use berth_filters::Host;
 use berth_model::{Labels, NodeName, SetOrRemove};
 use k8s_openapi::{
     api::{coordination::v1::Lease, core::v1::Node},
@@ -44,9 +45,11 @@ impl Presence {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct Registered {
     pub labels: Labels,
+    /// Without residents. `None` if it cannot be read.
+    pub host: Option<Host>,
     /// Ready, and neither cordoned nor being deleted.
     pub schedulable: bool,
 }
@@ -58,9 +61,16 @@ impl Registered {
         let cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
         Self {
             labels: node.labels().clone(),
+            host: Host::of(node).ok(),
             schedulable: ready && !cordoned && node.metadata.deletion_timestamp.is_none(),
         }
     }
+}
+
+/// When a Lease that has not changed for so long counts as renewed. However old it is, its agent is only late: after a
+/// restore of etcd every Lease is old.
+pub fn renewed_at(unchanged_for: Duration, now: Instant) -> Instant {
+    now.checked_sub(unchanged_for.min(LATE_AFTER)).unwrap_or(now)
 }
 
 struct Sightings {
@@ -74,6 +84,8 @@ pub struct Nodes {
     registered: HashMap<NodeName, Registered>,
     /// By the Lease's name: its holder and last renewal.
     leases: HashMap<String, (NodeName, Option<MicroTime>)>,
+    /// When each Lease that came since the last review was renewed.
+    renewals: HashMap<NodeName, Instant>,
     sightings: HashMap<NodeName, Sightings>,
 }
 
@@ -86,14 +98,15 @@ impl Nodes {
     }
 
     /// Returns the node, if its Lease is new or renewed.
-    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, now: Instant) -> Option<NodeName> {
+    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, renewed_at: Instant) -> Option<NodeName> {
         let old = self.leases.remove(name);
         let spec = lease?.spec?;
         let renewal = (NodeName::from(spec.holder_identity.unwrap_or_default()), spec.renew_time);
         let renewed = (old.as_ref() != Some(&renewal)).then(|| renewal.0.clone());
         if let Some(sightings) = renewed.as_ref().and_then(|node| self.sightings.get_mut(node)) {
-            sightings.agent = now;
+            sightings.agent = sightings.agent.max(renewed_at);
         }
+        self.renewals.extend(renewed.clone().map(|node| (node, renewed_at)));
         self.leases.insert(name.into(), renewal);
         renewed
     }
@@ -102,8 +115,10 @@ impl Nodes {
     pub fn review(&mut self, mut in_use: HashSet<NodeName>, timeouts: Timeouts, now: Instant) -> Vec<NodeName> {
         in_use.extend(self.lease_holders().cloned());
         self.sightings.retain(|name, _| in_use.contains(name));
+        let renewals = std::mem::take(&mut self.renewals);
         let has_changed = |name: &NodeName| {
-            let first = Sightings { agent: now, node: now, presence: Presence::Present };
+            let first =
+                Sightings { agent: renewals.get(name).copied().unwrap_or(now), node: now, presence: Presence::Present };
             let seen = self.sightings.entry(name.clone()).or_insert(first);
             let exists = self.registered.contains_key(name);
             if exists {
@@ -134,6 +149,10 @@ impl Nodes {
         self.registered.get(name)
     }
 
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> {
+        self.registered.values().filter_map(|node| node.host.as_ref())
+    }
+
     /// Whether a volume that could go anywhere should go here.
     pub fn takes_volumes(&self, name: &NodeName) -> bool {
         self.presence(name) == Presence::Present && self.get(name).is_some_and(|node| node.schedulable)
@@ -161,13 +180,23 @@ mod tests {
     use crate::fixtures::{TIMEOUTS, parse};
 
     #[test]
+    fn an_agent_that_died_before_the_start_is_late_at_once_and_silent_only_in_time() {
+        let (mut nodes, name, start) = (Nodes::default(), NodeName::from("a"), Instant::now());
+        nodes.set(&name, Some(Registered { schedulable: true, ..Registered::default() }));
+        let lease = parse(json!({"spec": {"holderIdentity": "a"}}));
+        nodes.set_lease("node-agent.a", Some(lease), renewed_at(Duration::from_secs(3600), start));
+        nodes.review(HashSet::new(), TIMEOUTS, start);
+        assert_eq!((nodes.presence(&name), nodes.takes_volumes(&name)), (Presence::Late, false));
+    }
+
+    #[test]
     fn a_node_is_gone_only_when_both_it_and_its_agent_have_stayed_away() {
         let (mut nodes, name, start) = (Nodes::default(), NodeName::from("a"), Instant::now());
         let after = |nodes: &mut Nodes, hours: u64| {
             nodes.review([name.clone()].into(), TIMEOUTS, start + Duration::from_secs(hours * 3600));
             nodes.presence(&name)
         };
-        nodes.set(&name, Some(Registered { labels: Labels::new(), schedulable: false }));
+        nodes.set(&name, Some(Registered { schedulable: false, ..Registered::default() }));
         assert_eq!([after(&mut nodes, 0), after(&mut nodes, 100)], [Presence::Present, Presence::Silent]);
         nodes.set(&name, None);
         assert_eq!(after(&mut nodes, 100), Presence::Missing);

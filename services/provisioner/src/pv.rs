@@ -2,7 +2,7 @@
 
 use berth_crds::{ClaimReference, Intent, LocalVolume, topology_value};
 use berth_k8s::pv::{self, PROVISIONED_BY, PROVISIONER_FINALIZER};
-use berth_model::{Bytes, Driver, NodeName, PoolId, PoolKey, PvName, VolumeName, keys};
+use berth_model::{Available, Bytes, ClassName, Driver, NodeName, PoolId, PoolKey, PvName, VolumeName, keys};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::{Value, json};
@@ -32,6 +32,9 @@ pub struct Pv {
     /// Only of a local volume that Berth provisioned.
     pub place: Option<Place>,
     pub claim: Option<ClaimReference>,
+    pub class: Option<ClassName>,
+    /// Given if a claim could bind it.
+    pub available: Option<Box<Available>>,
     pub released: bool,
     pub erase_on_release: bool,
     pub deleting: bool,
@@ -81,6 +84,8 @@ impl Pv {
             provisioned,
             place: place(),
             claim: pv::claim(volume).map(ClaimReference::from),
+            class: pv::class(volume).map(ClassName::from),
+            available: pv::available(volume).map(Box::new),
             released: pv::phase(volume) == "Released",
             erase_on_release: pv::is_erased_on_release(volume),
             deleting: volume.metadata.deletion_timestamp.is_some(),

@@ -3,15 +3,18 @@
 use std::time::Instant;
 
 use berth_crds::{AGENT_LEASE_SELECTOR, LocalVolume};
+use berth_filters::Wants;
 use berth_model::{Driver, VolumeName};
-use berth_runtime::{Apply, Watches, watch};
+use berth_runtime::{Apply, Change, Watches, api_server_time, watch};
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::{Api, Client, runtime::watcher::Config};
 
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
     cluster::Cluster,
-    nodes::Registered,
+    nodes::{Registered, renewed_at},
     pv::Pv,
 };
 
@@ -25,7 +28,10 @@ pub fn all(client: &Client, namespace: &str, has_rbd: bool) -> Watches<Record> {
     let leases = watch(Api::namespaced(client.clone(), namespace), Config::default().labels(AGENT_LEASE_SELECTOR));
     let pods = watch(Api::all(client.clone()), Config::default().fields("status.phase=Pending"));
     let mut watches = Watches::<Record>::new(client.clone());
-    watches.add(LEASES, leases, |at, lease| Box::new(move |it| it.set_lease(&at.name, lease, Instant::now())));
+    watches.add(LEASES, leases, |at, lease: Option<Lease>| {
+        let age = lease.as_ref().map(|lease| berth_k8s::unchanged_for(&lease.metadata, api_server_time()));
+        Box::new(move |it| it.set_lease(&at.name, lease, renewed_at(age.unwrap_or_default(), Instant::now())))
+    });
     watches.add("pods", pods, |at, pod| Box::new(move |it| it.set_pod(&at, pod.as_ref().and_then(PendingPod::read))));
     watches.all("nodes", |at, node| {
         Box::new(move |it| it.set_node(&(*at.name).into(), node.as_ref().map(Registered::read)))
@@ -56,4 +62,20 @@ pub fn all(client: &Client, namespace: &str, has_rbd: bool) -> Watches<Record> {
         watches.all("attachments", |at, object| Box::new(move |it| it.rbd.set_attachment(at.name.to_string(), object)));
     }
     watches
+}
+
+pub fn residents(client: &Client) -> BoxStream<'static, Record> {
+    let on_nodes = Config::default().fields("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed");
+    let record = |change: Change<Pod>| -> Record {
+        let (at, pod) = match change {
+            Change::Applied(pod) => (
+                berth_k8s::address(&pod.metadata),
+                berth_k8s::pod::node(&pod).map(Into::into).zip(Wants::of(&pod).ok()),
+            ),
+            Change::Deleted(at) => (at, None),
+            Change::Synced => return Box::new(Cluster::residents_listed),
+        };
+        Box::new(move |it| it.set_resident(at, pod))
+    };
+    watch(Api::all(client.clone()), on_nodes).map(record).boxed()
 }

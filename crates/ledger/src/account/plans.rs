@@ -43,13 +43,17 @@ impl Ledger {
     fn plan(&mut self, slot: Slot, ranking: &NodeRanking, account: &Account, group: &[&Need]) -> Option<Plan> {
         let items: Vec<Item> = group.iter().map(|need| account.item(need)).collect();
         let is_other = |claim: &ClaimUid| group.iter().all(|need| need.uid != *claim);
-        let held: Vec<Item> =
-            account.unplanned.iter().filter(|(claim, _)| is_other(claim)).map(|(_, item)| *item).collect();
-        let offered = items_offered(account, slot, self.offers.open.values(), is_other);
-        let pools = match pack(&account.bins, &items, &[held.as_slice(), &offered].concat()) {
+        // The pod may have been let in over seats that give way to it. They are left room only if there is some.
+        let attempt = |priority| {
+            let counts = |claim: &ClaimUid| is_other(claim) && !account.yields(claim, priority);
+            let held = account.unplanned.iter().filter(|(claim, _)| counts(claim)).map(|(_, item)| *item);
+            let offered = items_offered(account, slot, priority, self.offers.open.values(), is_other);
+            pack(&account.bins, &items, &Vec::from_iter(held.chain(offered.iter().copied()))).map_err(|_| offered)
+        };
+        let pools = match attempt(i32::MIN).or_else(|_| attempt(i32::MAX)) {
             Ok(pools) => pools,
             // After a restart it is not known which of the offers are real. That shows within moments.
-            Err(_) if !offered.is_empty() => {
+            Err(offered) if !offered.is_empty() => {
                 let rivals = self.offers.open.values_mut().filter(|offer| offer.nodes.contains(slot.0));
                 rivals.for_each(|offer| offer.contend(offer.made));
                 self.postponed.grow_and_insert(slot.0);
@@ -61,7 +65,12 @@ impl Ledger {
         let volumes = group.iter().zip(pools).map(|(need, position)| {
             let pool = &ranking.pools[position].pool;
             let claim = need.at.name.to_string();
-            PlannedVolume { claim, uid: need.uid.clone(), pool: pool.id.clone(), bytes: pool.cost(need.bytes) }
+            PlannedVolume {
+                claim,
+                uid: need.uid.clone(),
+                pool: pool.id.clone(),
+                bytes: need.class.cost(need.request, pool),
+            }
         });
         Some(Plan { node: ranking.node.clone(), volumes: volumes.collect() })
     }

@@ -7,13 +7,14 @@
 use std::time::Instant;
 
 use berth_model::{
-    Bytes, Class, Driver, Health, NodeRanking, PoolId, PoolKey, PoolKind, PoolName, Pv, RankedPool, cost::growth_fits,
+    Bytes, Class, Driver, Health, NodeRanking, Pool, PoolId, PoolKey, PoolKind, Pv, PvName, RankedPool,
+    cost::growth_fits, drivers::openebs,
 };
 use berth_placement::{Item, PoolSet};
 use foldhash::HashMap;
 
 use crate::state::{
-    Account, Hold, Ledger, OutsideChange, Slot,
+    Account, Hold, KnownPv, Ledger, OutsideChange, Slot,
     account::listed,
     outside::{Figures, Outside},
 };
@@ -38,10 +39,8 @@ fn pools_where(ranking: &NodeRanking, wanted: impl Fn(&RankedPool) -> bool) -> P
     (0..ranking.pools.len()).filter(|position| wanted(&ranking.pools[*position])).collect()
 }
 
-fn pool_in_group(ranking: &NodeRanking, driver: Driver, group: &PoolName, kind: PoolKind) -> PoolSet {
-    pools_where(ranking, |RankedPool { pool, .. }| {
-        pool.driver == driver && pool.group() == group.as_str() && pool.kind == kind
-    })
+fn pool_named(ranking: &NodeRanking, driver: Driver, name: &str) -> PoolSet {
+    pools_where(ranking, |RankedPool { pool, .. }| pool.driver == driver && pool.name.as_str() == name)
 }
 
 impl Ledger {
@@ -51,8 +50,9 @@ impl Ledger {
             None => PoolSet::default(),
             Some(PoolKey::Id(id)) => pools_where(ranking, |ranked| ranked.pool.id == *id),
             Some(PoolKey::Group(driver, group)) => {
-                let kind = self.class_of_volume(volume).and_then(|class| class.pools.kind);
-                pool_in_group(ranking, *driver, group, kind.unwrap_or(PoolKind::Thick))
+                let thin = self.class_of_volume(volume).filter(|class| class.pools.kind == Some(PoolKind::Thin));
+                let name = thin.map(|class| openebs::thin_pool(&class.pools, group.as_str()));
+                pool_named(ranking, *driver, name.as_deref().unwrap_or(group.as_str()))
             }
             Some(PoolKey::Class) => pools_where(ranking, |ranked| {
                 ranked.classes.iter().any(|class| Some(&class.name) == volume.class.as_ref())
@@ -64,11 +64,26 @@ impl Ledger {
         self.classes.get(volume.class.as_ref()?)?.known().map(AsRef::as_ref)
     }
 
+    /// What a volume of the PV's class takes from the pool at this size.
+    pub(crate) fn cost_of(&self, volume: &Pv, size: Bytes, pool: &Pool) -> Bytes {
+        let class = volume.replicated.as_ref().and_then(|_| self.class_of_volume(volume));
+        pool.cost(class.map_or(size, |class| class.with_metadata(size)))
+    }
+
+    /// The PVs that take room here. A replicated one does so wherever it has a replica.
+    pub(crate) fn pvs_on(&self, slot: Slot) -> impl Iterator<Item = (&PvName, &KnownPv)> {
+        let (node, known) = (&self.nodes[slot], |name| self.volumes.get_key_value(name));
+        let own = self.nodes.drawing_on(slot).flat_map(|node| &node.volumes).filter_map(known);
+        let own = own.filter(move |(_, pv)| !self.is_elsewhere(&pv.volume) || self.nodes.segments.contains(&slot));
+        let further = node.replicas.iter().filter_map(|key| self.replicated.get(key));
+        own.chain(further.filter(|name| !node.volumes.contains(*name)).filter_map(known))
+    }
+
     /// A young PV whose pool is not known counts as an unplanned hold does.
     fn count_in_unknown_pool(&self, volume: &Pv, pools: PoolSet, ranking: &NodeRanking, account: &mut Account) {
         let pools = match volume.location.as_ref().map(|location| &location.pool) {
             // A thin pool that is too new to be reported takes its space from the group.
-            Some(PoolKey::Group(driver, group)) => pool_in_group(ranking, *driver, group, PoolKind::Thick),
+            Some(PoolKey::Group(driver, group)) => pool_named(ranking, *driver, group.as_str()),
             _ => pools,
         };
         if let Some((class, link)) =
@@ -91,15 +106,11 @@ impl Ledger {
         let listed = listed(ranking);
         let mut tallies = vec![Tally::default(); ranking.pools.len()];
         let (mut growing, mut next_old) = (Vec::new(), None::<Instant>);
-        let names = self.nodes.drawing_on(slot).flat_map(|node| &node.volumes);
-        for (name, known) in names.filter_map(|name| Some((name, self.volumes.get(name)?))) {
+        for (name, known) in self.pvs_on(slot) {
             let volume = &known.volume;
             let is_young = known.old_at > self.stale_since.unwrap_or(now);
             if is_young {
                 next_old = Some(next_old.map_or(known.old_at, |next| next.min(known.old_at)));
-            }
-            if self.is_elsewhere(volume) && ranking.facts.shared_by.is_none() {
-                continue;
             }
             let pools = self.pools_of(volume, ranking);
             let Some(position) = pools.iter().next().filter(|_| pools.len() == 1) else {
@@ -109,7 +120,7 @@ impl Ledger {
                 continue;
             };
             let pool = &ranking.pools[position].pool;
-            let mut bytes = pool.cost(volume.bytes);
+            let mut bytes = self.cost_of(volume, volume.bytes, pool);
             if pool.driver.follows_plans() {
                 match listed.get(volume.handle(name)) {
                     _ if volume.released => {}
@@ -125,7 +136,7 @@ impl Ledger {
             }
             tallies[position].add(bytes, |figures| &mut figures.pvs);
             let claim = volume.claim.as_ref().and_then(|link| self.linked_claim(link));
-            let growth = claim.map_or(Bytes::ZERO, |claim| pool.cost(claim.request) - bytes);
+            let growth = claim.map_or(Bytes::ZERO, |claim| self.cost_of(volume, claim.request, pool) - bytes);
             if growth > Bytes::ZERO {
                 tallies[position].add(growth, |figures| &mut figures.in_flight);
                 growing.push((growth, position));
@@ -134,8 +145,14 @@ impl Ledger {
         self.correct_reports(slot, ranking, holds, tallies, account);
         // A resize that cannot be carried out must not close the pool to everything else.
         growing.sort_unstable();
+        let mut reported =
+            Vec::from_iter(ranking.pools.iter().filter(|_| !growing.is_empty()).map(|it| it.pool.usable()));
         for (growth, position) in growing {
-            if growth_fits(growth, &ranking.pools[position].pool, account.bins.free(position)).is_ok() {
+            let pool = &ranking.pools[position].pool;
+            // Another driver's account may be counting some bytes twice for now, so its bare report decides.
+            let free = if pool.driver.follows_plans() { account.bins.free(position) } else { reported[position] };
+            if growth_fits(growth, pool, free).is_ok() {
+                reported[position] -= growth;
                 account.change_bins(|bins| bins.grow(position, growth));
             }
         }
@@ -175,6 +192,11 @@ impl Ledger {
             let last = node.outside.get(&pool.id).copied().unwrap_or_default();
             // The estimate works as well from any size that is large enough: it then takes in the difference.
             let size = if pool.driver.rules().reports_sizes { pool.size } else { UNKNOWN_SIZE };
+            if !pool.driver.rules().reports_sizes {
+                let size = pool.free + u64::try_from(tally.bytes.pvs).map_or(Bytes::MAX, Bytes::new);
+                account.change_bins(|bins| bins.bin_mut(position).size = size);
+                by_volumes.bin_mut(position).size = size;
+            }
             let figures = Figures { size: size.get().into(), used: (size - pool.free).get().into(), ..tally.bytes };
             let bytes = figures.estimate(last.bytes);
             by_volumes.bin_mut(position).free = Bytes::new(figures.left(bytes));

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Bytes, ClaimUid, ClassEntry, ClassName, ClassUid, Health, NodeRanking, Plan, Pool};
-use berth_placement::{Bins, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
+use berth_model::{Bytes, ClaimUid, ClassEntry, ClassName, ClassUid, Health, NodeRanking, Plan};
+use berth_placement::{Bins, Gauge, Headroom, Item, PoolSet, Refusal, fits, headroom, screen};
 use foldhash::HashMap;
 
 use crate::state::{need::Need, slots::Slot};
@@ -15,21 +15,29 @@ pub struct Account {
     /// The same by PVs alone, if that differs. A driver that picks its own pool may be seeing either.
     pub by_volumes: Option<Bins>,
     pub classes: Vec<(ClassUid, PoolSet)>,
-    directories: PoolSet,
     unmeasured: PoolSet,
     /// Holds that have no pool yet.
     pub unplanned: Vec<(ClaimUid, Item)>,
     /// Holds that `bins` are net of.
     pub planned: Vec<ClaimUid>,
+    /// Those of the unplanned holds that give way to some pods.
+    pub yielding: Vec<Yielding>,
     pub held_bytes: Bytes,
+}
+
+pub struct Yielding {
+    pub claim: ClaimUid,
+    /// Its pod's.
+    pub priority: i32,
+    pub is_reserved: bool,
 }
 
 /// One node's figures for one class.
 #[derive(Clone, Copy, Default)]
 pub struct Summary {
     pub headroom: Headroom,
-    /// Room less holds, for scoring.
-    pub left: Bytes,
+    /// Net of holds, for scoring.
+    pub gauge: Gauge,
     pub pools: PoolSet,
 }
 
@@ -56,17 +64,19 @@ impl Summaries {
         }
         let unplanned = account.unplanned_items();
         let mut sets: Vec<PoolSet> =
-            account.classes.iter().flat_map(|(_, pools)| [*pools, pools.without(account.directories)]).collect();
+            account.classes.iter().flat_map(|(_, pools)| [*pools, pools.without(account.bins.directories)]).collect();
         sets.sort_unstable();
         sets.dedup();
         for (class, pools) in &account.classes {
             let Some(summaries) = self.0.get_mut(class) else { continue };
             summaries.resize(summaries.len().max(slot.0 + 1), Summary::default());
-            let held = unplanned.iter().filter(|item| item.pools.meets(*pools)).map(|item| item.bytes).sum();
+            let held =
+                unplanned.iter().filter(|item| item.pools.meets(*pools)).map(|it| account.bins.least_size(it)).sum();
+            let gauge = account.bins.gauge(pools.without(account.unmeasured));
             summaries[slot.0] = Summary {
                 pools: *pools,
                 headroom: headroom(&account.bins, *pools, &sets, &unplanned),
-                left: account.bins.total_room(pools.without(account.unmeasured)) - held,
+                gauge: Gauge { room: gauge.room - held, ..gauge },
             };
         }
     }
@@ -81,12 +91,9 @@ impl Account {
             }
         }
         let bins = Bins::of(ranking.pools.iter().map(|ranked| &ranked.pool));
-        let those = |wanted: fn(&Pool) -> bool| {
-            (0..ranking.pools.len()).filter(|pool| wanted(&ranking.pools[*pool].pool)).collect()
-        };
-        let directories = those(|pool| !pool.makes_devices());
-        let unmeasured = those(|pool| pool.health == Health::Unmeasured);
-        Self { bins, directories, unmeasured, classes: classes.into_iter().collect(), ..Self::default() }
+        let is_unmeasured = |pool: &usize| ranking.pools[*pool].pool.health == Health::Unmeasured;
+        let unmeasured = (0..ranking.pools.len()).filter(is_unmeasured).collect();
+        Self { bins, unmeasured, classes: classes.into_iter().collect(), ..Self::default() }
     }
 
     pub fn pools(&self, class: &ClassUid) -> PoolSet {
@@ -95,7 +102,7 @@ impl Account {
 
     pub fn item(&self, need: &Need) -> Item {
         let pools = self.pools(&need.class.uid);
-        Item::new(&need.class, need.bytes, if need.block { pools.without(self.directories) } else { pools })
+        Item::new(&need.class, need.request, if need.block { pools.without(self.bins.directories) } else { pools })
     }
 
     /// Whether the volume would fit if it were the only one without a pool.
@@ -109,6 +116,21 @@ impl Account {
 
     pub fn holds(&self, claim: &ClaimUid) -> bool {
         self.planned.contains(claim) || self.unplanned.iter().any(|(uid, _)| uid == claim)
+    }
+
+    /// Whether it has a hold for the claim that a pod of this priority may ignore.
+    pub fn yields(&self, claim: &ClaimUid, to: i32) -> bool {
+        self.yielding.iter().any(|it| it.claim == *claim && (to > it.priority || (it.is_reserved && to == it.priority)))
+    }
+
+    pub fn is_reserved(&self, claim: &ClaimUid) -> bool {
+        self.yielding.iter().any(|it| it.claim == *claim && it.is_reserved)
+    }
+
+    /// The largest volume that these pools take beside the unplanned holds, at the worst.
+    pub fn largest_left(&self, pools: PoolSet) -> Bytes {
+        let rivals = self.unplanned.iter().filter(|(claim, item)| item.pools.meets(pools) && !self.is_reserved(claim));
+        self.bins.largest_room(pools) - rivals.map(|(_, item)| item.bytes).sum()
     }
 
     pub fn fits(&self, new: &[Item], others: &[Item]) -> Result<(), Refusal> {
@@ -130,7 +152,8 @@ impl Account {
         };
         self.unplanned.retain(|(claim, _)| *claim != need.uid);
         self.planned.push(need.uid.clone());
-        self.change_bins(|bins| bins.take(position, need.bytes));
+        let bytes = need.class.cost(need.request, &ranking.pools[position].pool);
+        self.change_bins(|bins| bins.take(position, bytes));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Available, Bytes, ClassName, NodeName, PvName};
+use berth_model::{Available, Bytes, ClassName, LabelSelector, NodeName, PvName};
 use foldhash::HashMap;
 
 use crate::state::need::Need;
@@ -34,6 +34,11 @@ impl AvailableVolumes {
         if by_node.is_empty() {
             self.by_class.remove(&class);
         }
+    }
+
+    pub fn any_matches(&self, class: &ClassName, selector: &LabelSelector) -> bool {
+        let mut all = self.by_class.get(class).into_iter().flat_map(HashMap::values).flat_map(BTreeMap::values);
+        all.any(|candidate| selector.matches(&candidate.terms.labels))
     }
 
     pub fn any_for(&self, needs: &[Need]) -> bool {

@@ -8,7 +8,7 @@ use std::{
 
 use berth_model::{
     Bytes, ClaimUid, ClassUid, Domain, Health, Labels, NodeName, NodeRanking, ObjectRef, Plan, PodUid, PoolId, PvName,
-    Satellite, VolumeName,
+    Satellite, VolumeKey, VolumeName,
 };
 use fixedbitset::FixedBitSet;
 use foldhash::{HashMap, HashSet};
@@ -37,7 +37,13 @@ pub struct Node {
     /// Claims that name this node in `selected-node` and have no PV.
     pub claims: HashSet<ObjectRef>,
     pub volumes: HashSet<PvName>,
-    /// Pending pods that can go nowhere else, or have been nominated for it.
+    /// The replicated volumes that have a replica here.
+    pub replicas: HashSet<VolumeKey>,
+    /// The claims that have this node and await a stand-in.
+    pub awaiting: HashMap<ClaimUid, Awaiting>,
+    /// When one of its volumes last lost its claim, or went.
+    pub freed_at: Option<Instant>,
+    /// Pending pods that have a seat here.
     pub seated: HashSet<PodUid>,
     pub lingering: Vec<Lingering>,
     pub departed: Vec<Departed>,
@@ -46,6 +52,12 @@ pub struct Node {
     pub account: Account,
     /// When the account goes out of date by time alone.
     pub review_at: Option<Instant>,
+}
+
+pub struct Awaiting {
+    pub since: Instant,
+    /// Pinned claims that were there first, and so do not stand in for it. Unknown after a restart.
+    pub earlier: Vec<ClaimUid>,
 }
 
 /// The hold of a claim that was deleted before its volume was seen.
@@ -87,7 +99,11 @@ impl Node {
 
     fn is_empty(&self) -> bool {
         let has_objects = self.labels.is_some() || self.ranking.is_some() || !self.claims.is_empty();
-        !has_objects && self.volumes.is_empty() && self.seated.is_empty() && self.lingering.is_empty()
+        !has_objects
+            && self.replicas.is_empty()
+            && self.volumes.is_empty()
+            && self.seated.is_empty()
+            && self.lingering.is_empty()
     }
 }
 

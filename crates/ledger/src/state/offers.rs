@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_model::{Bytes, ClaimUid, PodUid, PvName};
+use berth_model::{Bytes, ClaimUid, ObjectRef, PodUid, PvName};
 use berth_placement::Item;
 use fixedbitset::FixedBitSet;
 
@@ -38,6 +38,8 @@ pub struct Offer {
     pub in_gang: bool,
     /// The pod's last offer was abandoned in another pod's way. The two may retry in step for ever.
     pub suspect: bool,
+    /// The scheduler will make no more writes under it.
+    pub is_attempt_over: bool,
     /// When it first kept another pod off a node.
     contended: Option<Instant>,
     pub made: Instant,
@@ -64,6 +66,7 @@ impl Offer {
             favourite: None,
             in_gang: false,
             suspect: false,
+            is_attempt_over: false,
             contended: None,
             made: now,
             progress: now,
@@ -102,6 +105,10 @@ impl Offer {
     /// The scheduler seems to have given up this attempt.
     pub fn expire_soon(&mut self) {
         self.expires = self.expires.min(self.made + FAILURE_GRACE);
+    }
+
+    pub fn end_attempt(&mut self, now: Instant) {
+        (self.is_attempt_over, self.expires, self.quiet_until) = (true, self.expires.min(now), now);
     }
 
     pub fn bytes(&self) -> Bytes {
@@ -161,22 +168,29 @@ impl Offers {
         chooser
     }
 
+    pub fn include(&self, claim: &ObjectRef) -> bool {
+        self.open.values().flat_map(|offer| &offer.claims).any(|offered| offered.need.at == *claim)
+    }
+
     /// The offers of every pod but this one.
     pub fn besides<'a>(&'a self, pod: &'a PodUid) -> impl Iterator<Item = &'a Offer> + Clone {
         self.open.iter().filter(move |(other, _)| *other != pod).map(|(_, offer)| offer)
     }
 }
 
-/// The `wanted` claims that these offers may bring to the node and that it does not hold, each once.
+/// The `wanted` claims that these offers may bring to the node, each once. Those that it holds against a pod of
+/// this priority are left out.
 pub fn items_offered<'a>(
     account: &Account,
     slot: Slot,
+    priority: i32,
     offers: impl Iterator<Item = &'a Offer>,
     wanted: impl Fn(&ClaimUid) -> bool,
 ) -> Vec<Item> {
     let claims = offers.filter(|offer| offer.nodes.contains(slot.0)).flat_map(|offer| &offer.claims);
+    let is_held = |claim| account.holds(claim) && !account.yields(claim, priority);
     let mut needs: Vec<&Need> =
-        claims.map(|claim| &claim.need).filter(|need| wanted(&need.uid) && !account.holds(&need.uid)).collect();
+        claims.map(|claim| &claim.need).filter(|need| wanted(&need.uid) && !is_held(&need.uid)).collect();
     needs.sort_by_key(|need| &need.uid);
     needs.dedup_by_key(|need| &need.uid);
     needs

@@ -217,6 +217,8 @@ fn a_volume_that_cannot_be_made_gets_no_node() {
     assert_eq!(bench.filter(&first), "unsupported unsupported");
     bench.edit("first-1", |claim| claim.modes = AccessModes::new(&["ReadWriteOnce"], Some("Block")));
     assert_eq!(bench.filter(&first), "fits no-pool");
+    bench.edit("first-0", |claim| claim.has_attributes_class = true);
+    assert_eq!(bench.filter(&first), "unsupported unsupported");
 }
 
 #[test]

@@ -46,6 +46,8 @@ pub struct World {
     stored: BTreeMap<NodeName, NodeRanking>,
     classes: [Class; 2],
     revision: u64,
+    /// How much older than they are the gateway's clock makes new PVs seem.
+    pub skew: Duration,
 }
 
 impl World {
@@ -61,6 +63,7 @@ impl World {
             stored: BTreeMap::new(),
             classes,
             revision: 0,
+            skew: Duration::ZERO,
         };
         nodes.into_iter().for_each(|node| world.report(node));
         world
@@ -99,7 +102,9 @@ impl World {
     pub fn provision(&mut self, name: &str) -> Result<(), String> {
         let claim = self.claims[name].clone();
         let size = claim.request.get() >> 30;
-        if self.volumes.contains_key(name) {
+        if claim.awaits_stand_in() {
+            self.populate(name, claim);
+        } else if self.volumes.contains_key(name) {
             self.update_claim(name, None, |claim| claim.volume = Some(pv_name(name)));
         } else if let Some(disk) = self.disk_of(name).map(|disk| &self.disks[disk]) {
             let volume = volume(name, disk.driver, disk.node, &disk.name, size);
@@ -123,6 +128,55 @@ impl World {
             self.report(node);
         }
         Ok(())
+    }
+
+    /// Takes a populator or a restore one step further: a second claim, its PV handed over, then the first claim bound.
+    fn populate(&mut self, name: &str, claim: Claim) {
+        let twin = format!("{name}-twin");
+        match (self.claims.get(&twin).map(|twin| twin.volume.is_some()), self.volumes.get_mut(&twin)) {
+            (None, None) => {
+                let stands_for = claim.source.as_ref().map(|_| claim.uid.clone());
+                let pinned = Claim { uid: twin.as_str().into(), pinned: true, stands_for, ..claim };
+                self.put_claim(&twin, Claim { selector: None, source: None, plan: None, ..pinned });
+            }
+            (Some(true), Some((volume, _))) => {
+                volume.claim = Some(ClaimLink { at: at(name), uid: claim.uid });
+                self.watches[VOLUMES].push_back((self.now, Event::Pv(twin.clone(), Some(volume.clone()))));
+                self.claims.remove(&twin);
+                self.watches[CLAIMS].push_back((self.now, Event::Claim(twin, None)));
+            }
+            (None, Some(_)) => _ = self.update_claim(name, None, |claim| claim.volume = Some(pv_name(&twin))),
+            (Some(_), _) => {}
+        }
+    }
+
+    /// Grows a volume to its claim's request, unless that is more than its whole disk.
+    pub fn grow(&mut self, name: &str) -> Result<(), String> {
+        let (Some(disk), Some((volume, _))) = (self.disk_of(name), self.volumes.get(name).cloned()) else {
+            return Ok(());
+        };
+        let Some(wanted) = self.claims.get(name).map(|claim| claim.request.get() >> 30) else { return Ok(()) };
+        let disk = &mut self.disks[disk];
+        if wanted > disk.size || wanted <= disk.volumes[name] {
+            return Ok(());
+        }
+        if wanted - disk.volumes[name] > disk.free() {
+            return Err(format!("the room for the growth of {name} was given away"));
+        }
+        disk.volumes.insert(name.into(), wanted);
+        let (node, grown) = (disk.node, Pv { bytes: Bytes::gib(wanted), ..volume });
+        self.report(node);
+        self.volumes.insert(name.into(), (grown.clone(), self.now));
+        self.watches[VOLUMES].push_back((self.now, Event::Pv(name.into(), Some(grown))));
+        Ok(())
+    }
+
+    pub fn catch_up(&mut self, ledger: &mut Ledger) {
+        for watch in 0..self.watches.len() {
+            while !self.watches[watch].is_empty() {
+                self.deliver(watch, ledger, false);
+            }
+        }
     }
 
     pub fn delete_claim(&mut self, name: &str) {
@@ -161,7 +215,9 @@ impl World {
         let Some((happened, event)) = self.watches[watch].pop_front() else { return };
         match event {
             Event::Claim(name, claim) => ledger.set_claim(at(&name), claim, self.now),
-            Event::Pv(name, volume) => ledger.set_pv(pv_name(&name), volume, self.now),
+            Event::Pv(name, volume) => {
+                ledger.set_pv(pv_name(&name), volume.map(|pv| Pv { age: self.skew, ..pv }), self.now)
+            }
             Event::Pod(_, Some(pod)) => ledger.put_pod(pod),
             Event::Pod(name, None) => ledger.remove_pod(&name.into()),
             Event::Ranking(ranking) => {

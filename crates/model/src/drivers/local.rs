@@ -2,7 +2,7 @@
 
 use super::{PoolChoice, Reach, Reporting, Rules};
 use crate::{
-    ClassError, ClassSource, PoolKey, PoolKind, PoolSelector, RemoteAccess,
+    ClassError, ClassSource, Parameters, PoolKey, PoolKind, PoolSelector, RemoteAccess,
     class::parameters::{choice, given, pattern, refuse_unknown},
     cost, keys,
 };
@@ -24,7 +24,7 @@ pub(super) const RULES: Rules = Rules {
     snapshots: None,
 };
 
-fn parameters(class: &ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), ClassError> {
+fn parameters(class: &ClassSource<'_>) -> Result<Parameters, ClassError> {
     refuse_unknown(class, &["pools", "poolPattern", "poolKind"])?;
     let names = given(class, "pools")?.unwrap_or_default().split(|it: char| it == ',' || it.is_whitespace());
     let kinds = PoolKind::ALL.map(|kind| (kind.into_str(), kind));
@@ -35,5 +35,5 @@ fn parameters(class: &ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), C
         kind: given(class, "poolKind")?.map(|value| choice("poolKind", value, &kinds)).transpose()?,
         ..PoolSelector::named(names.filter(|name| !name.is_empty()))
     };
-    Ok((pools, RemoteAccess::Never))
+    Ok(Parameters::plain(pools, RemoteAccess::Never))
 }

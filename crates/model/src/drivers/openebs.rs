@@ -2,8 +2,8 @@
 
 use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules, SnapshotRecords};
 use crate::{
-    Bytes, ClassError, ClassSource, Driver, Health, Pool, PoolKey, PoolKind, PoolSelector, RemoteAccess,
-    class::parameters::{parameter, pattern},
+    Bytes, ClassError, ClassSource, Driver, Health, Parameters, Pool, PoolKey, PoolKind, PoolSelector, RemoteAccess,
+    class::parameters::{given, parameter, pattern},
 };
 
 /// On a Node.
@@ -36,13 +36,14 @@ pub(super) const RULES: Rules = Rules {
 };
 
 /// Reads values exactly as OpenEBS does, since it is the one that acts on them.
-fn parameters(class: &ClassSource<'_>) -> Result<(PoolSelector, RemoteAccess), ClassError> {
+fn parameters(class: &ClassSource<'_>) -> Result<Parameters, ClassError> {
     let groups = match parameter(class, "volgroup")? {
         Some(group) => pattern("volgroup", group, "^", "$")?,
         None => pattern("vgpattern", parameter(class, "vgpattern")?.unwrap_or_default(), "", "")?,
     };
     let kind = if parameter(class, "thinProvision")? == Some("yes") { PoolKind::Thin } else { PoolKind::Thick };
-    Ok((PoolSelector { names: Vec::new(), pattern: Some(groups), kind: Some(kind) }, RemoteAccess::Never))
+    let names = Vec::from_iter(given(class, "thinPoolName")?.filter(|_| kind == PoolKind::Thin).map(str::to_owned));
+    Ok(Parameters::plain(PoolSelector { names, pattern: Some(groups), kind: Some(kind) }, RemoteAccess::Never))
 }
 
 /// A thin volume goes to the fullest matching group, whether or not it fits. The group's thin pool is made on first
@@ -57,9 +58,14 @@ fn serves(selector: &PoolSelector, pools: &[Pool], position: usize) -> bool {
     }
     let fullest = own().filter(|pool| is_group(pool)).min_by_key(|group| (group.health != Health::Healthy, group.free));
     fullest.is_some_and(|group| {
-        let thin = format!("{0}/{0}_thinpool", group.name);
+        let thin = thin_pool(selector, group.name.as_str());
         own().find(|pool| pool.name.as_str() == thin).unwrap_or(group).id == pools[position].id
     })
+}
+
+/// The name of the pool in which a thin class puts its volumes, if they go to this group.
+pub fn thin_pool(selector: &PoolSelector, group: &str) -> String {
+    selector.names.first().map_or_else(|| format!("{group}/{group}_thinpool"), |name| format!("{group}/{name}"))
 }
 
 /// OpenEBS lists every group, also one that is given over to its thin pool.

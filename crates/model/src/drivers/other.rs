@@ -1,7 +1,7 @@
 //! Any driver that publishes CSIStorageCapacity. Each of its pools is named after the class that it serves.
 
 use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules};
-use crate::{PoolSelector, RemoteAccess};
+use crate::{Parameters, PoolSelector, RemoteAccess};
 
 pub(super) const RULES: Rules = Rules {
     names: &["csi-storage-capacity"],
@@ -12,7 +12,7 @@ pub(super) const RULES: Rules = Rules {
     reports_sizes: false,
     pool_choice: PoolChoice::Any,
     volume_size: |request, _| request,
-    parameters: |class| Ok((PoolSelector::named([class.name]), RemoteAccess::Never)),
+    parameters: |class| Ok(Parameters::plain(PoolSelector::named([class.name]), RemoteAccess::Never)),
     serves: PoolSelector::selects,
     snapshots: None,
 };

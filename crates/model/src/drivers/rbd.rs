@@ -2,7 +2,7 @@
 
 use super::{PoolChoice, Reach, Reporting, Rules};
 use crate::{
-    ClassError, PoolSelector, RemoteAccess,
+    ClassError, Parameters, PoolSelector, RemoteAccess,
     class::parameters::{given, refuse_unknown},
     cost,
 };
@@ -19,7 +19,7 @@ pub(super) const RULES: Rules = Rules {
     parameters: |class| {
         refuse_unknown(class, &["pool"])?;
         let pool = given(class, "pool")?.ok_or(ClassError::MissingParameter("pool"))?;
-        Ok((PoolSelector::named([pool]), RemoteAccess::Anywhere))
+        Ok(Parameters::plain(PoolSelector::named([pool]), RemoteAccess::Anywhere))
     },
     serves: PoolSelector::selects,
     snapshots: None,

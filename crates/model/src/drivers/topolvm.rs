@@ -1,11 +1,13 @@
 //! TopoLVM. Its pools are device classes.
 
 use super::{EVERY_ACCESS_MODE, PoolChoice, Reach, Reporting, Rules, SnapshotRecords};
-use crate::{Bytes, PoolKey, PoolSelector, RemoteAccess, cost};
+use crate::{Bytes, Parameters, PoolKey, PoolSelector, RemoteAccess, cost};
 
 const NAMES: &[&str] = &["topolvm.io", "topolvm.cybozu.com"];
 /// On a Node, current and legacy.
 pub const TOPOLOGY: [&str; 2] = ["topology.topolvm.io/node", "topology.topolvm.cybozu.com/node"];
+/// What TopoLVM's pod webhook requests, for its own extender. No node has any.
+pub const RESOURCES: [&str; 2] = ["topolvm.io/capacity", "topolvm.cybozu.com/capacity"];
 /// The alias of a node's default device class.
 pub const DEFAULT_POOL: &str = "00default";
 
@@ -23,7 +25,7 @@ pub(super) const RULES: Rules = Rules {
     },
     parameters: |class| {
         let name = class.parameters.get(&format!("{}/device-class", class.provisioner)).filter(|name| !name.is_empty());
-        Ok((PoolSelector::named([name.map_or(DEFAULT_POOL, String::as_str)]), RemoteAccess::Never))
+        Ok(Parameters::plain(PoolSelector::named([name.map_or(DEFAULT_POOL, String::as_str)]), RemoteAccess::Never))
     },
     serves: PoolSelector::selects,
     snapshots: Some(SnapshotRecords {

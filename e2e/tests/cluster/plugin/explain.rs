@@ -218,7 +218,7 @@ async fn placed_and_deleted_pods(cluster: &Cluster) -> Result<()> {
     cluster.create_all(fixtures::pod_with_claims("tiny", "spare", &["8Mi"])).await?;
     assert_eq!(cluster.scheduled("tiny").await?, "small");
     let placed = explained(cluster, "tiny", &["best-score", "scoring"]).await?;
-    says(cluster, "tiny", &["is on small", "small fits 3", "big fits 0", "(policy spread)"]).await?;
+    says(cluster, "tiny", &["is on small", "small fits 3", "big fits 2", "(policy balanced)"]).await?;
 
     cluster.delete::<Pod>("tiny").await?;
     let deleted = explained(cluster, "tiny", &["scored", "scoring"]).await?;

@@ -26,10 +26,12 @@ async fn bad_input_is_named_and_spoils_nothing_else() -> Result<()> {
 
     let mut packed = fixtures::class("packed", Driver::OpenEbsLvm, json!({}));
     packed["metadata"]["annotations"] = json!({keys::POLICY: "BinPack"});
+    let mut spread = fixtures::class("spread", Driver::OpenEbsLvm, json!({}));
+    spread["metadata"]["annotations"] = json!({keys::POLICY: "spread"});
     let broken = fixtures::class("broken", Driver::OpenEbsLvm, json!({"vgpattern": "100%("}));
-    let claims = [("bad", "broken"), ("spread", "lvm"), ("packed", "packed")]
+    let claims = [("bad", "broken"), ("spread", "spread"), ("packed", "packed")]
         .map(|(name, class)| fixtures::claim(name, class, "20Gi"));
-    cluster.create_all([packed, broken].into_iter().chain(claims)).await?;
+    cluster.create_all([packed, spread, broken].into_iter().chain(claims)).await?;
 
     let scores = |reply: Value| {
         reply.as_array().into_iter().flatten().take(3).map(|node| node["Score"].clone()).collect::<Value>()

@@ -169,6 +169,13 @@ fn a_replacement_keeps_the_request_and_drops_the_binding() {
 }
 
 #[test]
+fn a_replacement_keeps_a_class_that_the_beta_annotation_names() {
+    let old =
+        json!({"metadata": {"name": "data", "annotations": {keys::BETA_CLASS: "fast"}}, "spec": {"volumeName": "pv"}});
+    assert_eq!(berth_k8s::claim::class(&empty_copy(&from_value(old).unwrap())), Some("fast"));
+}
+
+#[test]
 fn a_claim_is_an_operators_by_its_owner_or_by_the_state_that_it_carries() {
     let owned_by = |group| json!({"ownerReferences": [{"apiVersion": group, "kind": "K", "name": "db", "uid": "u"}]});
     for (metadata, expected) in [

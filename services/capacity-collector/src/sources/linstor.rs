@@ -12,7 +12,7 @@ mod tests;
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use berth_model::Driver;
+use berth_model::{Class, ClassName, Driver};
 use berth_runtime::{Change, Service, gauge};
 use futures::{
     StreamExt,
@@ -35,6 +35,8 @@ use crate::cluster::{Cluster, ClusterNode};
 const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a later reading may take before the view counts as stale. The reading goes on.
 const TIMEOUT: Duration = Duration::from_secs(10);
+
+type Classes = BTreeMap<ClassName, Arc<Class>>;
 
 pub struct Linstor {
     client: Client,
@@ -72,7 +74,8 @@ impl Source for Linstor {
             unmatched.record(state.told.as_ref().map_or(0, |told| told.unmatched as u64), &[]);
             stream::iter(observations)
         };
-        stream::select(cluster.nodes().map(Input::Node), readings).flat_map(step).boxed()
+        let objects = stream::select(cluster.nodes().map(Input::Node), cluster.classes().map(Input::Class));
+        stream::select(objects, readings).flat_map(step).boxed()
     }
 }
 
@@ -97,6 +100,7 @@ async fn poll(mut client: Client, pause: Duration, inputs: UnboundedSender<Input
 
 enum Input {
     Node(Change<Arc<ClusterNode>>),
+    Class(Change<Arc<Class>>),
     Listing(Listing),
     Failure(String),
 }
@@ -105,6 +109,8 @@ enum Input {
 struct State {
     hosts: Hosts,
     has_all_hosts: bool,
+    classes: Classes,
+    has_all_classes: bool,
     view: Option<Listing>,
     failure: Option<String>,
     /// What the collector has been told.
@@ -124,6 +130,9 @@ impl State {
             }
             Input::Node(Change::Deleted(node)) => drop(self.hosts.remove(&*node.name)),
             Input::Node(Change::Synced) => self.has_all_hosts = true,
+            Input::Class(Change::Applied(class)) => drop(self.classes.insert(class.name.clone(), class)),
+            Input::Class(Change::Deleted(class)) => drop(self.classes.remove(&*class.name)),
+            Input::Class(Change::Synced) => self.has_all_classes = true,
             Input::Listing(view) => {
                 self.view = Some(view.following(&self.view.take().unwrap_or_default()));
                 if self.failure.take().is_some() {
@@ -137,8 +146,8 @@ impl State {
                 }
             }
         }
-        if let Some(view) = self.view.as_ref().filter(|_| self.has_all_hosts) {
-            let now = Survey::of(view, &self.hosts, self.failure.is_some());
+        if let Some(view) = self.view.as_ref().filter(|_| self.has_all_hosts && self.has_all_classes) {
+            let now = Survey::of(view, &self.hosts, &self.classes, self.failure.is_some());
             let synced = self.told.is_none().then_some(Observation::Synced);
             let told = self.told.take().unwrap_or_default();
             let nodes = changes(&told.findings, &now.findings);

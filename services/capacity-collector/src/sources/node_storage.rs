@@ -7,9 +7,9 @@ use std::{
 
 use berth_crds::{AGENT_LEASE_SELECTOR, NodeStorage, agent_lease_name};
 use berth_model::{Health, NodeName, PoolKind};
-use berth_runtime::{Change, Service, watch, watch_optional};
+use berth_runtime::{Change, Service, api_server_time, watch, watch_optional};
 use futures::{StreamExt, stream, stream::BoxStream};
-use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::{api::coordination::v1::Lease, jiff::Timestamp};
 use kube::{Api, ResourceExt, runtime::watcher};
 
 use super::{Finding, Observation, Source, ThinUse, leases::Leases};
@@ -24,7 +24,7 @@ impl Source for NodeStorages {
         let storages = watch_optional(Api::all(service.kube())).map(|change| Input::Storage(Box::new(change)));
         let agents = watcher::Config::default().labels(AGENT_LEASE_SELECTOR);
         let leases = watch(Api::namespaced(service.kube(), service.namespace()), agents);
-        let leases = leases.map(|change| Input::Lease(Box::new(change)));
+        let leases = leases.map(|change| Input::Lease(Box::new(change), api_server_time()));
         let ticks = stream::repeat(()).then(|()| tokio::time::sleep(LAPSE_CHECK)).map(|()| Input::Tick);
         let mut state = State::default();
         let inputs = stream::select_all([storages.boxed(), leases.boxed(), ticks.boxed()]);
@@ -34,7 +34,8 @@ impl Source for NodeStorages {
 
 enum Input {
     Storage(Box<Change<NodeStorage>>),
-    Lease(Box<Change<Lease>>),
+    /// With the API server's time.
+    Lease(Box<Change<Lease>>, Option<Timestamp>),
     Tick,
 }
 
@@ -75,10 +76,10 @@ impl State {
                     return self.sync(now);
                 }
             },
-            Input::Lease(change) => match *change {
+            Input::Lease(change, server_time) => match *change {
                 Change::Applied(lease) => {
                     let name = lease.name_any();
-                    self.leases.observe(lease, now);
+                    self.leases.observe(lease, now, server_time);
                     name
                 }
                 Change::Deleted(lease) => {
@@ -165,7 +166,7 @@ mod tests {
     fn renewal(year: u32) -> Input {
         let spec = json!({"leaseDurationSeconds": 10, "renewTime": format!("{year}-01-01T00:00:00.000000Z")});
         let lease = from_value(json!({"metadata": {"name": agent_lease_name("a")}, "spec": spec})).unwrap();
-        Input::Lease(Box::new(Change::Applied(lease)))
+        Input::Lease(Box::new(Change::Applied(lease)), None)
     }
 
     fn health(observations: Vec<Observation>) -> Option<Health> {
@@ -187,14 +188,26 @@ mod tests {
         assert_eq!(at(13, renewal(1999)), Some(Health::Healthy));
         assert_eq!(at(22, Input::Tick), None);
         let deleted = Change::Deleted(ObjectRef::new("berth-system", &agent_lease_name("a")));
-        assert_eq!(at(22, Input::Lease(Box::new(deleted))), Some(Health::Stale));
+        assert_eq!(at(22, Input::Lease(Box::new(deleted), None)), Some(Health::Stale));
+    }
+
+    #[test]
+    fn a_lease_that_lapsed_before_the_collector_started_is_not_taken_for_a_live_one() {
+        let health_at = |second| {
+            let (mut state, now) = (State::default(), Instant::now());
+            let metadata = json!({"name": agent_lease_name("a"), "managedFields": [{"time": "1970-01-01T00:00:00Z"}]});
+            let lease = Change::Applied(from_value(json!({"metadata": metadata, "spec": {}})).unwrap());
+            state.step(Input::Lease(Box::new(lease), Timestamp::from_second(second).ok()), now);
+            health(state.step(storage(&["directory"]), now))
+        };
+        assert_eq!([health_at(9), health_at(60)], [Some(Health::Healthy), Some(Health::Stale)]);
     }
 
     #[test]
     fn the_source_syncs_only_with_its_leases() {
         let (mut state, now) = (State::default(), Instant::now());
         assert_eq!(state.step(Input::Storage(Box::new(Change::Synced)), now), []);
-        assert_eq!(state.step(Input::Lease(Box::new(Change::Synced)), now), [Observation::Synced]);
+        assert_eq!(state.step(Input::Lease(Box::new(Change::Synced), None), now), [Observation::Synced]);
     }
 
     #[test]

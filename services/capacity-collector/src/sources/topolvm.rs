@@ -89,7 +89,7 @@ impl State {
         {
             candidates = narrow(before, &free, default);
             candidates.sort_by_key(|class| !self.proven.contains(class));
-            if candidates.is_empty() {
+            if candidates.is_empty() && default > Bytes::ZERO {
                 finding.faults.push("TopoLVM's default is set aside: no device class has its figure".into());
             }
         }
@@ -132,6 +132,8 @@ fn narrow(mut before: Vec<String>, free: &BTreeMap<&str, Bytes>, default: Bytes)
     before.retain(|class| free.contains_key(class.as_str()));
     let equal: Vec<_> = free.iter().filter(|(_, free)| **free == default).map(|(class, _)| class.to_string()).collect();
     let always_equal: Vec<_> = before.iter().filter(|class| equal.contains(class)).cloned().collect();
+    // With no default class, it writes zero.
+    before.retain(|_| default > Bytes::ZERO);
     [always_equal, equal, before].into_iter().find(|classes| !classes.is_empty()).unwrap_or_default()
 }
 
@@ -164,6 +166,14 @@ mod tests {
         assert_eq!(pools("5", "5", "5"), ["hdd=5", "ssd*=5"], "hdd has been ruled out");
         assert_eq!(pools("1", "5", "4"), ["hdd=5", "ssd*=4"]);
         assert_eq!(pools("5", "5", "4"), ["hdd*=5", "ssd=4"], "the admin has changed the default");
+    }
+
+    #[test]
+    fn a_default_of_zero_is_what_topolvm_writes_when_it_has_none() {
+        let state = &mut State::default();
+        read(state, &[(0, DEFAULT_POOL, "0"), (0, "ssd", "0")]);
+        let finding = read(state, &[(0, DEFAULT_POOL, "0"), (0, "ssd", "7")]);
+        assert_eq!((summary(&finding), finding.faults), (vec!["ssd=7".to_owned()], Vec::new()));
     }
 
     #[test]

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use berth_model::ObjectRef;
-use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::Api;
 
@@ -59,24 +58,26 @@ pub async fn check_leader(context: &Context, wiring: Option<&Wiring>, lacks_rank
     Ok(check)
 }
 
-/// This machine's clock may be ahead, so a Lease that looks expired is given time to be renewed.
+/// A Lease that looks expired is given time to be renewed.
 async fn leader(context: &Context, at: &ObjectRef) -> Result<Option<String>> {
     let api = Api::<Lease>::namespaced(context.kube(), &at.namespace);
     let read = async || {
         let lease = api.get_opt(&at.name).await.with_context(|| format!("cannot read Lease {at}"))?;
-        anyhow::Ok(lease.and_then(|lease| lease.spec).unwrap_or_default())
+        anyhow::Ok(lease.unwrap_or_default())
     };
     let holder = |lease: &LeaseSpec| {
         let holder = lease.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
         Some(holder.rsplit_once('_').map_or(holder, |(host, _)| host).to_owned())
     };
-    let first = read().await?;
-    let silence = first.renew_time.as_ref().map(|renewed| Timestamp::now().duration_since(renewed.0).as_secs());
-    if holder(&first).is_none() || silence.is_some_and(|it| it <= first.lease_duration_seconds.unwrap_or(0).into()) {
+    let Lease { metadata, spec } = read().await?;
+    let (first, silence) =
+        (spec.unwrap_or_default(), berth_k8s::unchanged_for(&metadata, context.server_time().await?));
+    if holder(&first).is_none() || silence.as_secs() <= first.lease_duration_seconds.unwrap_or(0).unsigned_abs().into()
+    {
         return Ok(holder(&first));
     }
     tokio::time::sleep(RENEWAL_WAIT).await;
-    let second = read().await?;
+    let second = read().await?.spec.unwrap_or_default();
     Ok(holder(&second).filter(|_| second.renew_time != first.renew_time))
 }
 

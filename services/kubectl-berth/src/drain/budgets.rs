@@ -1,14 +1,14 @@
 //! What the eviction API makes of a pod's disruption budgets.
 
 use anyhow::Result;
+use berth_filters::label_selector;
+use berth_k8s::pod::phase;
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::ResourceExt;
 
-use crate::scheduler::{label_selector, phase};
-
 /// Why the pod's eviction would be refused now.
 pub fn objection(pod: &Pod, budgets: &[PodDisruptionBudget]) -> Result<Option<String>> {
-    if phase(pod) == "Pending" {
+    if phase(pod) == Some("Pending") {
         return Ok(None);
     }
     let mut covering = Vec::new();

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
+use berth_filters::{Wants, unweighed};
 use berth_model::ObjectRef;
 use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
 use kube::ResourceExt;
@@ -11,10 +12,7 @@ use super::{
     budgets,
     report::{Drain, Hindrance, Leaver, Verdict},
 };
-use crate::{
-    scheduler::{Wants, unweighed},
-    trial::{Placement, Trial},
-};
+use crate::trial::{Placement, Trial};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 

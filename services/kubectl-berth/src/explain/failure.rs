@@ -2,11 +2,9 @@
 
 use k8s_openapi::api::core::v1::Pod;
 
-/// How the gateway's words begin.
-const BERTH: &str = "berth: ";
-/// The words of kube-scheduler's own check against CSIStorageCapacity.
-const OWN_CHECK: &str = "did not have enough free storage";
-const COUNTS_FOLLOW: &str = "nodes are available: ";
+const BERTH: &str = berth_model::Pod::BERTH;
+const OWN_CHECK: &str = berth_model::Pod::NO_CAPACITY;
+const COUNTS_FOLLOW: &str = berth_model::Pod::NO_NODE;
 
 pub struct Failure<'a> {
     pub message: &'a str,

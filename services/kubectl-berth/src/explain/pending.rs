@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use berth_ledger::{Answer, Ledger, NODES_WITH_RIVALS, Need, NodeVerdict};
+use berth_ledger::{Answer, HoldKind, Ledger, NODES_WITH_RIVALS, Need, NodeVerdict, UNWRITABLE};
 use berth_model::Bytes;
 use berth_placement::{Reason, Refusal};
 use berth_proto::v1::{DecisionClaim, Outcome};
@@ -13,7 +13,7 @@ use super::{
     Live, advice,
     attempt::Attempt,
     explanation::{Claim, Explanation, FITS, Figures, Group, Holder, SCHEDULER, Source},
-    failure::Failure,
+    failure::{Failure, without_preemption},
     unasked,
 };
 use crate::output::{count, some_of};
@@ -33,6 +33,13 @@ pub fn explain(explanation: &mut Explanation, pod: &Pod, attempt: Option<&Attemp
     unasked::blockers(explanation, pod, live.as_deref());
     if !explanation.findings.is_empty() {
         return;
+    }
+    // Only the gateway knows of a write that failed, and the scheduler quotes it.
+    if let Some((_, rest)) = failure.as_ref().and_then(|it| without_preemption(it.message).split_once(UNWRITABLE)) {
+        let text = format!(
+            "No node can be chosen, since {UNWRITABLE}{rest} Berth goes on trying, and holds no room for the pod."
+        );
+        return explanation.find("unwritable-claim", text);
     }
     // If the scheduler no longer quotes Berth, its later attempts have ended before Berth was asked.
     let is_berths = failure.as_ref().is_none_or(Failure::quotes_berth);
@@ -224,6 +231,7 @@ fn conclude(
         }
         explanation.find("refused", text);
     }
+    reservations(explanation, &live.capture.ledger, needs, allowed());
     let nodes = Vec::from_iter(allowed().map(|prospect| prospect.node.as_str()));
     let capture = &mut live.capture;
     explanation.remedies = advice::remedies(&mut capture.ledger, &capture.rankings, &live.wanted, &nodes, capture.now);
@@ -231,6 +239,27 @@ fn conclude(
     for refusal in allowed().filter_map(Prospect::refusal).filter(|refusal| seen.insert(refusal.reason)) {
         if let Some(text) = hint(refusal, needs, &capture.ledger).filter(|_| explanation.remedies.is_empty()) {
             explanation.find(refusal.reason.code(), text);
+        }
+    }
+}
+
+/// Says where freed room is kept for the pod, and where it is kept from it.
+fn reservations<'a>(
+    explanation: &mut Explanation,
+    ledger: &Ledger,
+    needs: &[Need],
+    prospects: impl Iterator<Item = &'a Prospect>,
+) {
+    if let Some(node) = needs.iter().find_map(|need| ledger.claim(&need.at)?.reserved_node.as_ref()) {
+        explanation
+            .find("room-kept", format!("Room that is freed on {node} is kept for it from pods of lower priority."));
+    }
+    let reserved = prospects.filter(|it| it.refusal().is_some_and(|refusal| refusal.reason == Reason::Reserved));
+    let nodes = Vec::from_iter(reserved.map(|it| it.node.as_str()).take(NODES_WITH_RIVALS));
+    for (node, rivals) in nodes.iter().zip(ledger.rivals_on(nodes.iter().copied(), needs)) {
+        if let Some(pod) = rivals.into_iter().filter(|it| it.kind == HoldKind::Reserved).find_map(|it| it.pod) {
+            explanation
+                .find("reserved", format!("The room on {node} is kept for pod {pod}, which has a higher priority."));
         }
     }
 }
@@ -248,8 +277,8 @@ fn hint(refusal: &Refusal, needs: &[Need], ledger: &Ledger) -> Option<String> {
             )
         }
         Reason::Unsupported => format!(
-            "The driver cannot make a volume for claim {0}: see its access modes, selector and data source, and the \
-             events in `kubectl describe pvc {0}`.",
+            "The driver cannot make a volume for claim {0}: see its access modes, selector, data source and \
+             VolumeAttributesClass, and the events in `kubectl describe pvc {0}`.",
             need?.at.name
         ),
         Reason::SelectedElsewhere => {
@@ -263,6 +292,14 @@ fn hint(refusal: &Refusal, needs: &[Need], ledger: &Ledger) -> Option<String> {
             "A clone or restore is made where its source is. Check that the source exists and is ready, and let the \
              pod run on its node."
                 .into()
+        }
+        Reason::Reserved => return None,
+        Reason::NoRoomForReplicas => {
+            let Need { class, bytes, .. } = need?;
+            format!(
+                "Class {} makes {} replicas. Give so many nodes {bytes} each.",
+                class.name, class.footprint.replicas
+            )
         }
         Reason::SearchLimit => "Give it fewer claims, or its classes fewer pools to choose from.".into(),
         Reason::Fragmented | Reason::DriverChoice => "Give its claims classes that name one pool each.".into(),

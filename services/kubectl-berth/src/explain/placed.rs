@@ -102,6 +102,7 @@ fn basis(claims: &[DecisionClaim], top: Option<u32>) -> String {
         return format!("Scores run to {TOP_SCORE}, for {locality}.");
     };
     let policy = match largest.policy.as_str() {
+        "balanced" => "the emptiest node, and once the cluster is a third full for the tightest fit (policy balanced)",
         "spread" => "the most room left (policy spread)",
         "binpack" => "the least room left (policy binpack)",
         _ => "room, by the class's policy",

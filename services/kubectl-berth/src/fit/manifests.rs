@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use berth_filters::{Wants, label_selector};
 use berth_model::Bytes;
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
@@ -13,7 +14,6 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{documents, files::Input, workloads::Workload};
-use crate::scheduler::{Wants, label_selector};
 
 const MAX_PODS: usize = 5000;
 const MAX_CLAIMS: usize = 5000;

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
+use berth_filters::unweighed;
 use berth_k8s::address;
 use berth_model::{ObjectRef, keys};
 use k8s_openapi::api::{
@@ -18,7 +19,6 @@ use super::{
 };
 use crate::{
     capture::ledger_pod,
-    scheduler::unweighed,
     trial::{ClaimOutcome, ClaimState, Placement, Refused, Trial},
 };
 

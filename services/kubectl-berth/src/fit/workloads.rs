@@ -1,6 +1,7 @@
 //! The pods and claims that a controller would make.
 
 use anyhow::Result;
+use berth_filters::label_selector;
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, StatefulSet},
@@ -11,8 +12,6 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
 };
 use kube::ResourceExt;
-
-use crate::scheduler::label_selector;
 
 #[derive(Debug, PartialEq)]
 pub enum Workload {

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use berth_filters::Host;
 use berth_k8s::{class, pv};
 use berth_ledger::Landing;
-use berth_model::{Bytes, Claim, ClassName, NodeName, NodeSelector, ObjectRef, PodClaim, PoolName, PvName, keys};
+use berth_model::{
+    Bytes, Claim, ClassName, Driver, NodeName, NodeSelector, ObjectRef, PodClaim, PoolName, PvName, keys,
+};
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
@@ -14,7 +17,6 @@ use kube::{Resource, ResourceExt};
 use serde::Serialize;
 
 use super::{Cause, Trial};
-use crate::scheduler::Host;
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -146,6 +148,12 @@ impl Trial {
             self.capture.ledger.claim(at).filter(|claim| claim.volume.is_none() && claim.selected_node.is_none());
         let class = open.and_then(|claim| self.class_of(claim));
         class.is_some_and(|class| !class::waits_for_pod(class) && is_node_local(class))
+    }
+
+    /// Berth's own driver makes a pod's Immediate claims together, where the pod can run.
+    pub fn is_made_without_its_pod(&self, at: &ObjectRef) -> bool {
+        let class = self.capture.ledger.claim(at).and_then(|claim| self.class_of(claim));
+        self.is_made_at_once(at) && class.is_some_and(|class| !Driver::of(&class.provisioner).rules().is_own)
     }
 
     fn class_of(&self, claim: &Claim) -> Option<&StorageClass> {

@@ -29,7 +29,8 @@ pub fn trial(nodes: &[(&str, &[u64])], objects: &[Value], mut rankings: Rankings
     fn of<K: DeserializeOwned + k8s_openapi::Resource>(all: &[Value]) -> Vec<K> {
         all.iter().filter(|it| it["kind"] == K::KIND).map(|it| from_value(it.clone()).unwrap()).collect()
     }
-    let objects = Objects { classes: of(&all), nodes: of(&all), claims: of(&all), volumes: of(&all), pods: of(&all) };
+    let objects =
+        Objects { classes: of(&all), nodes: of(&all), claims: of(&all), volumes: of(&all), pods: of(&all), time: None };
     let pods = of(&all);
     (Trial::new(Capture::of(objects, rankings).unwrap(), &pods, &[]).unwrap(), pods)
 }

@@ -1,10 +1,11 @@
 //! What kube-scheduler refuses before it asks Berth.
 
 use anyhow::Result;
+use berth_filters::Wants;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{Cause, Refused, Trial};
-use crate::{capture::ledger_pod, scheduler::Wants};
+use crate::capture::ledger_pod;
 
 impl Trial {
     /// For each node of the capture, in words.

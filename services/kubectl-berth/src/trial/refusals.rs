@@ -2,14 +2,12 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
+use berth_filters::Obstacle;
 use berth_model::{Bytes, ClassName, NodeName};
 use berth_placement::{Reason, Refusal};
 use serde::Serialize;
 
-use crate::{
-    output::{Line, Text, count, some_of},
-    scheduler::Obstacle,
-};
+use crate::output::{Line, Text, count, some_of};
 
 const NODES_SHOWN: usize = 3;
 
@@ -53,7 +51,8 @@ impl Refused {
             Cause::OutOfReach(claim) => because("out-of-reach", format!("the volume of claim {claim} is elsewhere")),
             Cause::Topology(class) => because("topology", format!("outside the allowedTopologies of class {class}")),
             Cause::Storage(Refusal { reason, needed, free, .. }, class) => {
-                let has_figures = matches!(reason, Reason::NoRoom | Reason::Fragmented | Reason::DriverChoice);
+                let has_figures =
+                    matches!(reason, Reason::NoRoom | Reason::Reserved | Reason::Fragmented | Reason::DriverChoice);
                 let class = class.map(|class| format!(" (class {class})")).unwrap_or_default();
                 let refused = because(reason.code(), format!("{reason}{class}"));
                 Self { needed: has_figures.then_some(needed), free: has_figures.then_some(free), ..refused }

@@ -45,8 +45,8 @@ impl Cluster {
             }
             if let Some(node) = claim.waiting_on() {
                 self.waiting_by_node.insert(node, &name);
-                self.selected_at.insert(name.clone(), selected_at);
             }
+            self.selected_at.extend(claim.needs_volume().then(|| (name.clone(), selected_at)));
             woken.extend(self.concerned_with(&claim));
             self.claims_by_address.insert(at.clone(), name.clone());
             self.claims.insert(name, claim);
@@ -58,7 +58,10 @@ impl Cluster {
         let old = self.pods.remove(at);
         old.iter().flat_map(|old| &old.claims).for_each(|claim| self.pods_by_claim.remove(claim, at));
         pod.iter().flat_map(|pod| &pod.claims).for_each(|claim| self.pods_by_claim.insert(claim, at));
-        let woken = old.iter().chain(&pod).flat_map(|pod| self.volumes_of(pod)).cloned().collect();
+        let mut woken = Vec::from_iter(old.iter().chain(&pod).flat_map(|pod| self.volumes_of(pod)).cloned());
+        if pod.is_none() && old.is_some() && self.knows_residents() {
+            woken.extend(self.room_changed());
+        }
         self.pods.extend(pod.map(|pod| (at.clone(), pod)));
         woken
     }
@@ -67,8 +70,8 @@ impl Cluster {
         if self.nodes.set(name, node) { self.node_changed(name) } else { Vec::new() }
     }
 
-    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, now: Instant) -> Vec<VolumeName> {
-        let Some(renewed) = self.nodes.set_lease(name, lease, now) else { return Vec::new() };
+    pub fn set_lease(&mut self, name: &str, lease: Option<Lease>, renewed_at: Instant) -> Vec<VolumeName> {
+        let Some(renewed) = self.nodes.set_lease(name, lease, renewed_at) else { return Vec::new() };
         let released = self.report_wait.hear(&renewed);
         self.concerned_with_all(released)
     }
@@ -107,7 +110,7 @@ impl Cluster {
         self.short_of_room.insert(name.clone());
     }
 
-    fn room_changed(&mut self) -> BTreeSet<VolumeName> {
+    pub(super) fn room_changed(&mut self) -> BTreeSet<VolumeName> {
         std::mem::take(&mut self.short_of_room)
     }
 
@@ -171,7 +174,16 @@ impl Cluster {
         if let Some(new) = &pv {
             new.place.iter().for_each(|place| self.pvs_by_node.insert(&place.node, &new.volume()));
         }
-        self.pvs.set(name, pv)
+        let has_selector = |name: &&VolumeName| self.claims.get(*name).is_some_and(|claim| claim.selector.is_some());
+        let waiting = self.waiting_by_node.keys().flat_map(|node| self.waiting_by_node.get(node)).filter(has_selector);
+        let mut woken =
+            pv.as_ref().and_then(|pv| pv.available.as_ref()).map_or(Vec::new(), |_| waiting.cloned().collect());
+        woken.extend(self.pvs.set(name, pv));
+        woken
+    }
+
+    pub fn forget_hand_back(&mut self, name: &VolumeName) {
+        self.handed_back_at.remove(name);
     }
 
     pub fn admit(&mut self, name: &VolumeName, spec: LocalVolumeSpec, until: Instant) {

@@ -24,6 +24,10 @@ impl Pvs {
         woken
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Pv> {
+        self.by_name.values()
+    }
+
     pub fn get(&self, name: &PvName) -> Option<&Pv> {
         self.by_name.get(name)
     }

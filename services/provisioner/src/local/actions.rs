@@ -157,6 +157,11 @@ impl Actions {
         patch_unchanged(&self.claims(&claim.at.namespace), &claim.object(), patch).await.map(drop)
     }
 
+    pub async fn wake(&self, claim: &Claim) -> Result<bool> {
+        let patch = json!({"metadata": {"annotations": {keys::WAKE: claim.resource_version}}});
+        patch_unchanged(&self.claims(&claim.at.namespace), &claim.object(), patch).await.map(|_| true)
+    }
+
     async fn hand_back(&self, claim: &Claim, reason: &str) -> Result<()> {
         // The UID spares a later claim of the same name. A version would also fail on the gateway's annotations,
         // and leave the pod pinned by this one claim.

@@ -1,8 +1,12 @@
 //! Decides whether, where and with which others a claim gets its LocalVolume.
 
+mod pinned;
 mod unscheduled;
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec, Phase};
 use berth_model::{Bytes, NodeName, Plan, PoolId, VolumeName};
@@ -17,6 +21,9 @@ use crate::{
     timeouts::Timeouts,
 };
 
+/// After a hand-back, how long the scheduler has to give the claim a node before it is reminded.
+const WAKE_AFTER: Duration = Duration::from_secs(2);
+
 struct Member<'a> {
     claim: &'a Claim,
     class: &'a OwnClass,
@@ -27,6 +34,9 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Ins
     let Some(claim) = cluster.claim(name).filter(|claim| claim.needs_volume() && !cluster.is_begun(name)) else {
         return Decision::Idle;
     };
+    if claim.node.is_some() && cluster.class_of(claim).is_some() && cluster.has_pv_for(claim) {
+        return Decision::HandBack(vec![claim.clone()], "a PV now matches the claim's selector".into());
+    }
     if let Some(obstacle) = obstacle(cluster, claim) {
         return Decision::Explain(claim.clone(), obstacle);
     }
@@ -38,7 +48,7 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Ins
         return Decision::Idle;
     }
     let (node, since) = match Choice::of(cluster, claim, own.class) {
-        Choice::NotYet => return Decision::Idle,
+        Choice::NotYet => return reminder(cluster, claim, now),
         Choice::Any => return unscheduled::decide(cluster, own, None, timeouts, now),
         Choice::Named(pod, node) => return unscheduled::decide(cluster, own, Some((pod, node)), timeouts, now),
         Choice::Selected(node) => (node, cluster.selected_at(name).unwrap_or(now)),
@@ -57,6 +67,9 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Ins
     }
     if group.iter().any(|other| is_unsettled(cluster, other, name)) {
         return Decision::Idle;
+    }
+    if let Some(doubt) = pinned::doubt(cluster, claim, node, since + timeouts.plan_wait, now) {
+        return doubt;
     }
     let members: Vec<_> = group
         .iter()
@@ -77,6 +90,15 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Ins
         return Decision::WaitUntil(since + timeouts.sibling_wait);
     }
     place(cluster, node, &members, plan)
+}
+
+/// The scheduler may retry a pod before its cache shows the hand-back, and then not again for five minutes.
+fn reminder(cluster: &Cluster, claim: &Claim, now: Instant) -> Decision {
+    match cluster.handed_back_at(&claim.volume_name()).filter(|_| cluster.pods_using(claim).next().is_some()) {
+        None => Decision::Idle,
+        Some(at) if now < at + WAKE_AFTER => Decision::WaitUntil(at + WAKE_AFTER),
+        Some(_) => Decision::Wake(claim.clone()),
+    }
 }
 
 /// A volume that is on a disk already is the claim's, whatever node or pool it has been given since. It needs no room.
@@ -197,6 +219,8 @@ fn follow(room: &mut Room, plan: &Plan, members: &[Member<'_>]) -> Result<Vec<(P
     planned.map(|(member, volume)| room.follow(&volume.pool, member.request)).collect()
 }
 
+#[cfg(test)]
+mod bypass_tests;
 #[cfg(test)]
 mod restore_tests;
 #[cfg(test)]

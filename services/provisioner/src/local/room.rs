@@ -135,6 +135,6 @@ fn fit(pools: &[Pool], requests: &[Request<'_>]) -> Result<Vec<(PoolId, Bytes)>,
         return Err(NoRoom::OnlyDirectories);
     }
     let chosen = berth_placement::pack(&Bins::of(pools), &items, &[]).map_err(NoRoom::Refused)?;
-    let place = |(pool, item): (usize, &Item)| (pools[pool].id.clone(), pools[pool].cost(item.bytes));
-    Ok(chosen.into_iter().zip(&items).map(place).collect())
+    let place = |(pool, it): (usize, &Request<'_>)| (pools[pool].id.clone(), it.class.cost(it.bytes, &pools[pool]));
+    Ok(chosen.into_iter().zip(requests).map(place).collect())
 }

@@ -7,7 +7,10 @@ use serde::Deserialize;
 
 /// The two top bits of a return code. A warning has only the first, so it is negative too.
 const ERROR_MASK: i64 = -1 << 62;
+const AUTOPLACE: &str = "AutoplaceTarget";
 const DISKLESS_FLAGS: [&str; 5] = ["DISKLESS", "DRBD_DISKLESS", "TIE_BREAKER", "NVME_INITIATOR", "EBS_INITIATOR"];
+
+type Props = BTreeMap<String, String>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -16,6 +19,9 @@ pub struct Listing {
     pub pools: Vec<StoragePool>,
     pub resources: Vec<Resource>,
     pub groups: Vec<ResourceGroup>,
+    pub definitions: Vec<PoolDefinition>,
+    /// The controller's.
+    pub props: Props,
 }
 
 impl Listing {
@@ -27,6 +33,28 @@ impl Listing {
         }
         self
     }
+
+    /// A pool's property: its own, or else that of all pools of its name, or else the controller's.
+    pub fn property<'a>(&'a self, pool: &'a StoragePool, key: &str) -> Option<&'a String> {
+        let definition =
+            self.definitions.iter().find(|it| it.storage_pool_name.eq_ignore_ascii_case(&pool.storage_pool_name));
+        pool.props.get(key).or_else(|| definition?.props.get(key)).or_else(|| self.props.get(key))
+    }
+
+    /// Whether LINSTOR puts no new replica in the pool. A node's property overrides the controller's, and a pool's can
+    /// only close it further.
+    pub fn is_closed(&self, node: &Node, pool: &StoragePool) -> bool {
+        let values = [node.props.get(AUTOPLACE).or(self.props.get(AUTOPLACE)), pool.props.get(AUTOPLACE)];
+        has_any(&node.flags, &["EVICTED", "EVACUATE", "DELETE"])
+            || values.into_iter().flatten().any(|value| value.eq_ignore_ascii_case("false"))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PoolDefinition {
+    storage_pool_name: String,
+    props: Props,
 }
 
 #[derive(Default, Deserialize)]
@@ -36,6 +64,7 @@ pub struct Node {
     r#type: String,
     connection_status: String,
     flags: Vec<String>,
+    props: Props,
     pub net_interfaces: Vec<NetInterface>,
 }
 
@@ -53,10 +82,6 @@ impl Node {
     pub fn is_online(&self) -> bool {
         self.connection_status.eq_ignore_ascii_case("ONLINE")
     }
-
-    pub fn is_leaving(&self) -> bool {
-        has_any(&self.flags, &["EVICTED", "EVACUATE", "DELETE"])
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -65,7 +90,7 @@ pub struct StoragePool {
     pub storage_pool_name: String,
     pub node_name: String,
     pub provider_kind: String,
-    pub props: BTreeMap<String, String>,
+    pub props: Props,
     uuid: String,
     free_capacity: Option<Kib>,
     total_capacity: Option<Kib>,
@@ -153,8 +178,27 @@ struct Layer {
 #[serde(default)]
 pub struct Volume {
     pub storage_pool_name: String,
-    pub usable_size_kib: Option<Kib>,
+    layer_data_list: Vec<VolumeLayer>,
     state: Option<VolumeState>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeLayer {
+    data: LayerSizes,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LayerSizes {
+    usable_size_kib: Option<Kib>,
+}
+
+impl Volume {
+    /// What LINSTOR reserves for it: the size of its lowest layer, which holds the others' metadata too.
+    pub fn reserved(&self) -> Bytes {
+        self.layer_data_list.iter().filter_map(|layer| layer.data.usable_size_kib?.bytes()).max().unwrap_or_default()
+    }
 }
 
 #[derive(Default, Deserialize)]

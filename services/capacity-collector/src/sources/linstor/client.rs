@@ -1,10 +1,10 @@
-//! Reads the whole of LINSTOR: one call to each controller, and three more to the first that answers.
+//! Reads the whole of LINSTOR: one call to each controller, and five more to the first that answers.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream::FuturesUnordered};
-use reqwest::{Certificate, Identity, Url};
+use reqwest::{Certificate, Identity, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 
 /// A controller lists nodes from memory.
 const NODES_TIMEOUT: Duration = Duration::from_secs(5);
-/// For the views it asks every satellite.
+/// For the view of resources it asks every satellite.
 const VIEW_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -35,12 +35,15 @@ impl Client {
     pub async fn read(&mut self) -> Result<Listing> {
         self.renew_credentials()?;
         let (controller, nodes) = self.find_controller().await?;
-        let (pools, resources, groups) = tokio::try_join!(
-            self.get(controller, "v1/view/storage-pools", VIEW_TIMEOUT),
+        let (pools, resources, groups, definitions, props) = tokio::try_join!(
+            // Uncached, the controller would ask every satellite to measure its thin pools.
+            self.get(controller, "v1/view/storage-pools?cached=true", VIEW_TIMEOUT),
             self.get(controller, "v1/view/resources", VIEW_TIMEOUT),
             self.get(controller, "v1/resource-groups", VIEW_TIMEOUT),
+            self.get_if_served(controller, "v1/storage-pool-definitions"),
+            self.get_if_served(controller, "v1/controller/properties"),
         )?;
-        Ok(Listing { nodes, pools, resources, groups })
+        Ok(Listing { nodes, pools, resources, groups, definitions, props })
     }
 
     /// Mounted secrets are replaced while the collector runs.
@@ -68,6 +71,15 @@ impl Client {
         }
         failures.sort();
         bail!(failures.join("; "))
+    }
+
+    /// A proxy before the controller may pass only the lists that earlier releases of Berth read.
+    async fn get_if_served<T: DeserializeOwned + Default>(&self, controller: &Url, path: &str) -> Result<T> {
+        let status = |error: &anyhow::Error| error.downcast_ref().and_then(reqwest::Error::status);
+        match self.get(controller, path, VIEW_TIMEOUT).await {
+            Err(error) if status(&error) == Some(StatusCode::NOT_FOUND) => Ok(T::default()),
+            answer => answer,
+        }
     }
 
     async fn get<T: DeserializeOwned>(&self, controller: &Url, path: &str, timeout: Duration) -> Result<T> {

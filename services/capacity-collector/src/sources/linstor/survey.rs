@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use berth_model::{Health, LabelSelector, NodeName, Pool, Replica, Satellite, VolumeKey, drivers};
 
 use super::{
+    Classes,
     api::{Listing, Node},
     hosts::{HOSTNAME_LABEL, Hosts, pair},
     pools::{Pools, volume_group},
@@ -23,7 +24,7 @@ pub struct Survey {
 type Matched<'a> = HashMap<String, (&'a Node, &'a NodeName)>;
 
 impl Survey {
-    pub fn of(view: &Listing, hosts: &Hosts, stale: bool) -> Self {
+    pub fn of(view: &Listing, hosts: &Hosts, classes: &Classes, stale: bool) -> Self {
         let satellites: Vec<_> = view.nodes.iter().filter(|node| node.is_satellite()).collect();
         let (pairs, mut matched, mut survey) = (pair(&satellites, hosts), Matched::new(), Self::default());
         for satellite in satellites {
@@ -37,7 +38,7 @@ impl Survey {
                 survey.unmatched += 1;
             }
         }
-        survey.add_pools(view, &matched, hosts);
+        survey.add_pools(view, &matched, hosts, classes);
         survey.add_volumes(view, &matched);
         survey
     }
@@ -46,13 +47,14 @@ impl Survey {
         self.findings.entry(node.clone()).or_default()
     }
 
-    fn add_pools(&mut self, view: &Listing, matched: &Matched, hosts: &Hosts) {
-        let pools = Pools::new(view);
+    fn add_pools(&mut self, view: &Listing, matched: &Matched, hosts: &Hosts, classes: &Classes) {
+        let pools = Pools::new(view, classes);
         let mut spaces: BTreeMap<String, BTreeMap<&str, Pool>> = BTreeMap::new();
         for source in view.pools.iter().filter(|pool| !pool.is_diskless()) {
             let Some((satellite, node)) = matched.get(&source.node_name.to_ascii_lowercase()) else { continue };
             let finding = self.on(node);
-            let pool = Pool { cordoned: satellite.is_leaving(), ..pools.convert(source, &mut finding.faults) };
+            let pool =
+                Pool { cordoned: view.is_closed(satellite, source), ..pools.convert(source, &mut finding.faults) };
             match (source.shared_space(), hosts.get(*node).and_then(|host| host.hostname_label.as_deref())) {
                 (None, _) => {
                     finding.volume_groups.extend(volume_group(source).map(|group| (pool.id.clone(), group)));

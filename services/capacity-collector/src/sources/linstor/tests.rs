@@ -45,6 +45,7 @@ fn cluster() -> State {
         state.step(node(name, name, "10.0.0.1"));
     }
     state.step(Input::Node(Change::Synced));
+    state.step(Input::Class(Change::Synced));
     state
 }
 
@@ -98,13 +99,51 @@ fn a_thin_pool_with_a_ratio_counts_what_is_promised() {
     let thin = |name, props| pool("a", name, with(sized(10, 9), json!({"provider_kind": "LVM_THIN", "props": props})));
     let ratios = json!({"MaxOversubscriptionRatio": "9", "MaxTotalCapacityOversubscriptionRatio": "2.0"});
     let pools = [thin("plain", json!({})), thin("capped", ratios.clone()), thin("overdrawn", ratios)];
-    let volume = |pool, gib| json!({"storage_pool_name": pool, "usable_size_kib": gib * GIB});
+    let volume = |pool, gib| {
+        let layer = |kind, kib: i64| json!({"type": kind, "data": {"usable_size_kib": kib}});
+        json!({"storage_pool_name": pool, "layer_data_list": [layer("DRBD", gib * GIB - 4096), layer("STORAGE", gib * GIB)]})
+    };
     let resources =
         json!([{"name": "r", "node_name": "A", "volumes": [volume("capped", 15), volume("overdrawn", 25)]}]);
     let pools = cluster().pools_of_a(json!({"pools": pools, "resources": resources}));
     let found: Vec<_> = pools.iter().map(|pool| (pool.kind, pool.size, pool.free)).collect();
     let expected = [(PoolKind::Thin, 10, 9), (PoolKind::Thick, 20, 5), (PoolKind::Thick, 20, 0)];
     assert_eq!(found, expected.map(|(kind, size, free)| (kind, Bytes::gib(size), Bytes::gib(free))));
+}
+
+#[test]
+fn a_thin_pools_ratios_come_from_it_its_definition_the_controller_or_a_class() {
+    let thin = |props| [pool("a", "thin", with(sized(100, 10), json!({"provider_kind": "LVM_THIN", "props": props})))];
+    let room = |state: &mut State, listing| figures(&state.pools_of_a(listing))[0];
+    let (ratio, healthy) = (|ratio| json!({"MaxOversubscriptionRatio": ratio}), Health::Healthy);
+    let definitions = json!([{"storage_pool_name": "THIN", "props": ratio("3")}]);
+    let state = &mut cluster();
+    assert_eq!(room(state, json!({"pools": thin(json!({})), "props": ratio("4")})), (healthy, 400, 40));
+    assert_eq!(
+        room(state, json!({"pools": thin(json!({})), "definitions": definitions, "props": ratio("4")})),
+        (healthy, 300, 30)
+    );
+    assert_eq!(room(state, json!({"pools": thin(ratio("2")), "definitions": definitions})), (healthy, 200, 20));
+
+    let class =
+        json!({"metadata": {"name": "c"}, "provisioner": Driver::Linstor.name(), "parameters": {"overProvision": "3"}});
+    let class = berth_k8s::class::parse(&from_value(class).unwrap()).unwrap().unwrap();
+    state.step(Input::Class(Change::Applied(Arc::new(class))));
+    assert_eq!(room(state, json!({"pools": thin(json!({}))})), (healthy, 300, 200));
+    assert_eq!(room(state, json!({"pools": thin(ratio("2"))})), (healthy, 200, 20));
+}
+
+#[test]
+fn autoplace_target_false_on_a_node_a_pool_or_the_controller_is_a_cordon() {
+    let cordoned = |[controller, node, own]: [Option<&str>; 3]| {
+        let props = |value: Option<&str>| json!({"props": Value::from_iter(value.map(|it| ("AutoplaceTarget", it)))});
+        let nodes = [with(satellite("a", "ONLINE", ""), props(node))];
+        let listing = with(props(controller), json!({"nodes": nodes, "pools": [pool("a", "p", props(own))]}));
+        cluster().pools_of_a(listing)[0].cordoned
+    };
+    let (on, off) = (Some("true"), Some("False"));
+    assert_eq!([[off, None, None], [None, off, on], [None, None, off]].map(cordoned), [true; 3]);
+    assert_eq!([[None; 3], [off, on, None]].map(cordoned), [false; 2]);
 }
 
 #[test]
@@ -160,7 +199,7 @@ fn only_a_sound_disk_on_an_online_node_is_a_current_replica() {
 
 #[test]
 fn satellites_match_by_name_hostname_address_or_short_name_and_the_rest_are_named() {
-    let mut state = State::default();
+    let mut state = State { has_all_classes: true, ..State::default() };
     for (name, hostname, ip) in [
         ("one", "x", "10.0.0.1"),
         ("i-2", "Two", "10.0.0.2"),

@@ -1,6 +1,6 @@
 //! The `volumeGroups` of an `LVMNode`, as pools.
 
-use berth_model::{Bytes, Driver, Health, Pool, PoolKind, Ratio, VolumeLimit};
+use berth_model::{Bytes, Driver, Health, Pool, PoolKind, Ratio, SharedSpace, VolumeLimit};
 use serde_json::Value;
 
 use crate::sources::Finding;
@@ -21,28 +21,22 @@ pub fn read(groups: &Value, overcommit: Option<Ratio>) -> Finding {
     });
     for (index, group) in groups.iter().enumerate() {
         let label = text(group, "name").map_or_else(|_| format!("number {}", index + 1), |name| format!("{name:?}"));
-        let thick = match thick_pool(group) {
+        let mut thick = match thick_pool(group) {
             Ok(thick) => thick,
             Err(fault) => {
                 finding.faults.push(format!("volume group {label} is set aside: {fault}"));
                 continue;
             }
         };
-        let thin = Pool {
-            id: format!("{}/thin", thick.id).into(),
-            name: format!("{0}/{0}_thinpool", thick.name).into(),
-            kind: PoolKind::Thin,
-            overcommit,
-            ..thick.clone()
-        };
-        let thin = match thin_space(group, thick.name.as_str()) {
-            Ok(space) => space.map(|(size, free)| Pool { size, free, ..thin }),
-            // Left out, it would read as a group with no thin pool yet, whose free space thin volumes may count on.
-            Err(fault) => {
-                finding.faults.push(format!("the thin pool of volume group {label} is unavailable: {fault}"));
-                Some(Pool { size: Bytes::ZERO, free: Bytes::ZERO, health: Health::Unavailable, ..thin })
-            }
-        };
+        let mut thin = thin_pools(group, &thick, overcommit, |fault| {
+            finding.faults.push(format!("the thin pool of volume group {label} is unavailable: {fault}"));
+        });
+        // A thin pool grows into its group, so thick and thin volumes draw on the group's free space together.
+        if !thin.is_empty() {
+            let inside: Bytes = thin.iter().filter(|it| it.free > thick.free).map(|it| it.free - thick.free).sum();
+            thick.shared = Some(SharedSpace { id: thick.id.as_str().into(), free: thick.free + inside });
+            thin.iter_mut().for_each(|pool| pool.shared = thick.shared.clone());
+        }
         finding.pools.push(thick);
         finding.pools.extend(thin);
     }
@@ -71,10 +65,24 @@ fn thick_pool(group: &Value) -> Result<Pool, String> {
     })
 }
 
-/// The driver uses only the thin pool that is named after its group.
-fn thin_space(group: &Value, group_name: &str) -> Result<Option<(Bytes, Bytes)>, String> {
-    let name = format!("{group_name}_thinpool");
-    list(&group["thinPools"], "thinPools")?.iter().find(|pool| pool["name"] == name).map(space).transpose()
+/// Each with the group's free space added to its own.
+fn thin_pools(group: &Value, thick: &Pool, overcommit: Option<Ratio>, mut fault: impl FnMut(String)) -> Vec<Pool> {
+    let usual = format!("{}_thinpool", thick.name);
+    let spaces = match list(&group["thinPools"], "thinPools") {
+        Ok(listed) => listed.iter().filter_map(|pool| Some((text(pool, "name").ok()?, space(pool)))).collect(),
+        Err(cause) => vec![(usual.as_str(), Err(cause))],
+    };
+    let pool = |(name, space): (&str, Result<(Bytes, Bytes), String>)| {
+        let id = if name == usual { format!("{}/thin", thick.id) } else { format!("{}/thin/{name}", thick.id) };
+        let name = format!("{}/{name}", thick.name).into();
+        let pool = Pool { id: id.into(), name, kind: PoolKind::Thin, overcommit, ..thick.clone() };
+        match space.map_err(&mut fault) {
+            Ok((size, free)) => Pool { size: size + thick.free, free: free + thick.free, ..pool },
+            // Left out, it would read as a pool that is yet to be made, whose group thin volumes may count on.
+            Err(()) => Pool { size: Bytes::ZERO, free: Bytes::ZERO, health: Health::Unavailable, ..pool },
+        }
+    };
+    spaces.into_iter().map(pool).collect()
 }
 
 fn space(object: &Value) -> Result<(Bytes, Bytes), String> {
@@ -158,13 +166,18 @@ mod tests {
     }
 
     #[test]
-    fn only_the_drivers_own_thin_pool_counts() {
-        let other = json!({"name": "other", "size": "junk"});
-        assert_eq!(pools(json!({"thinPools": [other]})).len(), 1);
-        let thin_pools = json!([other, {"name": "vg_thinpool", "size": "8Gi", "free": 0}]);
-        let [_, thin] = &pools(json!({"thinPools": thin_pools, "permissions": 1}))[..] else { panic!() };
-        assert_eq!((thin.name.as_str(), thin.kind, thin.health), ("vg/vg_thinpool", PoolKind::Thin, Health::ReadOnly));
-        assert_eq!((thin.size, thin.free, thin.overcommit), (Bytes::gib(8), Bytes::ZERO, "2".parse().ok()));
+    fn a_thin_pool_has_its_groups_free_space_too_and_shares_it() {
+        let thin_pools =
+            json!([{"name": "fast", "size": "4Gi", "free": "1Gi"}, {"name": "vg_thinpool", "size": "8Gi", "free": 0}]);
+        let [group, fast, usual] = &pools(json!({"thinPools": thin_pools, "permissions": 1}))[..] else { panic!() };
+        assert_eq!(
+            (usual.name.as_str(), usual.kind, usual.health),
+            ("vg/vg_thinpool", PoolKind::Thin, Health::ReadOnly)
+        );
+        assert_eq!((usual.size, usual.free, usual.overcommit), (Bytes::mib(9728), Bytes::mib(1536), "2".parse().ok()));
+        assert_eq!((fast.name.as_str(), fast.free, group.free), ("vg/fast", Bytes::mib(2560), Bytes::mib(1536)));
+        assert_eq!(group.shared, Some(SharedSpace { id: "u".into(), free: Bytes::mib(2560) }));
+        assert!(fast.shared == group.shared && usual.shared == group.shared);
     }
 
     #[test]

@@ -55,6 +55,11 @@ impl World {
                 modes: AccessModes::default(),
                 selector: None,
                 source: None,
+                has_attributes_class: false,
+                delegated: true,
+                pinned: false,
+                stands_for: None,
+                reserved_node: None,
                 selected_node: node.map(Into::into),
                 plan: None,
                 volume: None,
@@ -77,7 +82,10 @@ impl World {
                 .enumerate()
                 .map(|(index, size)| claim(format!("c{index}"), *size, None))
                 .collect(),
+            priority: 0,
+            node_rule: Default::default(),
             preferences: Default::default(),
+            is_replica: false,
             in_gang: false,
             local_only: false,
             ignores_locality: false,

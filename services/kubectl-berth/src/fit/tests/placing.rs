@@ -124,10 +124,10 @@ fn a_claim_that_berth_does_not_manage_is_never_said_to_fit() {
 }
 
 #[test]
-fn immediate_claims_are_made_first_and_can_strand_their_pod() {
+fn immediate_claims_are_made_together_with_their_pod_and_apart_without_one() {
     let eager = [with(&class("eager", json!({})), [("volumeBindingMode", json!(null))])];
     let input = [of_class("x", "8Gi", "eager"), of_class("y", "8Gi", "eager"), pod("both", &["x", "y"])];
-    assert_eq!(fit(&eager, &input), ["both: the volume of claim x is elsewhere"]);
+    assert_eq!(fit(&eager, &input), ["both on a"]);
     assert_eq!(fit(&eager, &input[..2]), ["x on a", "y on b"]);
 }
 

@@ -83,7 +83,8 @@ impl Node {
             "metadata": {"namespace": "ns", "name": "c", "uid": "c", "annotations": node.map(|node| json!({keys::SELECTED_NODE: node}))},
             "spec": {"storageClassName": "local", "volumeName": pv, "resources": {"requests": {"storage": request.to_string()}}},
         });
-        let claim = berth_k8s::claim::read(&from_value(claim).unwrap(), &mut Default::default());
+        let mut claim = berth_k8s::claim::read(&from_value(claim).unwrap(), &mut Default::default());
+        claim.delegated = true;
         self.ledger.set_claim(ObjectRef::new("ns", "c"), Some(claim), self.now);
     }
 
@@ -136,6 +137,7 @@ proptest! {
             class: Some("local".into()),
             claim: Some(ClaimLink { at: ObjectRef::new("ns", "c"), uid: "c".into() }),
             released: false,
+            retained: false,
             age: Default::default(),
             location: Some(Location { node: "a".into(), pool: PoolKey::Id("p".into()) }),
             replicated: None,

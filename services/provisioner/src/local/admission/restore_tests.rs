@@ -66,7 +66,7 @@ fn a_reservation_that_could_not_be_released_ties_no_claim() {
 #[test]
 fn the_pods_other_claim_waits_for_it_and_joins_it() {
     let mut world = World::new(&pools_with_data());
-    world.cluster.set_node(&"b".into(), Some(Registered { labels: Default::default(), schedulable: true }));
+    world.cluster.set_node(&"b".into(), Some(Registered { schedulable: true, ..Registered::default() }));
     world.set_pod(&["x", "y"]);
     ["x", "y"].into_iter().for_each(|name| drop(world.set_claim(claim_on(name, Some("b")))));
     assert_eq!(world.decide("y", LATER), Decision::Idle);

@@ -78,10 +78,13 @@ fn a_pod_that_names_its_node_gets_an_image_once_the_class_allows_that_node() {
     assert_eq!(decide(&world), Decision::Idle);
 
     let at = berth_model::ObjectRef::new("ns", "x");
-    world.cluster.set_pod(&at, Some(PendingPod { claims: vec![at.clone()], node: Some("a".into()) }));
-    assert!(matches!(decide(&world), Decision::NoRoom(_, why) if why.contains("outside the allowedTopologies")));
     world
         .cluster
-        .set_node(&"a".into(), Some(Registered { labels: [("zone".into(), "1".into())].into(), schedulable: true }));
+        .set_pod(&at, Some(PendingPod { claims: vec![at.clone()], node: Some("a".into()), ..PendingPod::default() }));
+    assert!(matches!(decide(&world), Decision::NoRoom(_, why) if why.contains("outside the allowedTopologies")));
+    world.cluster.set_node(
+        &"a".into(),
+        Some(Registered { labels: [("zone".into(), "1".into())].into(), schedulable: true, ..Registered::default() }),
+    );
     assert_eq!(decide(&world), Decision::Advance);
 }

@@ -48,7 +48,9 @@ impl Authority {
             let head: Vec<_> = lines.take_while(|line| !matches!(line.as_deref(), Ok(""))).collect::<Result<_, _>>()?;
             let authorization = head.iter().find_map(|line| line.strip_prefix("authorization: "));
             calls.send(authorization.unwrap_or_default().to_owned()).ok();
-            write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 2\r\n\r\n[]")?;
+            assert!(!head[0].contains("view/storage-pools") || head[0].contains("?cached=true"));
+            let body = if head[0].contains("properties") { "{}" } else { "[]" };
+            write!(stream, "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{body}")?;
             stream.flush()
         };
         thread::spawn(move || listener.incoming().flatten().for_each(|socket| drop(answer(socket))));
@@ -74,13 +76,13 @@ async fn failure(args: LinstorArgs) -> String {
 }
 
 #[tokio::test]
-async fn four_calls_reach_the_one_controller_that_works_over_mutual_tls() {
+async fn six_calls_reach_the_one_controller_that_works_over_mutual_tls() {
     let authority = Authority::new();
     let hung = TcpListener::bind("127.0.0.1:0").unwrap();
     let ((failing, _), (working, calls)) = (authority.serve("503 Unavailable"), authority.serve("200 OK"));
     let controllers = format!("{},https://{failing},linstor+ssl://{working}", hung.local_addr().unwrap());
     Client::new(authority.settings(controllers)).unwrap().read().await.unwrap();
-    assert_eq!(Vec::from_iter(calls.try_iter()), ["Basic dXNlcjpzZWNyZXQ="; 4]);
+    assert_eq!(Vec::from_iter(calls.try_iter()), ["Basic dXNlcjpzZWNyZXQ="; 6]);
 
     assert!(failure(authority.settings(failing)).await.contains("503"));
     let settings = authority.settings(working);
@@ -117,5 +119,5 @@ async fn files_override_contents_and_are_read_again() {
     client.read().await.unwrap();
     file("token", r#"{"token": "second"}"#);
     client.read().await.unwrap();
-    assert_eq!(Vec::from_iter(calls.try_iter()), [["Bearer first"; 4], ["Bearer second"; 4]].concat());
+    assert_eq!(Vec::from_iter(calls.try_iter()), [["Bearer first"; 6], ["Bearer second"; 6]].concat());
 }

@@ -112,3 +112,16 @@ fn affinity_between_pods_works_by_domain_and_both_ways() {
     loner["nodeName"] = json!("b");
     assert_eq!(allowed(&plain(&[pod("loner", loner)]), json!({})), "c");
 }
+
+#[test]
+fn a_prospect_tells_what_passes_from_what_lasts() {
+    let shy = json!({"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "host"});
+    let on = |app, node| pod(app, json!({"nodeName": node, "containers": [needing("2")]}));
+    let cluster = plain(&[on("db", "a"), on("web", "b")]);
+    let prospects = |cpu| {
+        let spec = json!({"containers": [needing(cpu)], "affinity": {"podAntiAffinity": {REQUIRED: [shy]}}});
+        cluster.prospects(&Wants::of(&pod("new", spec)).unwrap())
+    };
+    assert_eq!(prospects("1"), [Err(Obstacle::PodAntiAffinity), Ok(Prospect::Later), Ok(Prospect::Now)]);
+    assert_eq!(prospects("3")[1..], [Ok(Prospect::TooLarge), Ok(Prospect::TooLarge)]);
+}

@@ -8,7 +8,7 @@ use k8s_openapi::{api::core::v1::PodAffinityTerm, apimachinery::pkg::apis::meta:
 
 use super::{Cluster, Host, Obstacle, Wants};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PodTerm {
     /// Without one, the term matches no pod.
     pods: Option<LabelSelector>,
@@ -90,11 +90,13 @@ impl<'a> Neighbours<'a> {
     }
 
     pub fn obstacle(&self, host: &'a Host) -> Option<Obstacle> {
-        let is_in = |all: &HashSet<Domain<'a>>| !all.is_empty() && host.labels.iter().any(|own| all.contains(&own));
         let is_met = |term: &PodTerm| term.domain(host).is_some_and(|own| self.is_first || self.friends.contains(&own));
-        if !self.pod.affinity.iter().all(is_met) {
-            Some(Obstacle::PodAffinity)
-        } else if is_in(&self.avoided) {
+        if self.pod.affinity.iter().all(is_met) { self.repulsion(host) } else { Some(Obstacle::PodAffinity) }
+    }
+
+    pub fn repulsion(&self, host: &'a Host) -> Option<Obstacle> {
+        let is_in = |all: &HashSet<Domain<'a>>| !all.is_empty() && host.labels.iter().any(|own| all.contains(&own));
+        if is_in(&self.avoided) {
             Some(Obstacle::PodAntiAffinity)
         } else {
             is_in(&self.unwelcome).then_some(Obstacle::OthersAntiAffinity)

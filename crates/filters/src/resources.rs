@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
-use berth_model::Bytes;
+use berth_model::{Bytes, drivers::topolvm};
 use k8s_openapi::{
     api::core::v1::{PodSpec, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
@@ -13,7 +13,7 @@ pub const PODS: &str = "pods";
 const CPU: &str = "cpu";
 
 /// CPU in thousandths, all else in whole units.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Resources(BTreeMap<String, u64>);
 
 impl Resources {
@@ -50,6 +50,7 @@ impl Resources {
             running.0.extend(Self::read(whole.requests.as_ref())?.0);
         }
         running.add(&Self::read(pod.overhead.as_ref())?);
+        running.0.retain(|name, _| !topolvm::RESOURCES.contains(&name.as_str()));
         running.0.insert(PODS.into(), 1);
         Ok(running)
     }

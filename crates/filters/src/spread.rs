@@ -1,9 +1,11 @@
 //! The scheduler's habit of spreading one controller's pods over nodes and zones, which can outweigh Berth's score.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 
 use super::{Cluster, Host, Wants};
 
@@ -13,8 +15,9 @@ const TOP_SCORE: u64 = 200;
 
 /// The StatefulSet or Deployment among whose pods it is spread.
 pub fn family(pod: &Pod) -> Option<String> {
-    let owner = pod.owner_references().iter().find(|owner| owner.controller == Some(true))?;
-    let hash = pod.labels().get("pod-template-hash").map(|hash| format!("-{hash}")).unwrap_or_default();
+    let owner = pod.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+    let hash = pod.metadata.labels.as_ref().and_then(|labels| labels.get("pod-template-hash"));
+    let hash = hash.map(|hash| format!("-{hash}")).unwrap_or_default();
     let name = owner.name.strip_suffix(&hash).unwrap_or(&owner.name);
     match owner.kind.as_str() {
         "StatefulSet" => Some(format!("StatefulSet/{name}")),
@@ -26,7 +29,7 @@ pub fn family(pod: &Pod) -> Option<String> {
 impl Cluster {
     /// A score for each of these hosts.
     pub fn spread_scores(&self, pod: &Wants, candidates: &[usize]) -> Vec<u64> {
-        let is_sibling = |other: &&Wants| other.family == pod.family && other.at.namespace == pod.at.namespace;
+        let is_sibling = |other: &&Arc<Wants>| other.family == pod.family && other.at.namespace == pod.at.namespace;
         let siblings = |host: &Host| host.residents.iter().filter(is_sibling).count();
         let mut crowding = vec![0.0; candidates.len()];
         for (label, skew) in DOMAINS.into_iter().filter(|_| pod.family.is_some()) {

@@ -1,4 +1,7 @@
 //! kube-scheduler's own filters, as pure functions: what keeps a pod off a node besides room for its volumes.
+//!
+//! A **host** is a node with its **residents**, the pods that are on it. A pod's **wants** are what the filters read
+//! of it, and an **obstacle** is one filter's refusal. They serve where a node is chosen and no scheduler can be asked.
 
 mod neighbours;
 mod resources;
@@ -8,14 +11,17 @@ mod taints;
 mod tests;
 mod wants;
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use anyhow::Result;
 use berth_model::{Labels, NodeName, ObjectRef};
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Taint};
-use kube::ResourceExt;
 
-use self::{neighbours::Neighbours, resources::Resources};
+use self::{
+    neighbours::Neighbours,
+    resources::Resources,
+    taints::{repelling, tolerates},
+};
 pub use self::{
     neighbours::label_selector,
     wants::{Wants, unweighed},
@@ -38,6 +44,17 @@ pub enum Obstacle {
     OthersAntiAffinity,
 }
 
+/// The chances of a pod on a host that nothing lasting keeps it from, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prospect {
+    /// It asks for more of something than the whole node has.
+    TooLarge,
+    /// Other pods must first go, or come.
+    Later,
+    Now,
+}
+
+#[derive(Clone, PartialEq)]
 pub struct Host {
     pub name: NodeName,
     pub labels: Labels,
@@ -48,7 +65,7 @@ pub struct Host {
     taints: Vec<Taint>,
     allocatable: Resources,
     requested: Resources,
-    residents: Vec<Wants>,
+    residents: Vec<Arc<Wants>>,
 }
 
 /// Nodes, and the pods that are on them.
@@ -61,14 +78,22 @@ impl Cluster {
     /// Hosts keep the order of `nodes`.
     pub fn new(nodes: &[Node], pods: &[Pod], namespaces: &[Namespace]) -> Result<Self> {
         let mut hosts = nodes.iter().map(Host::of).collect::<Result<Vec<_>>>()?;
-        let positions = BTreeMap::from_iter(nodes.iter().enumerate().map(|(index, node)| (node.name_any(), index)));
+        let positions =
+            BTreeMap::from_iter(hosts.iter().enumerate().map(|(index, host)| (host.name.to_string(), index)));
         for pod in pods.iter().filter(|pod| !berth_k8s::pod::has_ended(pod)) {
             if let Some(position) = berth_k8s::pod::node(pod).and_then(|node| positions.get(node)) {
                 hosts[*position].admit(Wants::of(pod)?);
             }
         }
-        let namespaces = namespaces.iter().map(|namespace| (namespace.name_any(), namespace.labels().clone()));
+        let namespaces = namespaces.iter().map(|Namespace { metadata, .. }| {
+            (metadata.name.clone().unwrap_or_default(), metadata.labels.clone().unwrap_or_default())
+        });
         Ok(Self { hosts, namespaces: namespaces.collect() })
+    }
+
+    /// Namespaces are taken to have no labels.
+    pub fn of(hosts: Vec<Host>) -> Self {
+        Self { hosts, namespaces: BTreeMap::new() }
     }
 
     pub fn hosts(&self) -> &[Host] {
@@ -86,6 +111,18 @@ impl Cluster {
         self.hosts.iter().map(|host| host.obstacle(pod).or_else(|| neighbours.as_ref()?.obstacle(host))).collect()
     }
 
+    /// For each host, how soon the pod could run there, or what keeps it off for as long as its neighbours stay.
+    pub fn prospects(&self, pod: &Wants) -> Vec<Result<Prospect, Obstacle>> {
+        let neighbours = Neighbours::of(pod, self);
+        let prospect = |host| match Host::unsuitability(host, pod).or_else(|| neighbours.repulsion(host)) {
+            Some(obstacle) => Err(obstacle),
+            None if pod.requests.lacking(&host.allocatable, &Resources::default()).is_some() => Ok(Prospect::TooLarge),
+            None if host.crowding(pod).or_else(|| neighbours.obstacle(host)).is_some() => Ok(Prospect::Later),
+            None => Ok(Prospect::Now),
+        };
+        self.hosts.iter().map(prospect).collect()
+    }
+
     pub fn user_of(&self, claim: &ObjectRef) -> Option<&ObjectRef> {
         let mut residents = self.hosts.iter().flat_map(|host| &host.residents);
         residents.find(|pod| pod.claims.contains(claim)).map(|pod| &pod.at)
@@ -93,12 +130,12 @@ impl Cluster {
 }
 
 impl Host {
-    fn of(node: &Node) -> Result<Self> {
+    pub fn of(node: &Node) -> Result<Self> {
         let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
         let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
         Ok(Self {
-            name: node.name_any().into(),
-            labels: node.labels().clone(),
+            name: node.metadata.name.clone().unwrap_or_default().into(),
+            labels: node.metadata.labels.clone().unwrap_or_default(),
             is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             is_cordoned: spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
             is_leaving: false,
@@ -113,7 +150,8 @@ impl Host {
         self.is_ready && !self.is_cordoned && !self.is_leaving
     }
 
-    pub fn admit(&mut self, pod: Wants) {
+    pub fn admit(&mut self, pod: impl Into<Arc<Wants>>) {
+        let pod = pod.into();
         self.requested.add(&pod.requests);
         self.residents.push(pod);
     }
@@ -121,7 +159,7 @@ impl Host {
     pub fn evict(&mut self, at: &ObjectRef) -> Option<Wants> {
         let pod = self.residents.swap_remove(self.residents.iter().position(|pod| pod.at == *at)?);
         self.requested.subtract(&pod.requests);
-        Some(pod)
+        Some(Arc::unwrap_or_clone(pod))
     }
 
     /// From 0 to 100, as the scheduler's default score: the share of CPU and memory that the pod would leave free.
@@ -139,17 +177,20 @@ impl Host {
     }
 
     fn obstacle(&self, pod: &Wants) -> Option<Obstacle> {
+        self.unsuitability(pod).or_else(|| self.crowding(pod))
+    }
+
+    /// What does not depend on its residents.
+    fn unsuitability(&self, pod: &Wants) -> Option<Obstacle> {
         let is_scheduled = pod.node_name.is_none();
-        let tolerates = |taint: &Taint| taints::tolerates(&pod.tolerations, taint);
-        let repels = |taint: &&Taint| taint.effect == "NoExecute" || (taint.effect == "NoSchedule" && is_scheduled);
         let cordon = || Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
         if self.is_leaving {
             Some(Obstacle::Leaving)
         } else if pod.node_name.as_ref().is_some_and(|name| *name != self.name) {
             Some(Obstacle::NodeName)
-        } else if is_scheduled && self.is_cordoned && !tolerates(&cordon()) {
+        } else if is_scheduled && self.is_cordoned && !tolerates(&pod.tolerations, &cordon()) {
             Some(Obstacle::Cordoned)
-        } else if let Some(taint) = self.taints.iter().filter(repels).find(|taint| !tolerates(taint)) {
+        } else if let Some(taint) = repelling(&self.taints, &pod.tolerations, is_scheduled) {
             Some(Obstacle::Taint(taint.key.clone()))
         } else if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
             Some(Obstacle::NodeSelector)
@@ -157,16 +198,16 @@ impl Host {
         {
             Some(Obstacle::NodeAffinity)
         } else {
-            let taken = || self.residents.iter().flat_map(|other| &other.ports);
-            let clash = pod.ports.iter().find(|port| taken().any(|other| port.clashes_with(other)));
-            let lack = || pod.requests.lacking(&self.allocatable, &self.requested);
-            clash.map(|port| Obstacle::HostPort(port.number)).or_else(|| Some(Obstacle::Insufficient(lack()?.into())))
+            None
         }
     }
-}
 
-pub fn phase(pod: &Pod) -> &str {
-    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+    fn crowding(&self, pod: &Wants) -> Option<Obstacle> {
+        let taken = || self.residents.iter().flat_map(|other| &other.ports);
+        let clash = pod.ports.iter().find(|port| taken().any(|other| port.clashes_with(other)));
+        let lack = || pod.requests.lacking(&self.allocatable, &self.requested);
+        clash.map(|port| Obstacle::HostPort(port.number)).or_else(|| Some(Obstacle::Insufficient(lack()?.into())))
+    }
 }
 
 impl fmt::Display for Obstacle {

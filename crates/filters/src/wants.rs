@@ -3,29 +3,28 @@
 use anyhow::{Context, Result};
 use berth_model::{Labels, NodeName, NodeSelector, ObjectRef};
 use k8s_openapi::api::core::v1::{Pod, PodAffinityTerm, PodSpec, Toleration};
-use kube::ResourceExt;
 
 use super::{neighbours::PodTerm, resources::Resources};
 
 const EVERY_ADDRESS: &str = "0.0.0.0";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Wants {
     pub at: ObjectRef,
-    pub(super) labels: Labels,
-    pub(super) family: Option<String>,
-    pub(super) node_name: Option<NodeName>,
-    pub(super) node_selector: Labels,
-    pub(super) node_affinity: Option<NodeSelector>,
-    pub(super) tolerations: Vec<Toleration>,
-    pub(super) affinity: Vec<PodTerm>,
-    pub(super) anti_affinity: Vec<PodTerm>,
-    pub(super) requests: Resources,
-    pub(super) ports: Vec<HostPort>,
-    pub(super) claims: Vec<ObjectRef>,
+    pub(crate) labels: Labels,
+    pub(crate) family: Option<String>,
+    pub(crate) node_name: Option<NodeName>,
+    pub(crate) node_selector: Labels,
+    pub(crate) node_affinity: Option<NodeSelector>,
+    pub(crate) tolerations: Vec<Toleration>,
+    pub(crate) affinity: Vec<PodTerm>,
+    pub(crate) anti_affinity: Vec<PodTerm>,
+    pub(crate) requests: Resources,
+    pub(crate) ports: Vec<HostPort>,
+    pub(crate) claims: Vec<ObjectRef>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct HostPort {
     pub number: i32,
     protocol: String,
@@ -36,16 +35,16 @@ impl Wants {
     pub fn of(pod: &Pod) -> Result<Self> {
         let (at, none) = (berth_k8s::address(&pod.metadata), PodSpec::default());
         let spec = pod.spec.as_ref().unwrap_or(&none);
-        let rules = spec.affinity.clone().unwrap_or_default();
+        let (rules, labels) =
+            (spec.affinity.clone().unwrap_or_default(), pod.metadata.labels.clone().unwrap_or_default());
         let terms = |terms: Option<Vec<PodAffinityTerm>>| -> Result<Vec<PodTerm>> {
-            terms.iter().flatten().map(|term| PodTerm::of(term, &at.namespace, pod.labels())).collect()
+            terms.iter().flatten().map(|term| PodTerm::of(term, &at.namespace, &labels)).collect()
         };
         let nodes = rules.node_affinity.and_then(|rule| rule.required_during_scheduling_ignored_during_execution);
         let near = rules.pod_affinity.and_then(|rule| rule.required_during_scheduling_ignored_during_execution);
         let far = rules.pod_anti_affinity.and_then(|rule| rule.required_during_scheduling_ignored_during_execution);
 
         Ok(Self {
-            labels: pod.labels().clone(),
             family: super::spread::family(pod),
             node_name: berth_k8s::pod::node(pod).map(Into::into),
             node_selector: spec.node_selector.clone().unwrap_or_default(),
@@ -56,6 +55,7 @@ impl Wants {
             requests: Resources::requested_by(spec)?,
             ports: host_ports(spec),
             claims: berth_k8s::pod::claims(pod).into_iter().map(|claim| claim.at).collect(),
+            labels,
             at,
         })
     }

@@ -1,0 +1,66 @@
+//! The pods on each node, which decide where else a pod can run.
+//!
+//! Only claims that meet no scheduler need them, so they are not watched until there is one.
+
+use std::{collections::HashMap, sync::Arc};
+
+use berth_filters::{Obstacle, Prospect, Wants};
+use berth_model::{NodeName, ObjectRef, VolumeName};
+
+use super::Cluster;
+use crate::claim::PendingPod;
+
+#[derive(Default)]
+pub struct Residents {
+    pods: HashMap<ObjectRef, (NodeName, Arc<Wants>)>,
+    is_listed: bool,
+}
+
+/// One pod's, on each node.
+pub struct Prospects(HashMap<NodeName, Result<Prospect, Obstacle>>);
+
+impl Prospects {
+    /// What cannot be read is not held against a node.
+    pub fn on(&self, node: &NodeName) -> Result<Prospect, Obstacle> {
+        self.0.get(node).cloned().unwrap_or(Ok(Prospect::Later))
+    }
+}
+
+impl Cluster {
+    pub fn set_resident(&mut self, at: ObjectRef, pod: Option<(NodeName, Wants)>) -> Vec<VolumeName> {
+        let Some((node, wants)) = pod else {
+            self.residents.pods.remove(&at);
+            return Vec::from_iter(self.room_changed());
+        };
+        self.residents.pods.insert(at, (node, wants.into()));
+        Vec::new()
+    }
+
+    pub fn residents_listed(&mut self) -> Vec<VolumeName> {
+        self.residents.is_listed = true;
+        Vec::from_iter(self.room_changed())
+    }
+
+    pub fn knows_residents(&self) -> bool {
+        self.residents.is_listed
+    }
+
+    /// A pod that waits counts as a resident of the node that its volumes leave it.
+    pub fn prospects(&self, pod: &PendingPod) -> Prospects {
+        let Some(wants) = &pod.wants else { return Prospects(HashMap::new()) };
+        let mut hosts = HashMap::<_, _>::from_iter(self.nodes.hosts().map(|host| (&host.name, host.clone())));
+        let waiting = self.pods.iter().filter(|(at, _)| !self.residents.pods.contains_key(at));
+        let expected = waiting.filter_map(|(_, other)| Some((self.destination(other)?, other.wants.as_ref()?)));
+        let present = self.residents.pods.values().map(|(node, other)| (node, other));
+        for (node, other) in present.chain(expected).filter(|(_, other)| other.at != wants.at) {
+            hosts.entry(node).and_modify(|host| host.admit(other.clone()));
+        }
+        let cluster = berth_filters::Cluster::of(hosts.into_values().collect());
+        Prospects(cluster.hosts().iter().map(|host| host.name.clone()).zip(cluster.prospects(wants)).collect())
+    }
+
+    fn destination<'a>(&'a self, pod: &'a PendingPod) -> Option<&'a NodeName> {
+        let node_of = |name| self.node_of(name).or_else(|| Some(&self.volume(name)?.spec.node));
+        pod.node.as_ref().or_else(|| self.volumes_of(pod).find_map(node_of))
+    }
+}
