@@ -1,6 +1,7 @@
 //! What `make bench` runs. `docs/performance.md` gives the method and the figures.
 
 mod answers;
+mod fill;
 mod fleet;
 mod freshness;
 mod history;
@@ -24,6 +25,7 @@ struct Args {
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Group {
     Answers,
+    Fill,
     Freshness,
     Scale,
     History,
@@ -35,6 +37,7 @@ impl Group {
     async fn run(self) -> Result<Vec<Row>> {
         match self {
             Self::Answers => answers::run().await,
+            Self::Fill => fill::run().await,
             Self::Freshness => freshness::run().await,
             Self::History => history::run().await,
             Self::Scale => scale::run().await,

@@ -9,6 +9,8 @@ use comfy_table::{CellAlignment, Table, presets};
 pub enum Figure {
     Time(Duration),
     Memory(Bytes),
+    /// From 0 to 1.
+    Share(f64),
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +30,8 @@ pub struct Row {
 enum Against {
     Baseline(Figure, Target),
     Limit(Figure),
+    /// The figure is at least its baseline, and at least the second.
+    Floor(Figure, Figure),
 }
 
 impl Row {
@@ -39,10 +43,18 @@ impl Row {
         Self { what: what.into(), measured, against: Against::Limit(limit) }
     }
 
+    pub fn at_least(what: impl Into<String>, measured: Figure, baseline: Figure, least: Figure) -> Self {
+        Self { what: what.into(), measured, against: Against::Floor(baseline, least) }
+    }
+
     fn cells(&self) -> [String; 6] {
         let measured = self.measured.value();
         let (baseline, ratio, target, is_met) = match self.against {
             Against::Limit(limit) => (String::new(), String::new(), limit.to_string(), measured <= limit.value()),
+            Against::Floor(baseline, least) => {
+                let (ratio, is_met) = (measured / baseline.value(), measured >= baseline.value().max(least.value()));
+                (baseline.to_string(), format!("{ratio:.2}x"), format!("1x, {least}"), is_met)
+            }
             Against::Baseline(baseline, Target::AtMost(most)) => {
                 let ratio = measured / baseline.value();
                 (baseline.to_string(), format!("{ratio:.2}x"), format!("{most}x"), ratio <= most)
@@ -62,6 +74,7 @@ impl Figure {
         match self {
             Self::Time(time) => time.as_secs_f64(),
             Self::Memory(bytes) => bytes.get() as f64,
+            Self::Share(share) => share,
         }
     }
 }
@@ -70,6 +83,7 @@ impl fmt::Display for Figure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.value()) {
             (Self::Memory(_), bytes) => write!(out, "{:.0} MiB", bytes / Bytes::mib(1).get() as f64),
+            (Self::Share(_), share) => write!(out, "{:.1}%", share * 100.0),
             (Self::Time(_), seconds) if seconds >= 1.0 => write!(out, "{seconds:.2} s"),
             (Self::Time(_), seconds) if seconds >= 1e-3 => write!(out, "{:.1} ms", seconds * 1e3),
             (Self::Time(_), seconds) => write!(out, "{:.0} µs", seconds * 1e6),

@@ -12,8 +12,8 @@ use super::{
 };
 
 const IMAGES: usize = 20;
-/// Longer than any run, so nothing has to renew it.
-const LEASE_SECONDS: u32 = 24 * 60 * 60;
+/// No agent runs to renew them, and they are stored as written long ago.
+const LEASE_SECONDS: i32 = i32::MAX;
 
 pub fn node_name(index: usize) -> String {
     format!("worker-{:08x}.eu-west-1.internal", scramble(index))
