@@ -38,16 +38,28 @@ const MAX_NAME: usize = 240;
 pub struct Store {
     root: PathBuf,
     id: PoolId,
-    /// The pool's directory, locked against a second agent.
-    lock: File,
+    lock: Lock,
     quota: Option<Quota>,
     volumes: BTreeMap<VolumeName, Stored>,
 }
 
+/// The pool's directory, locked against a second agent.
+struct Lock(File);
+
+impl Lock {
+    fn take(root: &Path) -> Result<Self> {
+        let directory = File::open(root).with_context(|| format!("cannot open {}", root.display()))?;
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("{} is in use by another pool or agent", root.display()),
+            locked => locked.map(|()| Self(directory)).with_context(|| format!("cannot lock {}", root.display())),
+        }
+    }
+}
+
 /// Closing the file would not do: a child that is being started holds it too, and so the lock, for a moment.
-impl Drop for Store {
+impl Drop for Lock {
     fn drop(&mut self) {
-        self.lock.unlock().ok();
+        self.0.unlock().ok();
     }
 }
 
@@ -61,16 +73,12 @@ impl Store {
             resolved => resolved.with_context(|| format!("cannot reach {}", directory.display()))?,
         };
         ensure!(root.is_dir(), "{} is not a directory", directory.display());
-        let lock = File::open(&root).with_context(|| format!("cannot open {}", root.display()))?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("{} is in use by another pool or agent", root.display()),
-            locked => locked.with_context(|| format!("cannot lock {}", root.display()))?,
-        }
+        let lock = Lock::take(&root)?;
         let Some(id) = identify(&root, may_begin)? else { return Ok(None) };
         for part in [VOLUMES, RECORDS] {
             ensure_directory(&root.join(part))?;
         }
-        lock.sync_all()?;
+        lock.0.sync_all()?;
         let mut store = Self { root, id, lock, quota: None, volumes: BTreeMap::new() };
         store.reload()?;
         Ok(Some(store))
@@ -79,7 +87,7 @@ impl Store {
     /// False once the path leads somewhere else: the disk was unmounted, swapped or wiped.
     pub fn is_in_place(&self) -> bool {
         let inode = |found: io::Result<fs::Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
-        inode(self.root.metadata()) == inode(self.lock.metadata())
+        inode(self.root.metadata()) == inode(self.lock.0.metadata())
             && read_id(&self.root).is_ok_and(|id| id.as_ref() == Some(&self.id))
             && [VOLUMES, RECORDS].iter().all(|part| is_real_directory(&self.root.join(part)))
     }

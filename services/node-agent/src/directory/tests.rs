@@ -126,7 +126,8 @@ fn a_blank_disk_in_the_same_place_is_another_pool_once_the_admin_says_so() {
     node.directories().scan(Depth::Full);
     node.restart();
     let advice = problem(&node, "a");
-    assert!(advice.contains("mount its disk") && fs::read_dir(node.path("disk/a")).unwrap().count() == 0);
+    assert!(advice.contains("mount its disk"), "{advice}");
+    assert_eq!(fs::read_dir(node.path("disk/a")).unwrap().count(), 0);
     // An empty pool that was begun beneath the mount point is no better.
     fs::write(node.path("disk/a/pool-id"), uuid::Uuid::new_v4().to_string()).unwrap();
     node.pass();
