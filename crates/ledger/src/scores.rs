@@ -80,12 +80,10 @@ impl Ledger {
         classes.sort_unstable();
         classes.dedup();
         for class in classes {
-            let summaries = self.summaries.of(class);
-            gauges.iter_mut().zip(summaries).for_each(|(gauge, summary)| add(gauge, summary.gauge));
-            for (segment, summary) in
-                self.nodes.segments.iter().filter_map(|segment| Some((segment, summaries.get(segment.0)?)))
-            {
-                self.nodes[*segment].members.ones().for_each(|member| add(&mut gauges[member], summary.gauge));
+            let own = self.summaries.gauges(class);
+            gauges.iter_mut().zip(own).for_each(|(gauge, own)| add(gauge, *own));
+            for (segment, shared) in self.nodes.segments.iter().filter_map(|it| Some((it, own.get(it.0)?))) {
+                self.nodes[*segment].members.ones().for_each(|member| add(&mut gauges[member], *shared));
             }
         }
         for offer in self.offers.besides(&pod.uid) {

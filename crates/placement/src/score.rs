@@ -43,10 +43,10 @@ impl Aim {
             Policy::Balanced => {}
         }
         let (mut used, mut size, mut count, mut empty) = (bytes, Bytes::ZERO, 0, 0);
-        for place in places.filter(|place| place.size > Bytes::ZERO) {
+        places.filter(|place| place.size > Bytes::ZERO).for_each(|place| {
             (used, size) = (used + place.used(), size + place.size);
             (count, empty) = (count + 1, empty + usize::from(place.is_empty()));
-        }
+        });
         if used.get() < size.get() / 3 {
             Self::Emptiest { bytes, spares_empty: empty * 8 <= count }
         } else {
@@ -57,7 +57,7 @@ impl Aim {
     /// The higher, the better.
     #[inline]
     pub fn merit(self, place: Gauge) -> f64 {
-        let number = |bytes: Bytes| bytes.get() as f64;
+        let number = |bytes: Bytes| bytes.as_i64() as f64;
         match self {
             Self::Roomiest => number(place.room),
             Self::Tightest => -number(place.room),
@@ -82,10 +82,12 @@ impl Aim {
 }
 
 impl Gauge {
+    #[inline]
     fn used(self) -> Bytes {
         self.size - self.room
     }
 
+    #[inline]
     fn is_empty(self) -> bool {
         self.used().get() <= self.size.get() / 10
     }

@@ -36,14 +36,29 @@ pub struct Yielding {
 #[derive(Clone, Copy, Default)]
 pub struct Summary {
     pub headroom: Headroom,
-    /// Net of holds, for scoring.
-    pub gauge: Gauge,
     pub pools: PoolSet,
 }
 
 /// By class, then by slot: a request for thousands of nodes reads one array per class.
 #[derive(Default)]
-pub struct Summaries(HashMap<ClassUid, Vec<Summary>>);
+pub struct Summaries(HashMap<ClassUid, Columns>);
+
+/// Filter reads only the first, and prioritize only the second.
+#[derive(Default)]
+struct Columns {
+    summaries: Vec<Summary>,
+    /// Net of holds.
+    gauges: Vec<Gauge>,
+}
+
+impl Columns {
+    fn set(&mut self, slot: Slot, summary: Summary, gauge: Gauge) {
+        let length = self.summaries.len().max(slot.0 + 1);
+        self.summaries.resize(length, Summary::default());
+        self.gauges.resize(length, Gauge::default());
+        (self.summaries[slot.0], self.gauges[slot.0]) = (summary, gauge);
+    }
+}
 
 impl Summaries {
     pub fn keep_classes(&mut self, classes: &HashMap<ClassName, ClassEntry>) {
@@ -52,14 +67,18 @@ impl Summaries {
     }
 
     pub fn of(&self, class: &ClassUid) -> &[Summary] {
-        self.0.get(class).map_or(&[], Vec::as_slice)
+        self.0.get(class).map_or(&[], |columns| &columns.summaries)
+    }
+
+    pub fn gauges(&self, class: &ClassUid) -> &[Gauge] {
+        self.0.get(class).map_or(&[], |columns| &columns.gauges)
     }
 
     /// Replaces a node's figures.
     pub fn update(&mut self, slot: Slot, before: &Account, account: &Account) {
         for (class, _) in &before.classes {
-            if let Some(summary) = self.0.get_mut(class).and_then(|summaries| summaries.get_mut(slot.0)) {
-                *summary = Summary::default();
+            if let Some(columns) = self.0.get_mut(class) {
+                columns.set(slot, Summary::default(), Gauge::default());
             }
         }
         let unplanned = account.unplanned_items();
@@ -68,16 +87,12 @@ impl Summaries {
         sets.sort_unstable();
         sets.dedup();
         for (class, pools) in &account.classes {
-            let Some(summaries) = self.0.get_mut(class) else { continue };
-            summaries.resize(summaries.len().max(slot.0 + 1), Summary::default());
+            let Some(columns) = self.0.get_mut(class) else { continue };
             let held =
                 unplanned.iter().filter(|item| item.pools.meets(*pools)).map(|it| account.bins.least_size(it)).sum();
             let gauge = account.bins.gauge(pools.without(account.unmeasured));
-            summaries[slot.0] = Summary {
-                pools: *pools,
-                headroom: headroom(&account.bins, *pools, &sets, &unplanned),
-                gauge: Gauge { room: gauge.room - held, ..gauge },
-            };
+            let summary = Summary { pools: *pools, headroom: headroom(&account.bins, *pools, &sets, &unplanned) };
+            columns.set(slot, summary, Gauge { room: gauge.room - held, ..gauge });
         }
     }
 }
