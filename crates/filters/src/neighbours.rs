@@ -103,3 +103,11 @@ impl<'a> Neighbours<'a> {
         }
     }
 }
+
+impl Cluster {
+    /// Whether either pod's required anti-affinity names the other.
+    pub fn keeps_apart(&self, one: &Wants, other: &Wants) -> bool {
+        let shuns = |pod: &Wants, other| pod.anti_affinity.iter().any(|term| term.matches(other, self));
+        shuns(one, other) || shuns(other, one)
+    }
+}

@@ -24,9 +24,9 @@ pub struct Claim {
     pub bound_to: Option<PvName>,
     pub deleting: bool,
     pub node: Option<NodeName>,
-    /// No scheduler chose that node.
+    /// No scheduler chose that node, for this claim or for one that it stands in for.
     pub is_pinned: bool,
-    /// It was made with the annotations that Kubernetes writes later, as a backup from another cluster is.
+    /// If pinned, it was made with the annotations that Kubernetes writes later, as a backup from another cluster is.
     pub is_copied: bool,
     pub selector: Option<Box<LabelSelector>>,
     /// Only a plan that is for this claim and for the node it has now.
@@ -115,10 +115,8 @@ impl Claim {
             deleting: claim.metadata.deletion_timestamp.is_some(),
             trace: plan.as_ref().and(annotation(keys::TRACEPARENT)).and_then(Parent::parse),
             plan,
-            is_pinned: claim::is_pinned(claim),
+            is_pinned: claim::is_pinned(claim) && claim::stands_for(claim).is_none(),
             is_copied: claim::is_delegated(claim)
-                && claim::is_pinned(claim)
-                && claim::stands_for(claim).is_none()
                 && !claim.managed_fields().is_empty()
                 && !berth_k8s::is_written_by(&claim.metadata, "controller-manager"),
             selector: claim::selector(claim).map(Box::new),

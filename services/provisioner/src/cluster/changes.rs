@@ -20,11 +20,15 @@ use crate::{
 };
 
 impl Cluster {
-    pub fn set_claim(&mut self, at: &ObjectRef, claim: Option<Claim>, now: Instant) -> Vec<VolumeName> {
+    pub fn set_claim(&mut self, at: &ObjectRef, mut claim: Option<Claim>, now: Instant) -> Vec<VolumeName> {
         let mut woken = Vec::new();
         let mut selected_at = now;
         if let Some(old) = self.claims_by_address.remove(at).and_then(|name| self.claims.remove(&name)) {
             let name = old.volume_name();
+            // A scheduler may write under any name, as k3s's does, but it never makes the claim.
+            if let Some(new) = claim.as_mut().filter(|new| new.uid == old.uid) {
+                new.is_pinned &= old.is_pinned;
+            }
             let same_choice = claim.as_ref().is_some_and(|new| new.uid == old.uid && new.node == old.node);
             selected_at = self.selected_at.remove(&name).filter(|_| same_choice).unwrap_or(now);
             let earlier = self.handed_back_at.remove(&name);
@@ -59,8 +63,8 @@ impl Cluster {
         old.iter().flat_map(|old| &old.claims).for_each(|claim| self.pods_by_claim.remove(claim, at));
         pod.iter().flat_map(|pod| &pod.claims).for_each(|claim| self.pods_by_claim.insert(claim, at));
         let mut woken = Vec::from_iter(old.iter().chain(&pod).flat_map(|pod| self.volumes_of(pod)).cloned());
-        if pod.is_none() && old.is_some() && self.knows_residents() {
-            woken.extend(self.room_changed());
+        if let Some(gone) = old.as_ref().filter(|_| pod.is_none()).and_then(|old| old.wants.as_ref()) {
+            woken.extend(self.kept_apart_from(gone));
         }
         self.pods.extend(pod.map(|pod| (at.clone(), pod)));
         woken

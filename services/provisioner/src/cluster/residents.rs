@@ -24,16 +24,30 @@ impl Prospects {
     pub fn on(&self, node: &NodeName) -> Result<Prospect, Obstacle> {
         self.0.get(node).cloned().unwrap_or(Ok(Prospect::Later))
     }
+
+    /// The least that is worth a volume. If no node is large enough, the scheduler may be ignoring that resource.
+    pub fn least(&self) -> Prospect {
+        self.0.values().flatten().copied().max().unwrap_or(Prospect::Later).min(Prospect::Later)
+    }
 }
 
 impl Cluster {
     pub fn set_resident(&mut self, at: ObjectRef, pod: Option<(NodeName, Wants)>) -> Vec<VolumeName> {
         let Some((node, wants)) = pod else {
-            self.residents.pods.remove(&at);
-            return Vec::from_iter(self.room_changed());
+            return self.residents.pods.remove(&at).map_or(Vec::new(), |(_, gone)| self.kept_apart_from(&gone));
         };
         self.residents.pods.insert(at, (node, wants.into()));
         Vec::new()
+    }
+
+    /// The claims that wait for a node, and may have one once this pod has gone.
+    pub(super) fn kept_apart_from(&self, gone: &Wants) -> Vec<VolumeName> {
+        let cluster = berth_filters::Cluster::of(Vec::new());
+        let is_kept_apart = |name: &&VolumeName| {
+            let pods = self.claim(name).into_iter().flat_map(|claim| self.pods_using(claim));
+            pods.filter_map(|pod| pod.wants.as_ref()).any(|wants| cluster.keeps_apart(wants, gone))
+        };
+        self.short_of_room.iter().filter(is_kept_apart).cloned().collect()
     }
 
     pub fn residents_listed(&mut self) -> Vec<VolumeName> {

@@ -38,6 +38,12 @@ fn annotated(mut claim: Value, annotations: Value) -> Value {
     claim
 }
 
+fn written_by(manager: &str, name: &str, node: &str) -> Value {
+    let mut claim = annotated(claim(name, 1), json!({keys::SELECTED_NODE: node, DELEGATED: "d"}));
+    claim["metadata"]["managedFields"] = json!([{"manager": manager}]);
+    claim
+}
+
 fn pod(name: &str, claims: &[&str], mut spec: Value) -> Pod {
     let volume = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": name}});
     spec["volumes"] = claims.iter().map(volume).collect();
@@ -97,6 +103,16 @@ fn an_immediate_claim_goes_where_its_pod_has_processors_or_else_where_it_can_pre
 }
 
 #[test]
+fn an_immediate_claim_waits_for_room_on_the_only_node_that_is_large_enough_for_its_pod() {
+    let mut world = world("Immediate");
+    let large = json!({"metadata": {"name": "large"}, "status": {"allocatable": {"cpu": "8", "pods": "9"}}});
+    world.cluster.set_node(&"large".into(), Some(Registered::read(&parse(large))));
+    world.set_claim(annotated(claim("x", 1), json!({DELEGATED: "d"})));
+    set_pod(&mut world, &["x"], needing("4"));
+    assert!(outcome(world.decide("x", AT_ONCE)).contains("suits the pod"));
+}
+
+#[test]
 fn immediate_claims_of_pods_that_repel_each_other_get_a_node_each_or_wait() {
     let mut world = world("Immediate");
     let term = json!({"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "name"});
@@ -129,11 +145,7 @@ fn an_immediate_claim_follows_its_pods_other_volume() {
 #[test]
 fn a_restored_claim_keeps_its_node_only_if_its_pod_can_run_there() {
     let mut world = world("WaitForFirstConsumer");
-    let restored = |name, node| {
-        let mut claim = annotated(claim(name, 1), json!({keys::SELECTED_NODE: node, DELEGATED: "d"}));
-        claim["metadata"]["managedFields"] = json!([{"manager": "velero"}]);
-        claim
-    };
+    let restored = |name, node| written_by("velero", name, node);
     world.set_claim(restored("x", "c"));
     assert_eq!(outcome(world.decide("x", AT_ONCE)), "wait");
     assert!(outcome(world.decide("x", LATER)).contains("was copied"));
@@ -147,6 +159,29 @@ fn a_restored_claim_keeps_its_node_only_if_its_pod_can_run_there() {
     world.set_claim(restored("y", "a"));
     set_pod(&mut world, &["x", "y"], json!({}));
     assert!(outcome(world.decide("x", LATER)).contains("the pod's other claim, a"));
+}
+
+#[test]
+fn an_immediate_claim_does_not_follow_one_that_is_about_to_lose_its_node() {
+    let mut world = world("Immediate");
+    world.set_claim(written_by("velero", "x", "c"));
+    world.set_claim(annotated(claim("y", 1), json!({DELEGATED: "d"})));
+    set_pod(&mut world, &["x", "y"], json!({}));
+    assert_eq!(outcome(world.decide("y", LATER)), "Idle");
+    world.set_claim(annotated(claim("x", 1), json!({DELEGATED: "d"})));
+    assert_eq!(outcome(world.decide("y", LATER)), "b b");
+}
+
+#[test]
+fn the_choice_of_a_scheduler_under_another_name_stands_and_so_does_a_stand_ins_node() {
+    let mut world = world("WaitForFirstConsumer");
+    world.set_claim(annotated(claim("x", 1), json!({})));
+    world.set_claim(written_by("k3s", "x", "c"));
+    world.set_claim(written_by("populator", "prime-1", "c"));
+    for name in ["x", "prime-1"] {
+        set_pod(&mut world, &[name], json!({}));
+        assert_eq!(outcome(world.decide(name, LATER)), "c", "{name}");
+    }
 }
 
 #[test]

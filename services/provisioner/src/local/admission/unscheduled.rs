@@ -5,8 +5,13 @@ use std::{collections::BTreeSet, time::Instant};
 use berth_filters::Prospect;
 use berth_model::{NodeName, Policy, VolumeName};
 
-use super::{Decision, Member, Timeouts, intents, is_unsettled, member, sibling_obstacle};
-use crate::{choice::objection, claim::PendingPod, cluster::Cluster, local::room::Room};
+use super::{Decision, Member, Timeouts, intents, is_unsettled, member, pinned, sibling_obstacle};
+use crate::{
+    choice::objection,
+    claim::{Claim, PendingPod},
+    cluster::Cluster,
+    local::room::Room,
+};
 
 pub(super) fn decide(
     cluster: &Cluster,
@@ -71,7 +76,13 @@ fn immediate(cluster: &Cluster, own: Member<'_>, timeouts: Timeouts, now: Instan
         return Decision::Idle;
     }
     let others = group.iter().filter(|it| **it != name && !cluster.is_begun(it)).filter_map(|it| member(cluster, it));
-    let members = Vec::from_iter([own].into_iter().chain(others.filter(|other| other.claim.node.is_none())));
+    let (placed, open): (Vec<_>, Vec<_>) = others.partition(|other| other.claim.node.is_some());
+    let is_leaving =
+        |claim: &Claim| claim.node.iter().any(|node| pinned::doubt(cluster, claim, node, now, now).is_some());
+    if placed.iter().any(|other| is_leaving(other.claim)) {
+        return Decision::Idle;
+    }
+    let members = Vec::from_iter([own].into_iter().chain(open));
     let is_complete = pod.claims.iter().all(|at| cluster.has_claim_at(at))
         && members.iter().all(|member| member.claim.delegated || member.class.waits_for_pod);
     if !is_complete && now < since + timeouts.sibling_wait {
@@ -83,10 +94,8 @@ fn immediate(cluster: &Cluster, own: Member<'_>, timeouts: Timeouts, now: Instan
 /// All members must fit, but only the Immediate ones are made. The first is the one that was asked about.
 fn on_best_node(cluster: &Cluster, pod: Option<&PendingPod>, members: &[Member<'_>]) -> Decision {
     let fixed = pod.and_then(|pod| cluster.volumes_of(pod).find_map(|name| cluster.node_of(name)));
-    let prospects = pod.filter(|_| fixed.is_none()).map(|pod| cluster.prospects(pod));
-    let prospect = |node: &NodeName| prospects.as_ref().map_or(Some(Prospect::Now), |all| all.on(node).ok());
     let is_open = |node: &&NodeName| {
-        fixed.map_or_else(|| prospect(node).is_some(), |fixed| fixed == *node)
+        fixed.is_none_or(|fixed| fixed == *node)
             && cluster.nodes.takes_volumes(node)
             && members.iter().all(|member| objection(cluster, member.class, node).is_none())
     };
@@ -96,6 +105,12 @@ fn on_best_node(cluster: &Cluster, pod: Option<&PendingPod>, members: &[Member<'
         (room.left_for(&own.request), node, room.fit(&requests))
     };
     let mut tried = Vec::from_iter(cluster.reporting_nodes().filter(is_open).map(try_on));
+    // They cost a pass over all pods.
+    let has_choice = fixed.is_none() && tried.iter().any(|(.., places)| places.is_ok());
+    let prospects = pod.filter(|_| has_choice).map(|pod| cluster.prospects(pod));
+    let prospect = |node: &NodeName| prospects.as_ref().map_or(Some(Prospect::Now), |all| all.on(node).ok());
+    let least = prospects.as_ref().map(|all| all.least());
+    tried.retain(|(_, node, _)| prospect(node) >= least);
     tried.sort_by_key(|(left, node, _)| (*left, *node));
     let fitting = tried.iter().filter_map(|(_, node, places)| Some((*node, places.as_ref().ok()?)));
     // A busy node is better than none: until its claims are bound, a pod cannot even preempt.
