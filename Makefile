@@ -75,8 +75,10 @@ lint-format:
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 
+# --all-targets leaves out the tests that run only by name, even if they are named beside it.
 lint-rust:
-	cargo clippy --workspace --all-targets --test node --test deploy --locked -- --deny warnings
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+	cargo clippy --workspace --test node --test deploy --locked -- --deny warnings
 
 lint-fuzz:
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --target-dir "$(TARGET)" -- --deny warnings

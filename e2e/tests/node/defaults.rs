@@ -13,7 +13,6 @@ use std::fs;
 use anyhow::Result;
 use berth_e2e::vm::eventually;
 use berth_model::Bytes;
-use futures::FutureExt;
 use serde_json::json;
 
 use crate::stage::{Setup, Stage, named};

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use berth_model::Bytes;
-use futures::FutureExt;
 use serde_json::json;
 
 use crate::{
