@@ -11,7 +11,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# For each central service.
+# For each central service. The scheduler has at least two, and the webhook always two.
 replicas: 1
 # What to do with a replica that cannot have a node of its own: ScheduleAnyway or DoNotSchedule.
 spread: ScheduleAnyway
@@ -91,10 +91,9 @@ provisioner:
 
 webhook:
   enabled: true
-  # Berth's namespace and kube-system are left out whatever this says.
-  namespaceSelector:
-    matchLabels:
-      berth.storage/scheduling: enabled
+  # Whose pods get Berth's scheduler. Berth's namespace, Kubernetes' own and those with the label
+  # berth.storage/scheduling=disabled are left out whatever this says.
+  namespaceSelector: {}
   # A TLS Secret of your own. Without it the webhook makes and renews its certificate.
   existingSecret: ""
   # With existingSecret: the authority as PEM, or else an annotation that has it injected.
@@ -103,8 +102,20 @@ webhook:
   extraArgs: []
   extraEnv: []
   resources:
-    requests: {cpu: 10m, memory: 32Mi}
-    limits: {memory: 256Mi}
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+
+# The webhook keeps a pod's CPU and memory on the node of its volumes, against every scheduler.
+seats:
+  enabled: true
+  # How long a seat waits for its pod.
+  life: 60s
+
+autoscalers:
+  # Annotate the nodes that hold volumes, so that cluster-autoscaler and Karpenter leave them.
+  markNodes: true
+  # Labels that tell your node groups apart, besides the instance type and those of the large providers.
+  nodeGroupLabels: []
 
 agent:
   image:

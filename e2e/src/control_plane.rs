@@ -57,6 +57,8 @@ impl ControlPlane {
             "--service-account-issuer=https://kubernetes.default.svc",
             "--authorization-mode=RBAC",
             "--allow-privileged=true",
+            // A call to a Service then fails for want of endpoints. It would otherwise go to the cluster IP.
+            "--enable-aggregator-routing=true",
             "--enable-priority-and-fairness=false",
             &format!("--disable-admission-plugins={}", disabled_admission.join(",")),
         ]);

@@ -29,6 +29,16 @@ pub fn objects(yaml: &str) -> Result<Vec<Value>> {
     Ok(documents.collect::<Result<Vec<Value>, _>>()?.into_iter().filter(|object| !object.is_null()).collect())
 }
 
+pub fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
+    let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == name;
+    objects.iter().find(is_it).with_context(|| format!("there is no {kind} {name}"))
+}
+
+/// What is missing reads as empty.
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
 #[derive(Clone, Debug)]
 enum Values {
     File(PathBuf),

@@ -3,6 +3,7 @@
 //! Begin with [`Cluster::start`]. Every other program starts only when it is asked for, and ends with the cluster.
 
 mod ceph;
+mod chart_scheduler;
 mod cluster;
 mod control_plane;
 pub mod dashboard;
@@ -33,6 +34,7 @@ pub mod vm;
 mod wait;
 
 pub use ceph::Ceph;
+pub use chart_scheduler::ChartScheduler;
 pub use cluster::{Cluster, NAMESPACE};
 pub use directory_node::DirectoryNode;
 pub use etcd::Etcd;

@@ -3,15 +3,19 @@
 use std::{fmt::Debug, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use berth_model::keys;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
     ClusterResourceScope, NamespaceResourceScope,
-    api::core::v1::{PersistentVolumeClaim, Pod},
+    api::{
+        core::v1::{PersistentVolumeClaim, Pod},
+        storage::v1::CSIStorageCapacity,
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
-    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
     config::Kubeconfig,
     runtime::{conditions::is_crd_established, wait::Condition},
 };
@@ -93,6 +97,11 @@ impl Objects {
 
     pub async fn list<K: Kind>(&self) -> Result<Vec<K>> {
         Ok(self.api().list(&Default::default()).await?.items)
+    }
+
+    /// Berth's CSIStorageCapacity objects, less those for an autoscaler's templates.
+    pub async fn capacities_of_nodes(&self) -> Result<Vec<CSIStorageCapacity>> {
+        Ok(Api::all(self.client()).list(&ListParams::default().labels(keys::NODE_TOPOLOGY)).await?.items)
     }
 
     /// Sends a JSON merge patch, in which null removes a field.

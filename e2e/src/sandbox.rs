@@ -67,11 +67,20 @@ impl Sandbox {
     }
 
     /// Starts a program. It runs until it is stopped or the sandbox ends, whether or not the handle is kept.
-    pub fn spawn(&self, name: &str, mut command: Command) -> Result<Process> {
+    pub fn spawn(&self, name: &str, command: Command) -> Result<Process> {
+        self.start(name, command, self.logs != Logs::Inherited)
+    }
+
+    /// As [`Self::spawn`], for a program whose log must be read. It goes to a file, wherever the others' go.
+    pub(crate) fn spawn_with_log(&self, name: &str, command: Command) -> Result<Process> {
+        self.start(name, command, true)
+    }
+
+    fn start(&self, name: &str, mut command: Command, has_log: bool) -> Result<Process> {
         let mut processes = self.processes.lock().unwrap_or_else(PoisonError::into_inner);
         let log = self.directory.join(format!("{}-{name}.log", processes.len()));
         command.process_group(self.anchor.id().try_into()?).stdin(Stdio::null());
-        if self.logs != Logs::Inherited {
+        if has_log {
             let file = fs::File::options().create(true).append(true).open(&log)?;
             command.stdout(file.try_clone()?).stderr(file);
         }

@@ -49,7 +49,7 @@ impl Scheduler {
         }
         // With no port to ask on, this line of its log is the one sign that it has read the cluster.
         command.args(["--secure-port=0", "--vmodule=server=3", "--config"]).arg(config);
-        let process = sandbox.spawn("kube-scheduler", command)?;
+        let process = sandbox.spawn_with_log("kube-scheduler", command)?;
         let synced = async || {
             ensure!(process.log().contains("Handlers synced"), "it is still reading the cluster");
             Ok(())

@@ -1,6 +1,6 @@
 //! The `berth.storage` API group. A NodeStorage has a node's pools and the admin's **policy** for them. A LocalVolume or
 //! a NetworkVolume states an **intent** for one volume. A **grant** lets a node map an RBD image, and a **fence** is
-//! a client of Ceph's that is blocklisted so that it can write no more.
+//! a client of Ceph's that is blocklisted so that it can write no more. A Seat records a pod's place on a node.
 
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for repeats")]
 
@@ -10,6 +10,7 @@ mod names;
 mod network_volume;
 mod node_storage;
 mod policy;
+mod seat;
 
 pub use berth_model::ClientAddress;
 pub use condition::set_condition;
@@ -26,7 +27,8 @@ pub use node_storage::{
     StatusError, Summary,
 };
 pub use policy::{PolicyError, PoolPolicy, Written};
+pub use seat::{Seat, SeatOwner, SeatSpec};
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![NodeStorage::crd(), LocalVolume::crd(), NetworkVolume::crd()]
+    vec![NodeStorage::crd(), LocalVolume::crd(), NetworkVolume::crd(), Seat::crd()]
 }

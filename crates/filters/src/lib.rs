@@ -19,11 +19,11 @@ use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Taint};
 
 use self::{
     neighbours::Neighbours,
-    resources::Resources,
     taints::{repelling, tolerates},
 };
 pub use self::{
-    neighbours::label_selector,
+    neighbours::{PodTerm, label_selector},
+    resources::Resources,
     wants::{Wants, unweighed},
 };
 

@@ -42,13 +42,16 @@ impl PodTerm {
         })
     }
 
-    fn matches(&self, pod: &Wants, cluster: &Cluster) -> bool {
-        let (namespace, none) = (&*pod.at.namespace, Labels::new());
-        let is_selected =
-            |selector: &LabelSelector| selector.matches(cluster.namespaces.get(namespace).unwrap_or(&none));
-        self.pods.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+    /// Whether it names a pod with these labels, in a namespace of this name and with these labels.
+    pub fn selects(&self, labels: &Labels, namespace: &str, namespace_labels: &Labels) -> bool {
+        self.pods.as_ref().is_some_and(|selector| selector.matches(labels))
             && (self.namespaces.iter().any(|name| name == namespace)
-                || self.namespace_selector.as_ref().is_some_and(is_selected))
+                || self.namespace_selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels)))
+    }
+
+    fn matches(&self, pod: &Wants, cluster: &Cluster) -> bool {
+        let namespace = &*pod.at.namespace;
+        self.selects(&pod.labels, namespace, cluster.namespaces.get(namespace).unwrap_or(&Labels::new()))
     }
 
     fn domain<'a>(&self, host: &'a Host) -> Option<Domain<'a>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_model::ObjectRef;
 use k8s_openapi::{
     Metadata,
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    apimachinery::pkg::apis::meta::v1::{FieldsV1, ObjectMeta, Time},
     jiff::{Timestamp, fmt::rfc2822::DateTimeParser},
 };
 
@@ -21,6 +21,16 @@ pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 /// Whether a program with this in its name has written to the object.
 pub fn is_written_by(meta: &ObjectMeta, program: &str) -> bool {
     meta.managed_fields.iter().flatten().any(|entry| entry.manager.as_ref().is_some_and(|it| it.contains(program)))
+}
+
+/// Those who have set the annotation. An object from a watch shows none.
+pub fn annotation_managers<'a>(meta: &'a ObjectMeta, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    let field = format!("f:{key}");
+    let has_set = move |fields: &FieldsV1| fields.0["f:metadata"]["f:annotations"].get(&field).is_some();
+    let entries = meta.managed_fields.iter().flatten();
+    entries
+        .filter(move |entry| entry.fields_v1.as_ref().is_some_and(&has_set))
+        .filter_map(|entry| entry.manager.as_deref())
 }
 
 /// How long ago the object last changed. The API server stamps that, so `now` must be by its clock too.

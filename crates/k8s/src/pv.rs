@@ -77,6 +77,14 @@ pub fn affinity(pv: &PersistentVolume) -> serde_json::Result<Option<NodeSelector
     pv.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref()).map(selector).transpose()
 }
 
+/// The label values that its node affinity allows, whatever their keys.
+pub fn affinity_values(pv: &PersistentVolume) -> impl Iterator<Item = &str> {
+    let required = pv.spec.as_ref().and_then(|spec| spec.node_affinity.as_ref()?.required.as_ref());
+    let demands =
+        required.into_iter().flat_map(|it| &it.node_selector_terms).flat_map(|term| &term.match_expressions).flatten();
+    demands.filter(|demand| demand.operator == "In").flat_map(|demand| &demand.values).flatten().map(String::as_str)
+}
+
 /// `None` unless its driver is node-local.
 pub fn node(pv: &PersistentVolume) -> Option<PvNode> {
     let (driver, affinity) = (Some(driver(pv)).filter(|driver| driver.is_node_local())?, affinity(pv).ok()?);

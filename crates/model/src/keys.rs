@@ -30,6 +30,8 @@ pub const MANAGED: &str = "berth.storage/managed";
 
 /// On a Node: the topology key of Berth's local driver.
 pub const NODE_TOPOLOGY: &str = "berth.storage/node";
+/// On a Node: the annotations for autoscalers that Berth has set, and so may remove, separated by commas.
+pub const MARKS: &str = "berth.storage/marks";
 /// Among the volume attributes of a PV of Berth's local driver: the id of its pool.
 pub const POOL_ID: &str = "berth.storage/pool-id";
 

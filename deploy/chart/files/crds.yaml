@@ -316,8 +316,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The intent to have a volume on a node, named as its PersistentVolume's handle. Deleting
-          it erases no data.
+          The intent to have a volume on a node, named as its PersistentVolume's handle.
+          Deleting it erases no data.
         properties:
           spec:
             properties:
@@ -824,3 +824,250 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: seats.berth.storage
+spec:
+  group: berth.storage
+  names:
+    categories:
+    - berth
+    kind: Seat
+    plural: seats
+    singular: seat
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.namespace
+      name: Namespace
+      type: string
+    - jsonPath: .spec.pod
+      name: Pod
+      type: string
+    - jsonPath: .spec.node
+      name: Node
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The place on a node that is kept for the successor of a pod with local data. It
+          is named by that pod's UID. Deleting it gives the place up.
+        properties:
+          spec:
+            properties:
+              antiAffinity:
+                description: The pod's required anti-affinity.
+                items:
+                  description: >-
+                    Defines a set of pods (namely those matching the labelSelector relative to the
+                    given namespace(s)) that this pod should be co-located (affinity) or not
+                    co-located (anti-affinity) with, where co-located is defined as running on a node whose
+                    value of the label with key <topologyKey> matches that of any node on which a pod
+                    of the set of pods is running
+                  properties:
+                    labelSelector:
+                      description: >-
+                        A label query over a set of resources, in this case pods. If it's null, this
+                        PodAffinityTerm matches with no Pods.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    matchLabelKeys:
+                      description: >-
+                        MatchLabelKeys is a set of pod label keys to select which pods will be taken
+                        into consideration. The keys are used to lookup values from the incoming pod
+                        labels, those key-value labels are merged with `labelSelector` as `key in (value)` to
+                        select the group of existing pods which pods will be taken into consideration for
+                        the incoming pod's pod (anti) affinity. Keys that don't exist in the incoming pod
+                        labels will be ignored. The default value is empty. The same key is forbidden to
+                        exist in both matchLabelKeys and labelSelector. Also, matchLabelKeys cannot be
+                        set when labelSelector isn't set.
+                      items:
+                        type: string
+                      type: array
+                    mismatchLabelKeys:
+                      description: >-
+                        MismatchLabelKeys is a set of pod label keys to select which pods will be taken
+                        into consideration. The keys are used to lookup values from the incoming pod
+                        labels, those key-value labels are merged with `labelSelector` as `key notin
+                        (value)` to select the group of existing pods which pods will be taken into
+                        consideration for the incoming pod's pod (anti) affinity. Keys that don't exist in the
+                        incoming pod labels will be ignored. The default value is empty. The same key is
+                        forbidden to exist in both mismatchLabelKeys and labelSelector. Also, mismatchLabelKeys
+                        cannot be set when labelSelector isn't set.
+                      items:
+                        type: string
+                      type: array
+                    namespaceSelector:
+                      description: >-
+                        A label query over the set of namespaces that the term applies to. The term is
+                        applied to the union of the namespaces selected by this field and the ones listed
+                        in the namespaces field. null selector and null or empty namespaces list means
+                        "this pod's namespace". An empty selector ({}) matches all namespaces.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    namespaces:
+                      description: >-
+                        namespaces specifies a static list of namespace names that the term applies to.
+                        The term is applied to the union of the namespaces listed in this field and the
+                        ones selected by namespaceSelector. null or empty namespaces list and null
+                        namespaceSelector means "this pod's namespace".
+                      items:
+                        type: string
+                      type: array
+                    topologyKey:
+                      description: >-
+                        This pod should be co-located (affinity) or not co-located (anti-affinity) with
+                        the pods matching the labelSelector in the specified namespaces, where
+                        co-located is defined as running on a node whose value of the label with key topologyKey
+                        matches that of any node on which any of the selected pods is running. Empty
+                        topologyKey is not allowed.
+                      type: string
+                  required:
+                  - topologyKey
+                  type: object
+                type: array
+              claims:
+                description: The pod's claims, less its ephemeral ones.
+                items:
+                  type: string
+                minItems: 1
+                type: array
+              cpuMillis:
+                format: int64
+                minimum: 0.0
+                type: integer
+              labels:
+                additionalProperties:
+                  type: string
+                description: The pod's labels, which other pods' anti-affinity may name.
+                type: object
+              memoryBytes:
+                format: int64
+                minimum: 0.0
+                type: integer
+              namespace:
+                type: string
+              node:
+                type: string
+              owner:
+                description: What would make the pod again.
+                nullable: true
+                properties:
+                  kind:
+                    description: With its API group, as in StatefulSet.apps.
+                    type: string
+                  name:
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              pod:
+                description: The name of the pod that left.
+                type: string
+              priority:
+                description: A pod of higher priority may take the place.
+                format: int32
+                type: integer
+            required:
+            - claims
+            - cpuMillis
+            - memoryBytes
+            - namespace
+            - node
+            - pod
+            - priority
+            type: object
+        required:
+        - spec
+        title: Seat
+        type: object
+    served: true
+    storage: true

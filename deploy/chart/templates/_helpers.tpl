@@ -1,10 +1,12 @@
 {{/* Templates that take a dictionary find the chart's context in its "root". */}}
 
-{{/* These four give "true" or nothing. */}}
+{{/* These six give "true" or nothing. */}}
 {{- define "berth.provisions" }}{{ if eq .Values.mode "full" }}true{{ end }}{{ end }}
 {{- define "berth.acts" }}{{ if ne .Values.mode "observe-only" }}true{{ end }}{{ end }}
 {{- define "berth.schedules" }}{{ if and (include "berth.acts" .) .Values.scheduler.enabled }}true{{ end }}{{ end }}
 {{- define "berth.admits" }}{{ if and (include "berth.schedules" .) .Values.webhook.enabled }}true{{ end }}{{ end }}
+{{- define "berth.seats" }}{{ if and (include "berth.admits" .) (dig "enabled" true (.Values.seats | default dict)) }}true{{ end }}{{ end }}
+{{- define "berth.marks" }}{{ if and (include "berth.acts" .) (dig "markNodes" true (.Values.autoscalers | default dict)) }}true{{ end }}{{ end }}
 
 {{- define "berth.schedulerLease" }}{{ .Release.Namespace }}/{{ .Values.scheduler.name }}{{ end }}
 

@@ -1,9 +1,9 @@
-{{/* Takes component, and optionally config: the text of a file whose change must restart the pod. */}}
+{{/* Takes component, and optionally labels, and config: the text of a file whose change must restart the pod. */}}
 {{- define "berth.podMetadata" -}}
 {{- $annotations := deepCopy .root.Values.podAnnotations }}
 {{- with .config }}{{ $_ := set $annotations "berth.storage/config-checksum" (sha256sum .) }}{{ end -}}
 metadata:
-  labels: {{- merge (include "berth.selector" . | fromYaml) .root.Values.podLabels | toYaml | nindent 4 }}
+  labels: {{- merge (include "berth.selector" . | fromYaml) (.labels | default dict) .root.Values.podLabels | toYaml | nindent 4 }}
   {{- with $annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -36,12 +36,13 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Optionally takes writesToImage. */}}
 {{- define "berth.restrictedContainer" -}}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
+  readOnlyRootFilesystem: {{ not .writesToImage }}
   capabilities: {drop: [ALL]}
 {{- end }}
 
@@ -73,7 +74,7 @@ ceph (a key of ceph.secrets) and secrets (Secrets by their directory under /etc/
 container:
   name: {{ .program }}
   image: {{ include "berth.image" .root | quote }}
-  {{- include "berth.restrictedContainer" .root | nindent 2 }}
+  {{- include "berth.restrictedContainer" . | nindent 2 }}
   command: [{{ .program }}]
   args:
     - --namespace={{ .root.Release.Namespace }}
@@ -95,37 +96,43 @@ container:
   livenessProbe: {httpGet: {path: /healthz, port: health}, timeoutSeconds: 5, failureThreshold: 6}
   readinessProbe: {httpGet: {path: /readyz, port: health}, timeoutSeconds: 3, periodSeconds: 5}
   resources: {{ toJson .values.resources }}
-  volumeMounts:
-    - {name: tmp, mountPath: /tmp}
+  volumeMounts: {{- if not $secrets }} []{{ end }}
     {{- range $name, $_ := $secrets }}
     - {name: {{ $name }}, mountPath: /etc/berth-secrets/{{ $name }}, readOnly: true}
     {{- end }}
-volumes:
-  - {name: tmp, emptyDir: {}}
+volumes: {{- if not $secrets }} []{{ end }}
   {{- range $name, $secret := $secrets }}
   - {name: {{ $name }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}}
   {{- end }}
 {{- end }}
 
-{{/*
-A central service with its account and disruption budget. Takes component, and what berth.program does; the program
-is the component by default. Optionally takes config, and beside: another container and its volumes.
-*/}}
+{{/* A central service with its account and disruption budget. Takes what berth.deployment does. */}}
 {{- define "berth.service" }}
+{{- include "berth.rbac" . }}
+{{- include "berth.deployment" . }}
+{{- include "berth.budget" . }}
+{{- end }}
+
+{{/*
+Takes component, and what berth.program does; the program is the component by default. Optionally takes replicas,
+config, and beside: another container and its volumes. One of a component's several Deployments takes name and labels.
+*/}}
+{{- define "berth.deployment" }}
 {{- $_ := set . "program" (.program | default .component) }}
+{{- /* Every container may write there. An emptyDir would hold up a drain and a scale-down. */}}
+{{- $_ = set . "env" (append (.env | default list) (dict "name" "TMPDIR" "value" "/dev/shm")) }}
 {{- $program := include "berth.program" . | fromYaml }}
 {{- $beside := .beside | default dict }}
-{{- include "berth.rbac" . }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 {{ include "berth.metadata" . }}
 spec:
-  replicas: {{ .root.Values.replicas }}
+  replicas: {{ .replicas | default .root.Values.replicas }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
-    matchLabels: {{- include "berth.selector" . | nindent 6 }}
+    matchLabels: {{- merge (include "berth.selector" . | fromYaml) (.labels | default dict) | toYaml | nindent 6 }}
   template:
     {{- include "berth.podMetadata" . | nindent 4 }}
     spec:
@@ -136,11 +143,17 @@ spec:
           maxSkew: 1
           whenUnsatisfiable: {{ .root.Values.spread }}
           nodeTaintsPolicy: Honor
+          {{- if not .labels }}
           matchLabelKeys: [pod-template-hash]
+          {{- end }}
           labelSelector:
             matchLabels: {{- include "berth.selector" . | nindent 14 }}
       containers: {{- list $beside.container $program.container | compact | toYaml | nindent 8 }}
       volumes: {{- concat ($beside.volumes | default list) $program.volumes | toYaml | nindent 8 }}
+{{- end }}
+
+{{/* Takes component. */}}
+{{- define "berth.budget" }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

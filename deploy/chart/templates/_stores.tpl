@@ -54,7 +54,8 @@ secrets: {postgres-tls: {{ quote . }}}
 
 {{/*
 The pod of a server that comes with the chart. Takes component, user and storage. The template "berth.COMPONENT.pod"
-gives its container and further volumes; "data" and "config" are provided.
+gives its container and further volumes. "config" is provided, and so is "data" if there is a claim or it says
+needsData. An emptyDir holds up a drain and a scale-down, so for files that may be lost it says writesToImage instead.
 */}}
 {{- define "berth.store.pod" }}
 {{- $values := get .root.Values .component }}
@@ -66,17 +67,18 @@ spec:
   containers:
     - name: {{ .component }}
       image: {{ printf "%s:%s" $values.image.repository $values.image.tag | quote }}
-      {{- include "berth.restrictedContainer" .root | nindent 6 }}
+      {{- include "berth.restrictedContainer" (dict "root" .root "writesToImage" $pod.writesToImage) | nindent 6 }}
       resources: {{- toYaml $values.resources | nindent 8 }}
       {{- toYaml $pod.container | nindent 6 }}
   volumes:
+    {{- if .storage.claim }}
     - name: data
-      {{- with .storage.claim }}
       persistentVolumeClaim:
-        claimName: {{ quote . }}
-      {{- else }}
+        claimName: {{ quote .storage.claim }}
+    {{- else if $pod.needsData }}
+    - name: data
       emptyDir: {}
-      {{- end }}
+    {{- end }}
     - name: config
       configMap: {name: berth-{{ .component }}}
     {{- with $pod.volumes }}

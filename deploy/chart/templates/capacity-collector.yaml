@@ -7,6 +7,9 @@
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
 {{- include "berth.eventRules" . }}
 {{- end }}
+{{- if include "berth.marks" . }}
+- {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+{{- end }}
 {{- end }}
 
 {{- define "berth.capacity-collector.rules" }}
@@ -18,6 +21,12 @@
 {{- end }}
 
 {{- $args := include "berth.acts" . | empty | ternary (list "--observe-only") list }}
+{{- if not (include "berth.marks" .) }}
+  {{- $args = append $args "--mark-nodes=false" }}
+{{- end }}
+{{- with (.Values.autoscalers | default dict).nodeGroupLabels }}
+  {{- $args = append $args (print "--node-group-labels=" (join "," .)) }}
+{{- end }}
 {{- $env := list }}
 {{- $secrets := dict }}
 {{- with .Values.linstor.endpoint }}
@@ -31,3 +40,37 @@
 {{- end }}
 {{- include "berth.service" (dict "root" . "component" "capacity-collector" "values" .Values.collector
       "uses" (list "nats" "postgres") "ceph" "collector" "args" $args "env" $env "secrets" $secrets) }}
+{{- if include "berth.marks" . }}
+{{- $component := dict "root" . "component" "capacity-collector" "clusterScoped" true }}
+---
+# A role cannot limit a patch to some fields.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "berth.metadata" $component }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [nodes]}
+  matchConditions:
+    - name: by-the-collector
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:berth-capacity-collector'
+  variables:
+    - name: marks
+      expression: "['cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt', 'berth.storage/marks']"
+    - {name: new, expression: dyn(object)}
+    - {name: old, expression: dyn(oldObject)}
+    - {name: now, expression: "variables.new.metadata.?annotations.orValue({})"}
+    - {name: before, expression: "variables.old.metadata.?annotations.orValue({})"}
+  validations:
+    - message: the collector may change only a node's marks for autoscalers
+      reason: Forbidden
+      expression: >-
+        variables.new.?spec == variables.old.?spec &&
+        variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        variables.new.metadata.?finalizers == variables.old.metadata.?finalizers &&
+        variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+        [variables.now, variables.before].all(all, all.all(key,
+          key in variables.marks || variables.now[?key] == variables.before[?key]))
+{{- include "berth.policyBinding" $component }}
+{{- end }}

@@ -30,7 +30,7 @@ template:
       {{- range $secret, $keys := include "berth.credentials.keys" .root | fromYaml }}
       - name: {{ $secret }}
         image: {{ include "berth.image" $.root | quote }}
-        {{- include "berth.restrictedContainer" $.root | nindent 8 }}
+        {{- include "berth.restrictedContainer" $ | nindent 8 }}
         command: [berth-setup]
         args:
           - credentials

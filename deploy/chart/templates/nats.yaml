@@ -1,12 +1,16 @@
+{{/* Gives "true" or nothing. */}}
+{{- define "berth.nats.persists" }}{{ with .Values.nats.persistence }}{{ if or .enabled .existingClaim }}true{{ end }}{{ end }}{{ end }}
+
 {{- define "berth.nats.config" -}}
 port: 4222
 http_port: 8222
 # The three streams take up to 768 MiB, and the buckets share the rest.
-jetstream { store_dir: "/data", max_file_store: 1879048192 }
+jetstream { store_dir: "{{ if include "berth.nats.persists" . }}/data{{ else }}/tmp/nats{{ end }}", max_file_store: 1879048192 }
 include authorization.conf
 {{ end }}
 
 {{- define "berth.nats.pod" }}
+writesToImage: {{ not (include "berth.nats.persists" .) }}
 container:
   command: [nats-server]
   args: [--config=/etc/nats/nats.conf]
@@ -23,7 +27,9 @@ container:
   livenessProbe: {httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}, timeoutSeconds: 5, failureThreshold: 6}
   readinessProbe: {httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}, timeoutSeconds: 5}
   volumeMounts:
+    {{- if include "berth.nats.persists" . }}
     - {name: data, mountPath: /data}
+    {{- end }}
     - {name: config, mountPath: /etc/nats, readOnly: true}
 {{- end }}
 

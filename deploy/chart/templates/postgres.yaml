@@ -2,10 +2,13 @@
 {{- $secret := include "berth.secret" (dict "root" . "store" "postgres") }}
 {{- /* Over TCP, because the server that initialises a new database listens only on its socket. */}}
 {{- $probe := list "pg_isready" "--host=127.0.0.1" "--username=berth" | toJson }}
+# Without a claim, an emptyDir is what keeps history through a restart of the container, and warns whoever drains its node.
+needsData: true
+writesToImage: true
 container:
   command: [bash, /etc/berth/start.sh]
-  # By default the log of writes may take 1 GiB of the claim.
-  args: [-c, hba_file=/etc/berth/pg_hba.conf, -c, max_wal_size=256MB]
+  # By default the log of writes may take 1 GiB of the claim, and parallel queries more than the 64 MiB of /dev/shm.
+  args: [-c, hba_file=/etc/berth/pg_hba.conf, -c, max_wal_size=256MB, -c, dynamic_shared_memory_type=sysv]
   env:
     - {name: POSTGRES_USER, value: berth_admin}
     - {name: POSTGRES_DB, value: berth}
@@ -26,14 +29,8 @@ container:
     - {name: data, mountPath: /var/lib/postgresql}
     - {name: config, mountPath: /etc/berth, readOnly: true}
     - {name: first-start, mountPath: /docker-entrypoint-initdb.d, readOnly: true}
-    - {name: sockets, mountPath: /var/run/postgresql}
-    - {name: shared-memory, mountPath: /dev/shm}
-    - {name: tmp, mountPath: /tmp}
 volumes:
   - {name: first-start, configMap: {name: berth-postgres, items: [{key: roles.sh, path: roles.sh}]}}
-  - {name: sockets, emptyDir: {}}
-  - {name: shared-memory, emptyDir: {medium: Memory}}
-  - {name: tmp, emptyDir: {}}
 {{- end }}
 
 {{- $store := dict "root" . "component" "postgres" "port" 5432 "user" 999 }}

@@ -47,7 +47,7 @@ extenders:
 container:
   name: kube-scheduler
   image: {{ printf "%s:%s" $scheduler.image.repository $tag | quote }}
-  {{- include "berth.restrictedContainer" . | nindent 2 }}
+  {{- include "berth.restrictedContainer" (dict "root" .) | nindent 2 }}
   command: [kube-scheduler]
   args:
     - --config=/etc/berth/config.yaml
@@ -80,6 +80,7 @@ volumes:
 {{- end }}
 
 {{- $args := list "--listen=127.0.0.1:8099" (print "--scheduler-lease=" (include "berth.schedulerLease" .)) }}
+{{- /* Every pod with a managed volume waits for it, so it always has a standby. */}}
 {{- include "berth.service" (dict "root" . "component" "scheduler" "program" "extender-gateway" "values" .Values.gateway
-      "uses" (list "nats") "args" $args "config" $config "beside" (include "berth.scheduler.pod" . | fromYaml)) }}
+      "replicas" (max 2 .Values.replicas) "uses" (list "nats") "args" $args "config" $config "beside" (include "berth.scheduler.pod" . | fromYaml)) }}
 {{- end }}

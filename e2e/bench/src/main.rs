@@ -25,6 +25,7 @@ struct Args {
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Group {
     Answers,
+    Bystanders,
     Fill,
     Freshness,
     Scale,
@@ -37,6 +38,7 @@ impl Group {
     async fn run(self) -> Result<Vec<Row>> {
         match self {
             Self::Answers => answers::run().await,
+            Self::Bystanders => scheduling::bystanders::run().await,
             Self::Fill => fill::run().await,
             Self::Freshness => freshness::run().await,
             Self::History => history::run().await,

@@ -1,5 +1,6 @@
 //! How long the real kube-scheduler takes to bind a burst of pods: with Berth, alone, and with an idle extender.
 
+pub mod bystanders;
 mod idle;
 mod trial;
 

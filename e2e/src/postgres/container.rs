@@ -12,7 +12,10 @@ use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
 use super::{SETTINGS, unprivileged};
-use crate::{Port, Process, Sandbox, Tools};
+use crate::{
+    Port, Process, Sandbox, Tools,
+    helm::{find, items},
+};
 
 /// Runs what `kubectl exec` would run in the pod.
 const KUBECTL: &str = r#"#!/bin/sh
@@ -130,13 +133,4 @@ impl PostgresContainer {
             ("LC_ALL", "C".into()),
         ])
     }
-}
-
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
-    let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == name;
-    objects.iter().find(is_it).with_context(|| format!("there is no {kind} {name}"))
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }

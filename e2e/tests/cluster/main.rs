@@ -3,6 +3,7 @@
 mod agent;
 mod api;
 mod attachments;
+mod autoscalers;
 mod controller;
 mod copies;
 mod directories;
@@ -23,6 +24,7 @@ mod replicas;
 mod restores;
 mod runtime;
 mod scheduling;
+mod seats;
 mod stack;
 mod traces;
 mod trust;

@@ -6,8 +6,11 @@ use std::{fs, process::Command, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::NodeStorage;
-use berth_e2e::{Cluster, Logs, Port, Process, Sandbox, eventually};
+use berth_e2e::{Cluster, Logs, OpenEbs, Port, Process, Sandbox, VolumeGroup, eventually, fixtures};
+use berth_model::{Bytes, Driver};
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
 use sqlx::{Connection, PgConnection};
 
 const CHILDREN: [&str; 7] = [
@@ -67,6 +70,29 @@ async fn the_stack_revives_its_children_and_stops_them_when_interrupted() -> Res
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn with_its_scheduler_the_stack_places_a_pod_that_names_none_and_then_unregisters() -> Result<()> {
+    let cluster = Cluster::start_empty(Arc::new(Sandbox::new(Logs::Tails)?)).await?;
+    cluster.start_volume_controllers()?;
+    let openebs = OpenEbs::start(&cluster).await?;
+    openebs.add_node("a", &[VolumeGroup::new("vg", Bytes::gib(9))]).await?;
+    cluster.create(fixtures::class("lvm", Driver::OpenEbsLvm, json!({"volgroup": "vg"}))).await?;
+    let (gateway, mut command) = (Port::reserve()?, Command::new(env!("CARGO_BIN_EXE_berth-e2e")));
+    command.args(["stack", "--scheduler"]).env("KUBECONFIG", cluster.kubeconfig());
+    command.env("BERTH_LISTEN", gateway.address().to_string());
+    let stack = cluster.sandbox.spawn("stack", command)?;
+    eventually("the stack to be ready", async || stack.log().find("stack: ready").context("it is not")).await?;
+
+    // The cluster has no other scheduler.
+    cluster.create_all(fixtures::pod_with_claims("db", "lvm", &["1Gi"])).await?;
+    assert_eq!(cluster.scheduled("db").await?, "a");
+    stack.signal(Signal::INT)?;
+    assert!(stack.exited().await?.success());
+    assert!(cluster.list::<MutatingWebhookConfiguration>().await?.is_empty());
+    assert!(cluster.list::<ValidatingWebhookConfiguration>().await?.is_empty());
+    Ok(())
 }
 
 /// The stack's children and theirs, or an error if one of [`CHILDREN`] is missing.

@@ -32,19 +32,12 @@ impl Installation {
             cluster.create(object).await?;
         }
         let kubeconfig = cluster.service_account("berth-webhook", &[]).await?;
-        let installation = Self { cluster, port, kubeconfig };
-        installation.opt_in("default").await?;
-        Ok(installation)
+        Ok(Self { cluster, port, kubeconfig })
     }
 
     fn webhook(&self, port: &Port) -> Result<ServiceBuilder> {
         let webhook = self.cluster.service(Program::Webhook)?.env("KUBECONFIG", &self.kubeconfig);
         Ok(webhook.env("BERTH_LISTEN", port.address().to_string()))
-    }
-
-    async fn opt_in(&self, namespace: &str) -> Result<()> {
-        let metadata = json!({"name": namespace, "labels": {"berth.storage/scheduling": "enabled"}});
-        self.cluster.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await.map(drop)
     }
 
     async fn configure(&self, mut changes: Value) -> Result<()> {

@@ -1,28 +1,32 @@
-//! Hands the pods that use managed volumes to Berth's scheduler.
+//! Hands the pods that use managed volumes to Berth's scheduler, and keeps their [`seats`] against every scheduler.
 
 mod leader;
+mod mutate;
+mod records;
 mod review;
 mod rules;
+mod seats;
 mod storage;
 mod tls;
+mod validate;
 mod watches;
 
-use std::{net::SocketAddr, process::ExitCode, sync::Arc};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{Json, Router, body::Bytes, extract::DefaultBodyLimit, routing::post};
 use berth_model::ObjectRef;
-use berth_runtime::{CommonArgs, Service, counter};
-use clap::Parser;
-use opentelemetry::KeyValue;
+use berth_runtime::CommonArgs;
+use clap::{Parser, builder::BoolishValueParser};
 use tokio::net::TcpListener;
-use tracing::{debug, info};
+use tracing::info;
 
-use crate::{review::Review, rules::Outcome, tls::TlsArgs, watches::Shared};
+use crate::{mutate::Mutator, seats::Seating, tls::TlsArgs, validate::Validator};
 
 /// The API server takes objects of up to 3 MiB, and one sent as protobuf is larger as JSON.
 const MAX_BODY: usize = 8 << 20;
 const MAX_NAME_LENGTH: usize = 253;
+const LONGEST_WAIT: Duration = Duration::from_hours(24);
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -36,6 +40,15 @@ struct Args {
     /// The scheduler's election Lease, as NAMESPACE/NAME, or `none` [default: the scheduler's name, in --namespace].
     #[arg(long, env = "BERTH_SCHEDULER_LEASE", value_parser = election)]
     scheduler_lease: Option<Election>,
+    /// How long pods that Berth must place go on being given a scheduler that has no leader.
+    #[arg(long, env = "BERTH_STAND_BACK_AFTER", default_value = "2m", value_parser = wait)]
+    stand_back_after: Duration,
+    /// Keep seats, for the ValidatingWebhookConfiguration that is named as the mutating one is.
+    #[arg(long, env = "BERTH_KEEP_SEATS", value_parser = BoolishValueParser::new())]
+    keep_seats: bool,
+    /// How long a seat waits for its pod.
+    #[arg(long, env = "BERTH_SEAT_LIFE", default_value = "60s", value_parser = wait)]
+    seat_life: Duration,
     #[command(flatten)]
     tls: TlsArgs,
     #[command(flatten)]
@@ -54,6 +67,11 @@ fn election(text: &str) -> Result<Election, &'static str> {
     }
     let (namespace, name) = text.split_once('/').ok_or("write it as NAMESPACE/NAME, or none")?;
     Ok(Election::Lease(ObjectRef::new(&object_name(namespace)?, &object_name(name)?)))
+}
+
+fn wait(text: &str) -> Result<Duration, String> {
+    let wait = humantime::parse_duration(text.trim()).map_err(|error| error.to_string())?;
+    (wait <= LONGEST_WAIT).then_some(wait).ok_or_else(|| "expected at most 24h".into())
 }
 
 /// A pod that was given an invalid scheduler name might be refused, or wait for ever.
@@ -75,33 +93,28 @@ fn main() -> ExitCode {
         let socket =
             TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
         info!(address = %socket.local_addr()?, "listening");
-        let listener = tls::start(&service, socket, args.tls).await?;
+        let listener = tls::start(&service, socket, args.tls, args.keep_seats).await?;
         let lease = match args.scheduler_lease {
             None => Some(ObjectRef::new(service.namespace(), &args.scheduler_name)),
             Some(Election::Lease(lease)) => Some(lease),
             Some(Election::NotHeld) => None,
         };
-        let router = router(&service, watches::start(&service, lease), args.scheduler_name.into());
+        let scheduler: Arc<str> = args.scheduler_name.into();
+        let seating = args.keep_seats.then(|| Seating::new(args.seat_life, scheduler.clone()));
+        let shared = watches::start(&service, lease.map(|lease| (lease, args.stand_back_after)), seating);
+        let mutator = Mutator::new(&service, shared.clone(), scheduler);
+        let mut router =
+            Router::new().route("/mutate", post(async move |body: Bytes| Json(mutator.review(&body).await)));
+        if args.keep_seats {
+            let validator = Validator::new(&service, shared.clone());
+            router = router.route("/validate", post(async move |body: Bytes| Json(validator.review(&body).await)));
+            records::start(&service, shared);
+        }
+        let router = router.layer(DefaultBodyLimit::max(MAX_BODY));
         let server = axum::serve(listener, router).with_graceful_shutdown(service.shutdown().cancelled_owned());
         service.spawn_draining("webhook", async move { Ok(server.await?) });
         Ok(())
     })
-}
-
-fn router(service: &Service, cluster: Shared, scheduler: Arc<str>) -> Router {
-    let reviews = counter("berth.webhook.reviews", "Reviews answered");
-    let own_namespace: Arc<str> = service.namespace().into();
-    let mutate = move |body: Bytes| async move {
-        let review = Review::read(&body);
-        let outcome = match &review.pod {
-            Ok(pod) => rules::decide(pod, &own_namespace, &cluster.lock(), std::time::Instant::now()),
-            Err(outcome) => *outcome,
-        };
-        debug!(uid = review.uid, outcome = outcome.into_str(), "reviewed");
-        reviews.add(1, &[KeyValue::new("outcome", outcome.into_str())]);
-        Json(review.answer((outcome == Outcome::Assigned).then_some(&*scheduler)))
-    };
-    Router::new().route("/mutate", post(mutate)).layer(DefaultBodyLimit::max(MAX_BODY))
 }
 
 #[cfg(test)]

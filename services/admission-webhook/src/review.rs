@@ -2,7 +2,7 @@
 
 use k8s_openapi::{ByteString, api::core::v1::PersistentVolumeClaim};
 use kube::api::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use tracing::warn;
 
@@ -24,12 +24,14 @@ struct Identity {
     uid: String,
 }
 
+/// What the API server is asked to do.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Request<'a> {
+pub struct Operation<'a> {
     operation: String,
     kind: Kind,
-    namespace: Option<String>,
+    pub namespace: Option<String>,
+    pub dry_run: Option<bool>,
     #[serde(borrow)]
     object: Option<&'a RawValue>,
 }
@@ -82,34 +84,64 @@ pub struct Csi {
 
 impl Review {
     pub fn read(body: &[u8]) -> Self {
-        let uid = serde_json::from_slice(body).map(|review: Envelope<Identity>| review.request.uid);
         let pod = new_pod(body).map_err(|error| {
             warn!(%error, "let an unreadable review pass");
             Outcome::Unreadable
         });
-        Self { uid: uid.unwrap_or_default(), pod: pod.and_then(|pod| pod.ok_or(Outcome::NotANewPod)) }
+        Self { uid: uid(body), pod: pod.and_then(|pod| pod.ok_or(Outcome::NotANewPod)) }
     }
 
     /// It always allows.
     pub fn answer(&self, scheduler: Option<&str>) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": true});
+        let mut answer = allow(&self.uid);
         if let Some(scheduler) = scheduler {
             let patch = json!([{"op": "add", "path": "/spec/schedulerName", "value": scheduler}]);
-            response["patchType"] = json!("JSONPatch");
-            response["patch"] = json!(ByteString(patch.to_string().into_bytes()));
+            answer["response"]["patchType"] = json!("JSONPatch");
+            answer["response"]["patch"] = json!(ByteString(patch.to_string().into_bytes()));
         }
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        answer
     }
 }
 
+impl<'a> Operation<'a> {
+    pub fn read(body: &'a [u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(body).map(|review: Envelope<Self>| review.request)
+    }
+
+    /// `kind` is of the core group.
+    pub fn is(&self, operation: &str, kind: &str) -> bool {
+        self.operation == operation && self.kind.group.is_empty() && self.kind.kind == kind
+    }
+
+    pub fn object<K: DeserializeOwned>(&self) -> serde_json::Result<K> {
+        serde_json::from_str(self.object.map_or("null", RawValue::get))
+    }
+}
+
+pub fn uid(body: &[u8]) -> String {
+    serde_json::from_slice(body).map(|review: Envelope<Identity>| review.request.uid).unwrap_or_default()
+}
+
+pub fn allow(uid: &str) -> Value {
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {"uid": uid, "allowed": true}})
+}
+
+/// As a conflict, since the same request may pass later.
+pub fn refuse(uid: &str, message: &str) -> Value {
+    let mut answer = allow(uid);
+    answer["response"]["allowed"] = json!(false);
+    answer["response"]["status"] = json!({"code": 409, "reason": "Conflict", "message": message});
+    answer
+}
+
 fn new_pod(body: &[u8]) -> serde_json::Result<Option<Pod>> {
-    let Envelope::<Request<'_>> { request } = serde_json::from_slice(body)?;
-    if request.operation != "CREATE" || !request.kind.group.is_empty() || request.kind.kind != "Pod" {
+    let operation = Operation::read(body)?;
+    if !operation.is("CREATE", "Pod") {
         return Ok(None);
     }
-    let mut pod: Pod = serde_json::from_str(request.object.map_or("null", RawValue::get))?;
+    let mut pod: Pod = operation.object()?;
     // A controller's pod may not name its namespace yet.
-    pod.metadata.namespace = request.namespace;
+    pod.metadata.namespace = operation.namespace;
     Ok(Some(pod))
 }
 

@@ -1,17 +1,25 @@
-//! Classes, claims and PVs, cut down to what says whether a volume is managed.
+//! Classes, claims and PVs, cut down to what says whether a volume is managed, and whether it is on a node.
 
 use std::collections::HashMap;
 
 use berth_k8s::{claim, class::DefaultRank};
-use berth_model::{ClassName, Driver, ObjectRef, PvName};
-use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use berth_model::{ClassName, Driver, NodeName, ObjectRef, PvName, drivers::Reach};
+use k8s_openapi::api::{
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
+    storage::v1::StorageClass,
+};
 
 #[derive(Default)]
 pub struct Storage {
     pub classes: HashMap<ClassName, Class>,
     pub claims: HashMap<ObjectRef, Claim>,
-    /// Only the PVs of drivers that Berth knows.
-    pub volumes: HashMap<PvName, ()>,
+    pub volumes: HashMap<PvName, Volume>,
+}
+
+pub struct Volume {
+    driver: Driver,
+    /// It is on the disks of nodes.
+    is_local: bool,
 }
 
 pub struct Class {
@@ -26,10 +34,25 @@ enum Stance {
     Foreign,
 }
 
+#[derive(Default)]
 pub struct Claim {
     /// `None` asks for the default class, and an empty name for none.
     class: Option<ClassName>,
     volume: Option<PvName>,
+    selected_node: Option<NodeName>,
+    is_deleting: bool,
+}
+
+impl Claim {
+    /// Whether it waits for a volume.
+    pub fn is_open(&self) -> bool {
+        self.volume.is_none()
+    }
+
+    /// The node that it was given.
+    pub fn node(&self) -> Option<&NodeName> {
+        self.selected_node.as_ref().filter(|_| !self.is_deleting)
+    }
 }
 
 impl Storage {
@@ -42,10 +65,24 @@ impl Storage {
         match (class.map(|class| class.stance), &claim.volume) {
             (Some(Stance::Managed), _) => true,
             (Some(Stance::OptedOut), _) | (Some(Stance::Foreign), None) => false,
-            (_, Some(volume)) => self.volumes.contains_key(volume),
+            (_, Some(volume)) => self.volumes.get(volume).is_some_and(|volume| volume.driver != Driver::Other),
             // Like a claim, a class may be made after the pod.
             (None, None) => claim.class.as_ref().is_some_and(|name| !name.as_str().is_empty()),
         }
+    }
+
+    pub fn is_node_local(&self, claim: &Claim) -> bool {
+        self.volume_of(claim).is_some_and(|volume| volume.driver.is_node_local())
+    }
+
+    /// Whether the claim is staying, and has a managed volume on the disks of nodes.
+    pub fn has_local_data(&self, claim: &ObjectRef) -> bool {
+        let claim = self.claims.get(claim).filter(|claim| !claim.is_deleting && self.may_manage(claim));
+        claim.and_then(|claim| self.volume_of(claim)).is_some_and(|volume| volume.is_local)
+    }
+
+    fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
+        self.volumes.get(claim.volume.as_ref()?)
     }
 
     fn default_class(&self) -> Option<&Class> {
@@ -68,7 +105,24 @@ impl From<&StorageClass> for Class {
 
 impl From<&PersistentVolumeClaim> for Claim {
     fn from(object: &PersistentVolumeClaim) -> Self {
-        Self { class: claim::class(object).map(Into::into), volume: claim::pv(object).map(Into::into) }
+        Self {
+            class: claim::class(object).map(Into::into),
+            volume: claim::pv(object).map(Into::into),
+            selected_node: claim::selected_node(object).map(Into::into),
+            is_deleting: object.metadata.deletion_timestamp.is_some(),
+        }
+    }
+}
+
+impl From<&PersistentVolume> for Volume {
+    fn from(object: &PersistentVolume) -> Self {
+        let driver = berth_k8s::pv::driver(object);
+        let is_local = match driver.rules().reach {
+            Reach::Node { .. } | Reach::Replicas(_) => true,
+            Reach::Network => false,
+            Reach::Unknown => object.spec.as_ref().is_some_and(|spec| spec.node_affinity.is_some()),
+        };
+        Self { driver, is_local }
     }
 }
 
@@ -84,7 +138,7 @@ mod tests {
             let metadata = serde_json::json!({"name": name, "annotations": annotations, "creationTimestamp": format!("2020-01-01T00:00:0{second}Z")});
             let object: StorageClass = serde_json::from_value(serde_json::json!({"metadata": metadata})).unwrap();
             storage.classes.insert(name.into(), Class { stance, ..Class::from(&object) });
-            storage.may_manage(&Claim { class: None, volume: None })
+            storage.may_manage(&Claim::default())
         };
         assert!(!add("a", Stance::Foreign, 1));
         assert!(add("c", Stance::Managed, 2));

@@ -40,11 +40,12 @@ pub struct TlsArgs {
 /// What new connections are served with. It is `None` until there is a certificate.
 type Serving = watch::Sender<Option<TlsAcceptor>>;
 
-pub async fn start(service: &Service, socket: TcpListener, args: TlsArgs) -> Result<TlsListener> {
+/// With `validates`, there is a validating configuration too.
+pub async fn start(service: &Service, socket: TcpListener, args: TlsArgs, validates: bool) -> Result<TlsListener> {
     let (serving, acceptor) = watch::channel(None);
     match args.tls_cert_file.zip(args.tls_key_file) {
         Some((chain, key)) => files::start(service, serving, [chain, key]).await?,
-        None => own::start(service, serving, args.own),
+        None => own::start(service, serving, args.own, validates),
     }
     Ok(TlsListener { socket, acceptor, handshakes: JoinSet::new() })
 }

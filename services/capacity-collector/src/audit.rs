@@ -25,6 +25,7 @@ pub struct Audit {
     pub nodes: HashMap<NodeName, Arc<ClusterNode>>,
     nodes_synced: bool,
     pub classes: HashMap<ClassName, Arc<Class>>,
+    classes_synced: bool,
     classes_changed: bool,
     due: HashSet<NodeName>,
     /// What has been reported and still holds.
@@ -43,6 +44,7 @@ impl Audit {
             nodes: HashMap::new(),
             nodes_synced: false,
             classes: HashMap::new(),
+            classes_synced: false,
             classes_changed: false,
             due: HashSet::new(),
             overlaps: HashMap::new(),
@@ -51,6 +53,10 @@ impl Audit {
             overlap_count: gauge("berth.collector.overlaps", "Volume groups that several drivers use"),
             stranger_count: gauge("berth.collector.unmatched_nodes", "Names with pools that match no Node"),
         }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.nodes_synced && self.classes_synced
     }
 
     pub fn touch(&mut self, node: &NodeName) {
@@ -75,7 +81,7 @@ impl Audit {
                 match change {
                     Change::Applied(class) => drop(self.classes.insert(class.name.clone(), class)),
                     Change::Deleted(class) => drop(self.classes.remove(&*class.name)),
-                    Change::Synced => {}
+                    Change::Synced => self.classes_synced = true,
                 }
                 self.classes_changed = true;
             },

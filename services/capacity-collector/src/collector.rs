@@ -9,9 +9,11 @@ use berth_bus::{Bus, Outbox, Update, Writer};
 use berth_history::History;
 use berth_model::{Driver, NodeFacts, NodeName, NodeReport, Satellite};
 use berth_proto::{unix_micros, v1::CapacitySample};
-use berth_runtime::{Gate, Service, api_server_time, counter, gauge, watch};
+use berth_runtime::{Change, Gate, Service, api_server_time, counter, gauge, watch};
 use berth_trace::{Parent, Span, attribute};
+use clap::{ArgAction, builder::BoolishValueParser};
 use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::Api;
 use opentelemetry::metrics::{Counter, Gauge};
 use tokio::{
@@ -27,12 +29,13 @@ use crate::{
     forecast::Forecasts,
     freshness::Freshness,
     inventory::{Inventory, Merged},
+    marks::{self, Due, Holdings},
     metrics::Metrics,
     reports::Reports,
     samples,
     samples::Sent,
     sources::{Finding, Observation, Sources},
-    storage_capacity,
+    storage_capacity::{self, label_key},
     volumes::Volumes,
 };
 
@@ -48,6 +51,21 @@ pub struct Current {
     pub forecasts: Forecasts,
 }
 
+// What is written to the cluster. Not a doc comment, which clap would show as the service's own description.
+#[derive(clap::Args)]
+pub struct WriteArgs {
+    /// Publish and record reports, but write nothing to the cluster except the election's Lease
+    #[arg(long, env = "BERTH_OBSERVE_ONLY", value_parser = BoolishValueParser::new())]
+    observe_only: bool,
+    /// Annotate the nodes that hold volumes, so that autoscalers leave them
+    #[arg(long, env = "BERTH_MARK_NODES", num_args = 0..=1, default_value = "true", default_missing_value = "true")]
+    #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    mark_nodes: bool,
+    /// Further labels by which cluster-autoscaler's node groups are told apart, separated by commas
+    #[arg(long, env = "BERTH_NODE_GROUP_LABELS", value_delimiter = ',', value_parser = label_key)]
+    node_group_labels: Vec<String>,
+}
+
 pub fn start(
     service: &Service,
     bus: Bus,
@@ -55,7 +73,7 @@ pub fn start(
     current: Current,
     history: History,
     cross_check: CrossCheckArgs,
-    observe_only: bool,
+    WriteArgs { observe_only, mark_nodes, node_group_labels }: WriteArgs,
 ) {
     let unsynced: HashMap<_, Gate> = sources.iter().map(|(name, _)| (*name, service.gate(name))).collect();
     let mut cluster = Cluster::default();
@@ -63,7 +81,8 @@ pub fn start(
         stream::select_all(sources.iter().map(|&(name, ref source)| {
             source.observe(service, &mut cluster).map(move |observation| (name, observation))
         }));
-    let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, cluster.classes()));
+    let storage_capacity = (!observe_only).then(|| storage_capacity::start(service, &mut cluster, node_group_labels));
+    let marks = (mark_nodes && !observe_only).then(|| (Holdings::default(), marks::start(service)));
     let cross_check = CrossCheck::new(cross_check, current.freshness.clone());
     let (outputs, shutdown) = (Outputs::new(&bus, current, storage_capacity), service.shutdown());
     let audit = Audit::new(&mut cluster, (!observe_only).then(|| service.events()));
@@ -84,6 +103,7 @@ pub fn start(
             faults: HashMap::new(),
             audit,
             cross_check,
+            marks,
             sent: Sent::default(),
             outputs,
         };
@@ -95,7 +115,7 @@ pub fn start(
                 Some(()) = contacts.next(), if collector.unsynced.is_empty() => collector.outputs.reports.beat(),
                 Some(stored) = reviews.next(), if collector.unsynced.is_empty() => collector.correct_history(stored),
                 () = collector.audit.follow() => {}
-                Some(change) = pvs.next() => collector.cross_check.follow(change, &collector.audit.classes),
+                Some(change) = pvs.next() => collector.follow_pv(change),
                 Some((source, observation)) = observations.next() => collector.observe(source, observation),
             }
         }
@@ -155,6 +175,7 @@ struct Collector {
     inherited: HashMap<&'static str, (Driver, HashSet<NodeName>)>,
     audit: Audit,
     cross_check: CrossCheck,
+    marks: Option<(Holdings, tokio::sync::watch::Sender<Due>)>,
     sent: Sent,
     /// What has been warned of and still holds.
     faults: HashMap<NodeName, Vec<String>>,
@@ -189,6 +210,11 @@ impl Collector {
                 self.stop_waiting_for(source);
             }
         }
+    }
+
+    fn follow_pv(&mut self, change: Change<PersistentVolume>) {
+        self.marks.iter_mut().for_each(|(holdings, _)| holdings.follow(&change));
+        self.cross_check.follow(change, &self.audit.classes);
     }
 
     fn record(&mut self, source: &'static str, node: &NodeName, finding: Finding) {
@@ -273,6 +299,11 @@ impl Collector {
         }
         self.volumes.overtake();
         self.audit.run(&self.inventory);
+        if let Some((holdings, due)) = &self.marks {
+            let (Audit { nodes, classes, .. }, is_complete) =
+                (&self.audit, self.inherited.is_empty() && self.audit.is_synced());
+            due.send_replace(holdings.due(nodes, classes, self.reports.all(), self.volumes.holders(), is_complete));
+        }
         let not_found = self.inventory.pools_not_found() + self.cross_check.run(&self.reports, &self.audit.nodes);
         self.outputs.metrics.record(self.reports.all(), self.inventory.thin_use(), not_found);
         self.outputs.node_count.record(self.reports.all().len() as u64, &[]);

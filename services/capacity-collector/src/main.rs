@@ -9,6 +9,7 @@ mod cross_check;
 mod forecast;
 mod freshness;
 mod inventory;
+mod marks;
 mod metrics;
 mod reports;
 mod samples;
@@ -25,9 +26,15 @@ use berth_proto::{
     v1::{CapacitySample, capacity_server::CapacityServer},
 };
 use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Service};
-use clap::{Parser, builder::BoolishValueParser};
+use clap::Parser;
 
-use crate::{api::Api, collector::Current, cross_check::CrossCheckArgs, freshness::Freshness, sources::SourceArgs};
+use crate::{
+    api::Api,
+    collector::{Current, WriteArgs},
+    cross_check::CrossCheckArgs,
+    freshness::Freshness,
+    sources::SourceArgs,
+};
 
 const NAME: &str = "capacity-collector";
 
@@ -35,9 +42,8 @@ const NAME: &str = "capacity-collector";
 #[derive(Parser)]
 #[command(name = NAME, version)]
 struct Args {
-    /// Publish and record reports, but write nothing to the cluster except the election's Lease
-    #[arg(long, env = "BERTH_OBSERVE_ONLY", value_parser = BoolishValueParser::new())]
-    observe_only: bool,
+    #[command(flatten)]
+    writes: WriteArgs,
     #[command(flatten)]
     common: CommonArgs,
     #[command(flatten)]
@@ -57,7 +63,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    let Args { observe_only, common, election, api, bus, history, forecast, sources, cross_check } = Args::parse();
+    let Args { writes, common, election, api, bus, history, forecast, sources, cross_check } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
         let sources = sources::all(&sources)?;
         let bus = Bus::connect(&bus, NAME).await?;
@@ -67,7 +73,7 @@ fn main() -> ExitCode {
         service.lead(election).await?;
         service.spawn("history", history.clone().record::<CapacitySample>(bus.clone()));
         let current = Current { reports: Writer::new(&bus), freshness: Freshness::new(&sources), forecasts };
-        collector::start(&service, bus, &sources, current.clone(), history, cross_check, observe_only);
+        collector::start(&service, bus, &sources, current.clone(), history, cross_check, writes);
         api.fill(CapacityServer::new(Api { service, current, history: reader }));
         Ok(())
     })

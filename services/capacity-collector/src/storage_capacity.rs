@@ -1,10 +1,11 @@
 //! CSIStorageCapacity objects for the classes of Berth's local driver, unless its CSIDriver turns tracking off.
 //!
 //! They are gross of holds: the scheduler checks a claim that already has a node against them again, and would
-//! otherwise refuse a pod for its own hold.
+//! otherwise refuse a pod for its own hold. Each group of nodes has one more, for cluster-autoscaler's [`templates`].
 
 mod object;
 mod plan;
+mod templates;
 
 use std::time::Duration;
 
@@ -21,14 +22,20 @@ use kube::{
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use self::{object::Capacity, plan::Plan};
-use crate::cluster::Feed;
+pub use self::templates::label_key;
+use self::{object::Capacity, plan::Plan, templates::Group};
+use crate::cluster::Cluster;
 
 const WRITES_IN_FLIGHT: usize = 8;
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Starts the publisher. It writes nothing until it has been sent `Complete`.
-pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSender<Update<NodeReport>> {
+pub fn start(
+    service: &Service,
+    cluster: &mut Cluster,
+    group_labels: Vec<String>,
+) -> mpsc::UnboundedSender<Update<NodeReport>> {
+    let (mut classes, mut nodes) = (cluster.classes(), cluster.nodes());
     let (sender, mut reports) = mpsc::unbounded_channel::<Update<NodeReport>>();
     let api = Api::<CSIStorageCapacity>::namespaced(service.kube(), service.namespace());
     let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
@@ -38,6 +45,7 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
         let mut plan = Plan::default();
         let mut writes = FuturesUnordered::new();
         let (mut has_reports, mut has_classes, mut has_objects, mut has_driver) = (false, false, false, false);
+        let mut has_nodes = false;
         loop {
             tokio::select! {
                 Some(update) = reports.recv() => match update {
@@ -49,6 +57,11 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
                     Change::Applied(class) => plan.set_class(class.name.clone(), Some(Class::clone(&class))),
                     Change::Deleted(class) => plan.set_class((*class.name).into(), None),
                     Change::Synced => has_classes = true,
+                },
+                Some(change) = nodes.next() => match change {
+                    Change::Applied(node) => plan.set_group(node.name.clone(), Some(Group::of(&node.labels, &group_labels))),
+                    Change::Deleted(node) => plan.set_group((*node.name).into(), None),
+                    Change::Synced => has_nodes = true,
                 },
                 Some(change) = objects.next() => match change {
                     Change::Applied(found) => plan.set_existing(found.name_any(), Some(object::figures(&found))),
@@ -66,7 +79,7 @@ pub fn start(service: &Service, mut classes: Feed<Class>) -> mpsc::UnboundedSend
                 },
                 Some((name, written)) = writes.next() => plan.finish(name, written),
             }
-            while has_reports && has_classes && has_objects && has_driver && writes.len() < WRITES_IN_FLIGHT {
+            while has_reports && has_classes && has_nodes && has_objects && has_driver && writes.len() < WRITES_IN_FLIGHT {
                 let Some((name, wanted)) = plan.next_write() else { break };
                 writes.push(write(&api, name, wanted));
             }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use berth_bus::Writer;
-use berth_model::{Replica, Version, VolumeKey, VolumeReport};
+use berth_model::{NodeName, Replica, Version, VolumeKey, VolumeReport};
 
 pub struct Volumes {
     current: HashMap<VolumeKey, VolumeReport>,
@@ -39,6 +39,11 @@ impl Volumes {
     /// For when every source has synced: what none of them has named is gone.
     pub fn drop_unconfirmed(&mut self) {
         std::mem::take(&mut self.unconfirmed).into_iter().for_each(|volume| self.set(volume, None));
+    }
+
+    /// The node of each replica.
+    pub fn holders(&self) -> impl Iterator<Item = &NodeName> {
+        self.current.values().flat_map(|report| &report.replicas).map(|replica| &replica.node)
     }
 
     pub fn complete(&self) {

@@ -7,6 +7,7 @@ mod failure;
 mod pending;
 mod placed;
 mod render;
+mod seats;
 mod unasked;
 
 use std::collections::BTreeSet;
@@ -64,10 +65,17 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
     let pods = Api::<Pod>::namespaced(context.kube(), namespace);
     let pod = pods.get_opt(&name).await.with_context(|| format!("cannot read pod {namespace}/{name}"))?;
     let explanation = Explanation { namespace: namespace.into(), pod: name, ..Explanation::default() };
-    context.print(&match pod {
-        Some(pod) => existing(context, &pod, explanation).await?,
+    let refusal = pod.as_ref().and_then(seats::refusal);
+    let mut explanation = match &pod {
+        // Its scheduler found it a node, so there is nothing to say of its volumes.
+        Some(pod) if refusal.is_some() => Explanation { uid: pod.uid().unwrap_or_default(), ..explanation },
+        Some(pod) => existing(context, pod, explanation).await?,
         None => deleted(context, explanation).await?,
-    })?;
+    };
+    if pod.as_ref().is_none_or(|pod| pod.metadata.deletion_timestamp.is_some()) || explanation.state == State::Pending {
+        seats::explain(context, &mut explanation, refusal).await;
+    }
+    context.print(&explanation)?;
     Ok(Outcome::Yes)
 }
 

@@ -91,9 +91,7 @@ impl Trial {
         let outcome = burst(&cluster, pods).await?;
         let (Outcome { time, unbound }, refusals) = (&outcome, openebs.refusals().await);
         eprintln!("  {scenario}, {contender:?}: {time:.2?}, {unbound} pods unbound, {refusals} claims refused");
-        let spent = processes.iter().zip(processor_times(&processes)?).zip(before);
-        let spent = spent.map(|((process, after), before)| format!("{} {:.2?}", process.name(), after - before));
-        eprintln!("    processor time: {}", spent.collect::<Vec<_>>().join(", "));
+        show_spent(&processes, before)?;
 
         ensure!(*unbound < scenario.pods, "no pod was bound\n{}", cluster.sandbox.log_tails());
         ensure!(contender == Contender::Stock || unbound + refusals == 0, "{contender:?} did not place the pods well");
@@ -135,7 +133,7 @@ async fn binder_runs(cluster: &Cluster) -> Result<()> {
 }
 
 /// Ends when every pod is bound, or when none has been for [`STALL`].
-async fn burst(cluster: &Cluster, pods: Vec<Value>) -> Result<Outcome> {
+pub async fn burst(cluster: &Cluster, pods: Vec<Value>) -> Result<Outcome> {
     let with_node = watcher::Config::default().fields("spec.nodeName!=");
     let mut bindings = pin!(watcher(cluster.api::<Pod>(), with_node).applied_objects());
     let (count, start) = (pods.len(), Instant::now());
@@ -152,6 +150,13 @@ async fn burst(cluster: &Cluster, pods: Vec<Value>) -> Result<Outcome> {
     Ok(tokio::try_join!(follow, cluster.create_all(pods))?.0)
 }
 
-fn processor_times(processes: &[&Process]) -> Result<Vec<Duration>> {
+pub fn show_spent(processes: &[&Process], before: Vec<Duration>) -> Result<()> {
+    let spent = processes.iter().zip(processor_times(processes)?).zip(before);
+    let spent = spent.map(|((process, after), before)| format!("{} {:.2?}", process.name(), after - before));
+    eprintln!("    processor time: {}", spent.collect::<Vec<_>>().join(", "));
+    Ok(())
+}
+
+pub fn processor_times(processes: &[&Process]) -> Result<Vec<Duration>> {
     processes.iter().map(|process| Ok(Usage::of(process)?.cpu)).collect()
 }

@@ -5,7 +5,7 @@ use berth_crds::{NodeStorage, agent_lease_labels, agent_lease_name};
 use berth_e2e::{Cluster, NAMESPACE, OpenEbs, Program, eventually, fixtures};
 use berth_model::{Bytes, Driver, Health, Pool, keys};
 use k8s_openapi::api::storage::v1::{CSIStorageCapacity, StorageClass};
-use kube::{Api, ResourceExt};
+use kube::Api;
 use serde_json::{Value, json};
 
 use super::Rankings;
@@ -42,15 +42,14 @@ async fn renew(cluster: &Cluster, node: &str, minute: u32, seconds: u32) -> Resu
     cluster.apply(lease).await.map(drop)
 }
 
-/// Waits until the objects are exactly these, each as "node class capacity largest".
+/// Waits until the objects for nodes are exactly these, each as "node class capacity largest".
 async fn capacities(cluster: &Cluster, expected: &[&str]) -> Result<()> {
-    let api = Api::<CSIStorageCapacity>::namespaced(cluster.client(), NAMESPACE);
     let describe = |object: CSIStorageCapacity| {
         let node = object.node_topology?.match_labels?.remove(keys::NODE_TOPOLOGY)?;
         Some(format!("{node} {} {} {}", object.storage_class_name, object.capacity?.0, object.maximum_volume_size?.0))
     };
     eventually("CSIStorageCapacity to follow", async || {
-        let objects = api.list(&Default::default()).await?.into_iter();
+        let objects = cluster.capacities_of_nodes().await?.into_iter();
         let found: Vec<_> = objects.map(|object| describe(object).unwrap_or_default()).collect();
         ensure!(found == expected, "{found:?}");
         Ok(())
@@ -128,7 +127,7 @@ async fn capacity_reaches_rankings_and_history_through_every_outage() -> Result<
     renew(&cluster, "b", 2, 600).await?;
     capacities(&cluster, &["b local 7Gi 6Gi"]).await?;
     let api = Api::<CSIStorageCapacity>::namespaced(cluster.client(), NAMESPACE);
-    api.delete(&api.list(&Default::default()).await?.items[0].name_any(), &Default::default()).await?;
+    api.delete_collection(&Default::default(), &Default::default()).await?;
     capacities(&cluster, &["b local 7Gi 6Gi"]).await?;
     cluster.delete::<StorageClass>("local").await?;
     capacities(&cluster, &[]).await?;

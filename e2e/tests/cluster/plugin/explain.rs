@@ -3,11 +3,8 @@ use std::cell::Cell;
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Cluster, DirectoryNode, Program, Scheduler, eventually, fixtures, scenario, scenarios};
 use berth_model::{Bytes, Driver, keys};
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Pod},
-    storage::v1::CSIStorageCapacity,
-};
-use kube::{Api, ResourceExt};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -25,7 +22,7 @@ async fn explain_gives_the_clusters_figures_and_advice_that_works() -> Result<()
         let [_collector, _ranker, gateway] =
             cluster.start_services([Program::Collector, Program::Ranker, Program::Gateway]).await?;
         eventually("both pools of both nodes to be published", async || {
-            ensure!(Api::<CSIStorageCapacity>::all(cluster.client()).list(&Default::default()).await?.items.len() == 4);
+            ensure!(cluster.capacities_of_nodes().await?.len() == 4);
             Ok(())
         })
         .await?;

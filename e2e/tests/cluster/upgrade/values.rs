@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use berth_e2e::{
     NAMESPACE,
-    helm::{self, Release, first_release},
+    helm::{self, Release, find, first_release},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 #[tokio::test]
 async fn the_values_render_and_keep_postgres_its_claim() -> Result<()> {
@@ -23,9 +23,4 @@ async fn the_values_render_and_keep_postgres_its_claim() -> Result<()> {
         assert!(["volumeGroup: data", "/mnt/scratch/berth"].iter().all(|pool| pools.contains(pool)), "{file}: {pools}");
     }
     Ok(())
-}
-
-fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Result<&'a Value> {
-    let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == name;
-    objects.iter().find(is_it).with_context(|| format!("there is no {kind} {name}"))
 }

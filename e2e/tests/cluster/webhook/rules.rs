@@ -15,7 +15,7 @@ const STOCK: &str = "default-scheduler";
 async fn pods_get_the_scheduler_by_the_rules_and_are_never_held_up() -> Result<()> {
     scenarios(async |run| {
         let site = Installation::new().await?;
-        let webhook = site.webhook(&site.port)?.start().await?;
+        let webhook = site.webhook(&site.port)?.args(["--stand-back-after=0s"]).start().await?;
         // A call that fails must not pass for a decision to leave the pod alone.
         site.configure(json!({"failurePolicy": "Fail", "timeoutSeconds": 30})).await?;
         let early = claiming("not-yet");
@@ -43,7 +43,6 @@ async fn pods_get_the_scheduler_by_the_rules_and_are_never_held_up() -> Result<(
 
         // topolvm/topolvm#57: a cluster must start without its webhook. Berth's own pods do not even call it.
         webhook.kill();
-        site.opt_in(NAMESPACE).await?;
         let own = with(early.clone(), "metadata", "namespace", json!(NAMESPACE));
         assert!(site.admit(&early).await.is_err());
         assert_eq!(site.admit(&own).await?["schedulerName"], STOCK);
@@ -125,7 +124,8 @@ async fn volumes_decide(site: &Installation) -> Result<()> {
 }
 
 async fn choices_stand(site: &Installation) -> Result<()> {
-    site.cluster.create(fixtures::namespace("outside")).await?;
+    let opted_out = json!({"berth.storage/scheduling": "disabled"});
+    site.cluster.create(with(fixtures::namespace("outside"), "metadata", "labels", opted_out)).await?;
     let stork = "stork.libopenstorage.org/disable-admission-controller";
     for (section, field, value, scheduler) in [
         ("spec", "schedulerName", json!("volcano"), "volcano"),

@@ -32,6 +32,7 @@ async fn the_api_server_accepts_every_variant_and_every_pod_but_the_agents_as_re
         }
         scenario!(run, permissions::the_gateways_are_within_kube_schedulers(&cluster));
         scenario!(run, policies::hold_viewers_and_makers_of_secrets(&cluster));
+        scenario!(run, policies::hold_the_collector_to_its_marks(&cluster));
         scenario!(run, credentials::runs_at_once_agree_and_change_no_value(&cluster));
         Ok(())
     })

@@ -5,7 +5,6 @@ use berth_e2e::{Cluster, eventually, fixtures};
 use berth_model::keys;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::{ResourceExt, api::PostParams};
-use serde_json::json;
 
 use super::SCHEDULER;
 
@@ -13,7 +12,7 @@ use super::SCHEDULER;
 /// `fitting` are and the rest are refused.
 pub async fn burst(cluster: &Cluster, class: &str, size: &str, pods: u32, fitting: usize) -> Result<Vec<String>> {
     let set = fixtures::stateful_set("burst", pods, class, &[size, size]);
-    opt_in(cluster).await?;
+    webhook_acts(cluster).await?;
     cluster.create(set).await?;
     let node_of = |pod: &Pod| pod.spec.as_ref()?.node_name.clone();
     let settled = eventually(&format!("{fitting} of {pods} pods to be placed"), async || {
@@ -36,10 +35,7 @@ pub async fn burst(cluster: &Cluster, class: &str, size: &str, pods: u32, fittin
 }
 
 /// Returns once the webhook acts. The API server learns of the webhook's certificate a moment after the webhook is ready.
-pub async fn opt_in(cluster: &Cluster) -> Result<()> {
-    let mut namespace = fixtures::namespace("default");
-    namespace["metadata"]["labels"] = json!({"berth.storage/scheduling": "enabled"});
-    cluster.apply(namespace).await?;
+pub async fn webhook_acts(cluster: &Cluster) -> Result<()> {
     let pod: Pod = serde_json::from_value(fixtures::pod("probe", &["not-made-yet"]))?;
     eventually("the webhook to choose Berth's scheduler", async || {
         let admitted = cluster.api().create(&PostParams { dry_run: true, ..Default::default() }, &pod).await?;
@@ -48,8 +44,4 @@ pub async fn opt_in(cluster: &Cluster) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-pub async fn opt_out(cluster: &Cluster) -> Result<()> {
-    cluster.apply(fixtures::namespace("default")).await.map(drop)
 }

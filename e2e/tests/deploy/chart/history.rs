@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     NAMESPACE,
-    burst::opt_in,
+    burst::webhook_acts,
     empty_cluster,
     kubelet::{Database, Kubelet},
     manifests::{containers, of_kind, workload},
@@ -65,7 +65,7 @@ async fn berth_places_pods_and_makes_historys_volume_before_postgres_runs() -> R
     let mut database = Database::new(&cluster)?;
     tokio::try_join!(kubelet.run(&database, &["a"]), cluster.start_scheduler(Scheduler::stock()))?;
 
-    opt_in(&cluster).await?;
+    webhook_acts(&cluster).await?;
     for object in fixtures::pod_with_claims("early", "berth-local", &["8Mi"]) {
         cluster.create(object).await?;
     }

@@ -12,9 +12,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Cluster, Port, PostgresContainer, Process, eventually, helm::Release};
 use futures::future::try_join_all;
-use k8s_openapi::api::{
-    admissionregistration::v1::MutatingWebhookConfiguration, coordination::v1::Lease, core::v1::ServiceAccount,
-};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ServiceAccount};
 use kube::{
     Api, Resource,
     api::{ListParams, Patch},
@@ -175,8 +173,10 @@ impl<'a> Kubelet<'a> {
             addresses.add(format!(":{number}"), port.address());
             addresses.add(format!("0.0.0.0:{number}"), port.address());
         }
+        // Where NATS keeps its streams when it has no claim.
+        addresses.add("/tmp/nats", self.cluster.sandbox.directory(&format!("nats-{}", Uuid::new_v4()))?.display());
         if component(workload) == "admission-webhook" {
-            self.route_reviews(&ports[&self.service_of("admission-webhook")?.1]).await?;
+            self.route_reviews(workload, &ports).await?;
         }
         let pod = self.create_pod(workload, node).await?;
         let kubeconfig = self.login(workload, &pod).await?;
@@ -233,40 +233,49 @@ impl<'a> Kubelet<'a> {
     /// The `NAME:PORT` of the Service that selects a component's pods, and the container's port behind it.
     fn service_of(&self, component: &str) -> Result<(String, u64)> {
         let workload = workload(&self.objects, component)?;
+        let service = self.service_for(workload)?;
+        let port = &service["spec"]["ports"][0];
+        Ok((format!("{}:{}", name(service), port["port"]), port_number(workload, &port["targetPort"])?))
+    }
+
+    fn service_for(&self, workload: &Value) -> Result<&Value> {
         let labels = &workload["spec"]["template"]["metadata"]["labels"];
         let selects = |service: &&Value| {
             let selector = service["spec"]["selector"].as_object();
             selector.is_some_and(|selector| selector.iter().all(|(label, value)| labels[label] == *value))
         };
-        let service = of_kind(&self.objects, "Service").find(selects).context("no Service selects it")?;
-        let port = &service["spec"]["ports"][0];
-        Ok((format!("{}:{}", name(service), port["port"]), port_number(workload, &port["targetPort"])?))
+        of_kind(&self.objects, "Service").find(selects).context("no Service selects it")
     }
 
-    /// No proxy serves cluster IPs here, so the API server is given a URL in place of the Service.
-    async fn route_reviews(&self, port: &Port) -> Result<()> {
-        let service = &self.webhook()?["webhooks"][0]["clientConfig"]["service"];
-        let called = format!("{}:{}", text(&service["name"]), service["port"].as_u64().unwrap_or(443));
-        assert_eq!((called, text(&service["namespace"])), (self.service_of("admission-webhook")?.0, NAMESPACE));
-        self.set_webhook_client(json!({"service": null, "url": port.url("https") + text(&service["path"])})).await
+    /// No proxy serves cluster IPs here, so the API server is given a URL in place of each Service port that leads to
+    /// this workload. As in Kubernetes, that is one whose target the pod has.
+    async fn route_reviews(&self, workload: &Value, ports: &HashMap<u64, Port>) -> Result<()> {
+        let service = self.service_for(workload)?;
+        let url = |called: &Value| {
+            assert_eq!((text(&called["name"]), text(&called["namespace"])), (name(service), NAMESPACE));
+            let port = items(&service["spec"]["ports"]).iter().find(|port| port["port"] == called["port"])?;
+            let port = &ports[&port_number(workload, &port["targetPort"]).ok()?];
+            Some(json!({"service": null, "url": port.url("https") + text(&called["path"])}))
+        };
+        self.set_webhook_clients(url).await
     }
 
-    /// Gives the webhook its Service back. No namespace may be opted in by then.
+    /// Gives the webhooks their Service back.
     pub async fn restore_webhook(&self) -> Result<()> {
-        let service = &self.webhook()?["webhooks"][0]["clientConfig"]["service"];
-        self.set_webhook_client(json!({"service": service, "url": null})).await
+        self.set_webhook_clients(|service| Some(json!({"service": service, "url": null}))).await
     }
 
-    async fn set_webhook_client(&self, client: Value) -> Result<()> {
-        let webhook = self.webhook()?;
-        let patch = json!({"webhooks": [{"name": webhook["webhooks"][0]["name"], "clientConfig": client}]});
-        let api = self.cluster.api::<MutatingWebhookConfiguration>();
-        api.patch(name(webhook), &Default::default(), &Patch::Strategic(patch)).await?;
+    /// `client` is given each webhook's rendered Service.
+    async fn set_webhook_clients(&self, client: impl Fn(&Value) -> Option<Value>) -> Result<()> {
+        for configuration in self.objects.iter().filter(|object| object["webhooks"].is_array()) {
+            let change =
+                |it: &Value| Some(json!({"name": it["name"], "clientConfig": client(&it["clientConfig"]["service"])?}));
+            let changes = Vec::from_iter(items(&configuration["webhooks"]).iter().filter_map(change));
+            ensure!(!changes.is_empty(), "{} has no webhook for this pod", configuration["kind"]);
+            let patch = Patch::Strategic(json!({"webhooks": changes}));
+            self.cluster.locate(configuration)?.0.patch(name(configuration), &Default::default(), &patch).await?;
+        }
         Ok(())
-    }
-
-    fn webhook(&self) -> Result<&Value> {
-        of_kind(&self.objects, "MutatingWebhookConfiguration").next().context("there is no webhook")
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use berth_crds::{LocalVolume, Phase};
+use berth_crds::{LocalVolume, Phase, Seat};
 use berth_e2e::{Cluster, eventually, fixtures, helm::Release};
 use berth_model::{Driver, keys};
 use futures::future::try_join_all;
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{
     NAMESPACE,
-    burst::{burst, opt_in, opt_out},
+    burst::{burst, webhook_acts},
     credentials, empty_cluster,
     kubelet::{Kubelet, host_path},
     manifests::{name, text},
@@ -47,6 +47,7 @@ async fn a_burst_is_placed_and_its_volumes_outlive_uninstall_prune_and_reinstall
     database.records("SELECT count(*) FROM attachment_events WHERE pod LIKE 'burst-%'").await?;
     assert!(!Api::<CSIStorageCapacity>::all(cluster.client()).list(&Default::default()).await?.items.is_empty());
     a_broken_class_is_warned_of(&cluster).await?;
+    nodes_are_marked_and_a_seat_is_recorded(&cluster).await?;
     kubelet.check_logs()?;
 
     for volume in cluster.list::<LocalVolume>().await? {
@@ -55,7 +56,6 @@ async fn a_burst_is_placed_and_its_volumes_outlive_uninstall_prune_and_reinstall
     let before = Belongings::read(&cluster).await?;
     assert_eq!((before.volumes.len(), before.data.len()), (12, 12));
 
-    opt_out(&cluster).await?;
     kubelet.restore_webhook().await?;
     upgrade(&cluster, &release).await?;
     // The services still run, as they would until their pods end.
@@ -125,6 +125,24 @@ async fn a_broken_class_is_warned_of(cluster: &Cluster) -> Result<()> {
     .await
 }
 
+async fn nodes_are_marked_and_a_seat_is_recorded(cluster: &Cluster) -> Result<()> {
+    let pods = cluster.list::<Pod>().await?;
+    let pod = pods.iter().find(|pod| berth_k8s::pod::node(pod).is_some()).context("no pod is placed")?.name_any();
+    cluster.api::<Pod>().delete(&pod, &DeleteParams::default().grace_period(300)).await?;
+    let has_seats = async |count: usize| {
+        eventually(&format!("{count} seats, and marks on every node"), async || {
+            let (seats, nodes) = (cluster.list::<Seat>().await?, cluster.list::<Node>().await?);
+            ensure!(seats.len() == count, "there are {seats:?}");
+            ensure!(nodes.iter().all(|node| node.annotations().contains_key(keys::MARKS)), "a node has none");
+            Ok(())
+        })
+        .await
+    };
+    has_seats(1).await?;
+    cluster.delete::<Pod>(&pod).await?;
+    has_seats(0).await
+}
+
 /// A new image must get past the Job, which cannot be changed, and leave the webhook its own field.
 async fn upgrade(cluster: &Cluster, release: &Release) -> Result<()> {
     release.clone().values(json!({"image": {"tag": "next"}})).upgrade(cluster).await?;
@@ -169,7 +187,7 @@ async fn sync_and_prune(cluster: &Cluster, objects: &[Value]) -> Result<()> {
 
 /// Each node has 10Mi left, if the new agents count the old volumes.
 async fn a_new_volume_is_made_enlarged_and_erased(cluster: &Cluster) -> Result<()> {
-    opt_in(cluster).await?;
+    webhook_acts(cluster).await?;
     cluster.create_all(fixtures::pod_with_claims("large", CLASS, &["11Mi"])).await?;
     cluster.unschedulable("large").await?;
     for object in fixtures::pod_with_claims("new", CLASS, &["4Mi"]) {

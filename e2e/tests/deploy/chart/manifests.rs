@@ -1,16 +1,12 @@
 //! Reading rendered objects.
 
 use anyhow::{Context, Result};
+pub use berth_e2e::helm::items;
 use serde_json::Value;
 
 /// What is missing reads as empty.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-/// What is missing reads as empty.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub fn name(object: &Value) -> &str {

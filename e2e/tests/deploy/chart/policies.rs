@@ -2,17 +2,17 @@
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{Cluster, eventually, fixtures};
-use k8s_openapi::api::core::v1::{Namespace, Pod, Secret};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret};
 use kube::{
     Api, Client, Config,
-    api::PostParams,
+    api::{Patch, PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::json;
 
 use super::{
     NAMESPACE,
-    manifests::{component, name, workloads},
+    manifests::{component, name, text, workloads},
     release,
 };
 
@@ -56,6 +56,37 @@ pub async fn hold_viewers_and_makers_of_secrets(cluster: &Cluster) -> Result<()>
         create_secret(&client, own, "kubernetes.io/service-account-token", false).await?;
         create_secret(&client, "another", "Opaque", false).await?;
         create_secret(&client, own, "Opaque", true).await?;
+    }
+    Ok(())
+}
+
+pub async fn hold_the_collector_to_its_marks(cluster: &Cluster) -> Result<()> {
+    for object in release().render().await?.iter().filter(|object| component(object) == "capacity-collector") {
+        if text(&object["kind"]).starts_with("ClusterRole") || text(&object["kind"]).starts_with("Validating") {
+            cluster.apply(object).await?;
+        }
+    }
+    let mut node = fixtures::node("marked");
+    node["metadata"]["annotations"] = json!({"owner": "ops"});
+    cluster.create(node).await?;
+    let nodes = Api::<Node>::all(
+        client_of(cluster, &format!("system:serviceaccount:{NAMESPACE}:berth-capacity-collector")).await?,
+    );
+    for (patch, is_allowed) in [
+        (json!({"spec": {"unschedulable": true}}), false),
+        (json!({"metadata": {"labels": {"zone": "east"}}}), false),
+        (json!({"metadata": {"annotations": {"owner": null}}}), false),
+        (json!({"metadata": {"annotations": {"other": "true"}}}), false),
+        (json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}}), true),
+    ] {
+        eventually(&format!("the verdict on {patch}"), async || {
+            match nodes.patch("marked", &PatchParams::default().dry_run(), &Patch::Merge(&patch)).await {
+                Ok(_) => ensure!(is_allowed, "it is allowed"),
+                Err(error) => ensure!(!is_allowed && error.to_string().contains("may change only"), error),
+            }
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }

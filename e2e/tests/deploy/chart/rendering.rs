@@ -35,6 +35,7 @@ async fn the_schema_names_a_typo() {
         (json!({"replicas": "two"}), "replicas"),
         (json!({"nats": {"existingSecrets": "own"}}), "existingSecrets"),
         (json!({"postgres": {"persistence": {"enable": true}}}), "enable"),
+        (json!({"seats": {"life": "soon"}}), "life"),
         (json!({"agent": {"pool": []}}), "pool"),
         (json!({"linstor": {"endpiont": "http://linstor"}}), "endpiont"),
     ] {
@@ -61,7 +62,7 @@ async fn the_scheduler_has_the_clusters_version_without_the_vendors_suffix() -> 
 #[tokio::test]
 async fn by_default_no_part_but_postgres_waits_for_berth_or_for_a_storage_class() -> Result<()> {
     let objects = release().render().await?;
-    assert_eq!(workloads(&objects).count(), 10);
+    assert_eq!(workloads(&objects).count(), 11);
     assert_eq!(of_kind(&objects, "PersistentVolumeClaim").map(component).collect::<Vec<_>>(), ["postgres"]);
     assert!(objects.iter().all(|object| object["metadata"]["annotations"]["helm.sh/hook"].is_null()));
     for workload in workloads(&objects) {
@@ -91,13 +92,30 @@ async fn every_container_has_requests_and_every_server_has_probes_and_a_priority
 }
 
 #[tokio::test]
-async fn the_ha_preset_doubles_each_deployment_and_gives_it_a_budget() -> Result<()> {
+async fn the_ha_preset_doubles_each_service_and_gives_it_a_budget() -> Result<()> {
     let objects = release().values_file("presets/ha.yaml").render().await?;
-    assert_eq!(of_kind(&objects, "Deployment").count(), 6);
-    for deployment in of_kind(&objects, "Deployment") {
-        let covers = |budget: &Value| budget["spec"]["selector"] == deployment["spec"]["selector"];
-        assert_eq!(deployment["spec"]["replicas"], 2, "{}", name(deployment));
-        assert!(of_kind(&objects, "PodDisruptionBudget").any(covers), "{}", name(deployment));
+    assert_eq!(of_kind(&objects, "PodDisruptionBudget").count(), 6);
+    for budget in of_kind(&objects, "PodDisruptionBudget") {
+        assert_eq!(replicas(&objects, component(budget)), 2, "{}", name(budget));
+        assert_eq!(budget["spec"]["selector"]["matchLabels"]["app.kubernetes.io/component"], component(budget));
+    }
+    Ok(())
+}
+
+fn replicas(objects: &[Value], of: &str) -> u64 {
+    of_kind(objects, "Deployment")
+        .filter(|it| component(it) == of)
+        .filter_map(|it| it["spec"]["replicas"].as_u64())
+        .sum()
+}
+
+#[tokio::test]
+async fn by_default_what_pods_wait_for_has_a_standby_and_no_pod_holds_up_a_drain() -> Result<()> {
+    let objects = release().render().await?;
+    assert_eq!(["scheduler", "admission-webhook"].map(|component| replicas(&objects, component)), [2, 2]);
+    for workload in workloads(&objects).filter(|workload| workload["kind"] != "DaemonSet") {
+        let is_local = |volume: &Value| volume["emptyDir"].is_object() || volume["hostPath"].is_object();
+        assert!(!items(&pod_spec(workload)["volumes"]).iter().any(is_local), "{}", name(workload));
     }
     Ok(())
 }

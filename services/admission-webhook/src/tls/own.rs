@@ -1,8 +1,8 @@
-//! Keeps the webhook's own certificates in a Secret, and their CAs in its MutatingWebhookConfiguration.
+//! Keeps the webhook's own certificates in a Secret, and their CAs in its webhook configurations.
 //!
 //! Replicas hold no election. Each write names the version that it was based on, and the loser reads again.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use anyhow::{Context, Result};
 use axum::http::Uri;
@@ -12,11 +12,17 @@ use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
     api::{
-        admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration},
+        admissionregistration::v1::{
+            MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
+        },
         core::v1::Secret,
     },
 };
-use kube::{Api, api::Patch};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, Patch},
+};
+use serde::Deserialize;
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -34,7 +40,7 @@ const LIFETIMES: std::ops::RangeInclusive<Duration> = Duration::from_secs(10)..=
 
 #[derive(clap::Args)]
 pub struct OwnArgs {
-    /// The MutatingWebhookConfiguration whose caBundle is kept current. It also says which hosts to certify.
+    /// The name of the configurations whose caBundle is kept current. They also say which hosts to certify.
     #[arg(long, env = "BERTH_WEBHOOK_CONFIGURATION", default_value = "berth", value_parser = object_name)]
     webhook_configuration: String,
     /// The Secret, in --namespace, in which replicas share their certificates.
@@ -50,21 +56,37 @@ fn lifetime(text: &str) -> Result<Duration, String> {
     LIFETIMES.contains(&lifetime).then_some(lifetime).ok_or_else(|| "expected from 10 seconds to 10 years".into())
 }
 
+/// What the webhooks of both kinds of configuration have.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Webhook {
+    name: String,
+    client_config: WebhookClientConfig,
+}
+
+struct Configuration {
+    api: Api<DynamicObject>,
+    version: Option<String>,
+    webhooks: Vec<Webhook>,
+}
+
 struct Keeper {
     args: OwnArgs,
-    configurations: Api<MutatingWebhookConfiguration>,
+    configurations: Vec<Api<DynamicObject>>,
     secrets: Api<Secret>,
     serving: Serving,
     served: Option<Generation>,
     gate: Gate,
 }
 
-pub fn start(service: &Service, serving: Serving, args: OwnArgs) {
-    let (configurations, secrets) = (Api::all(service.kube()), Api::namespaced(service.kube(), service.namespace()));
-    let mut changes = stream::select(
-        watch_named(configurations.clone(), &args.webhook_configuration).map(drop),
-        watch_named(secrets.clone(), &args.tls_secret).map(drop),
-    );
+pub fn start(service: &Service, serving: Serving, args: OwnArgs, validates: bool) {
+    let validating = validates.then(|| ApiResource::erase::<ValidatingWebhookConfiguration>(&()));
+    let kinds = [ApiResource::erase::<MutatingWebhookConfiguration>(&())].into_iter().chain(validating);
+    let configurations = Vec::from_iter(kinds.map(|kind| Api::all_with(service.kube(), &kind)));
+    let secrets = Api::namespaced(service.kube(), service.namespace());
+    let watches = configurations.iter().map(|api| watch_named(api.clone(), &args.webhook_configuration).map(drop));
+    let mut changes =
+        stream::select(stream::select_all(watches), watch_named(secrets.clone(), &args.tls_secret).map(drop));
     let interval = LONGEST_PAUSE.min(args.tls_lifetime / CHECKS_PER_LIFETIME);
     let mut keeper = Keeper { args, configurations, secrets, serving, served: None, gate: service.gate("certificate") };
     service.spawn("certificate", async move {
@@ -87,29 +109,19 @@ impl Keeper {
     async fn reconcile(&mut self) -> Result<()> {
         // Read before the Secret, so that a bundle can never replace one that came from a newer Secret.
         let name = self.args.webhook_configuration.clone();
-        let configuration = self.configurations.get(&name).await.context("reading the webhook's configuration")?;
-        let webhooks = configuration.webhooks.filter(|all| !all.is_empty()).context("no webhook is configured")?;
-        let hosts = webhooks.iter().map(host).collect::<Result<Hosts>>()?;
+        let mut configurations = Vec::new();
+        for api in &self.configurations {
+            configurations.push(Configuration::read(api, &name).await.context("reading the webhook's configuration")?);
+        }
+        let webhooks = || configurations.iter().flat_map(|configuration| &configuration.webhooks);
+        let hosts = webhooks().map(host).collect::<Result<Hosts>>()?;
         let now = Timestamp::now();
         let generations = self.renew(&hosts, now).await.context("keeping the Secret")?;
 
-        let trusted: Vec<_> = webhooks
-            .iter()
-            .map(|webhook| webhook.client_config.ca_bundle.as_ref().map(|bundle| String::from_utf8_lossy(&bundle.0)))
-            .map(Option::unwrap_or_default)
-            .collect();
-        let is_trusted = |authority: &str| trusted.iter().all(|bundle| bundle.contains(authority));
+        let is_trusted = |authority: &str| webhooks().all(|webhook| webhook.bundle().contains(authority));
         self.serve(generations.to_serve(now, is_trusted).context("no certificate was issued")?)?;
-
-        let bundle = generations.bundle();
-        if trusted.iter().any(|trusted| *trusted != bundle) {
-            let client = json!({"caBundle": ByteString(bundle.into_bytes())});
-            let webhooks: Vec<_> =
-                webhooks.iter().map(|one| json!({"name": one.name, "clientConfig": client})).collect();
-            let metadata = json!({"resourceVersion": configuration.metadata.resource_version});
-            let patch = Patch::Strategic(json!({"metadata": metadata, "webhooks": webhooks}));
-            self.configurations.patch(&name, &Default::default(), &patch).await.context("writing the caBundle")?;
-            info!(configuration = name, "wrote the caBundle");
+        for configuration in &configurations {
+            configuration.trust(&name, &generations.bundle()).await.context("writing the caBundle")?;
         }
         self.gate.open();
         Ok(())
@@ -145,8 +157,35 @@ impl Keeper {
     }
 }
 
+impl Configuration {
+    async fn read(api: &Api<DynamicObject>, name: &str) -> Result<Self> {
+        let mut object = api.get(name).await?;
+        let webhooks = serde_json::from_value::<Option<Vec<_>>>(object.data["webhooks"].take())?;
+        let webhooks = webhooks.filter(|all| !all.is_empty()).context("no webhook is configured")?;
+        Ok(Self { api: api.clone(), version: object.metadata.resource_version, webhooks })
+    }
+
+    async fn trust(&self, name: &str, bundle: &str) -> Result<()> {
+        if self.webhooks.iter().any(|webhook| webhook.bundle() != bundle) {
+            let client = json!({"caBundle": ByteString(bundle.into())});
+            let webhooks =
+                Vec::from_iter(self.webhooks.iter().map(|one| json!({"name": one.name, "clientConfig": client})));
+            let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": self.version}, "webhooks": webhooks}));
+            self.api.patch(name, &Default::default(), &patch).await?;
+            info!(configuration = name, "wrote the caBundle");
+        }
+        Ok(())
+    }
+}
+
+impl Webhook {
+    fn bundle(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.client_config.ca_bundle.as_ref().map_or(&[], |bundle| &bundle.0))
+    }
+}
+
 /// The name that the API server looks for in the certificate.
-fn host(webhook: &MutatingWebhook) -> Result<String> {
+fn host(webhook: &Webhook) -> Result<String> {
     if let Some(service) = &webhook.client_config.service {
         return Ok(format!("{}.{}.svc", service.name, service.namespace));
     }

@@ -9,6 +9,8 @@ use k8s_openapi::{
 };
 use sha2::{Digest, Sha256};
 
+use super::templates::Group;
+
 /// The labels that CSI provisioners conventionally put on these objects.
 const OWNER_LABELS: [(&str, &str); 2] =
     [("csi.storage.k8s.io/drivername", Driver::Local.name()), ("csi.storage.k8s.io/managed-by", "berth")];
@@ -19,10 +21,17 @@ pub struct Figures {
     pub largest: Option<Bytes>,
 }
 
-/// What one class has on one node.
+/// Where an object applies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Node(NodeName),
+    Templates(Group),
+}
+
+/// What one class has in one place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Capacity {
-    pub node: NodeName,
+    pub place: Place,
     pub class: ClassName,
     pub figures: Figures,
 }
@@ -37,24 +46,33 @@ pub fn figures(object: &CSIStorageCapacity) -> Figures {
 }
 
 /// Derived from the two fields that Kubernetes does not let change.
-pub fn name(node: &NodeName, class: &ClassName) -> String {
-    let digest = Sha256::digest(format!("{node}/{class}"));
-    format!("berth-{:024x}", digest.iter().take(12).fold(0, |number, byte| (number << 8) | u128::from(*byte)))
+pub fn name(place: &Place, class: &ClassName) -> String {
+    let (prefix, digest) = match place {
+        Place::Node(node) => ("berth", Sha256::digest(format!("{node}/{class}"))),
+        Place::Templates(group) => ("berth-template", Sha256::digest(format!("{group}/{class}"))),
+    };
+    format!("{prefix}-{:024x}", digest.iter().take(12).fold(0, |number, byte| (number << 8) | u128::from(*byte)))
 }
 
 impl Capacity {
     pub fn to_object(&self) -> CSIStorageCapacity {
-        let topology = (keys::NODE_TOPOLOGY.to_owned(), topology_value(self.node.as_str()));
-        let labels = OWNER_LABELS.iter().map(|&(key, value)| (key.into(), value.into())).chain([topology.clone()]);
+        let (node, topology) = match &self.place {
+            Place::Node(node) => {
+                let label = (keys::NODE_TOPOLOGY.to_owned(), topology_value(node.as_str()));
+                (Some(label.clone()), LabelSelector { match_labels: Some([label].into()), ..Default::default() })
+            }
+            Place::Templates(group) => (None, group.selector()),
+        };
+        let labels = OWNER_LABELS.iter().map(|&(key, value)| (key.into(), value.into())).chain(node);
         let quantity = |bytes: Bytes| Quantity(bytes.to_quantity());
         CSIStorageCapacity {
             metadata: ObjectMeta {
-                name: Some(name(&self.node, &self.class)),
+                name: Some(name(&self.place, &self.class)),
                 labels: Some(labels.collect()),
                 ..Default::default()
             },
             storage_class_name: self.class.to_string(),
-            node_topology: Some(LabelSelector { match_labels: Some([topology].into()), ..Default::default() }),
+            node_topology: Some(topology),
             capacity: self.figures.total.map(quantity),
             maximum_volume_size: self.figures.largest.map(quantity),
         }

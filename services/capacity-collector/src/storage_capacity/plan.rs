@@ -8,7 +8,10 @@ use std::{
 use berth_model::{Class, ClassName, Driver, NodeName, NodeReport, SetOrRemove};
 use berth_placement::{class_capacity, rank};
 
-use super::object::{self, Capacity, Figures};
+use super::{
+    object::{self, Capacity, Figures, Place},
+    templates::{self, Group},
+};
 
 #[derive(Default)]
 pub struct Plan {
@@ -17,6 +20,9 @@ pub struct Plan {
     classes: BTreeMap<ClassName, Class>,
     /// Of the nodes that have pools of Berth's driver.
     reports: HashMap<NodeName, NodeReport>,
+    groups: HashMap<NodeName, Group>,
+    /// What each node of a group would have for a class if it were empty.
+    empty: HashMap<(Group, ClassName), HashMap<NodeName, Figures>>,
     wanted: HashMap<String, Capacity>,
     existing: HashMap<String, Figures>,
     /// First come, first written, so that busy nodes starve no other.
@@ -59,6 +65,16 @@ impl Plan {
         }
     }
 
+    pub fn set_group(&mut self, node: NodeName, group: Option<Group>) {
+        if self.groups.get(&node) == group.as_ref() {
+            return;
+        }
+        let classes = Vec::from_iter(self.classes.keys().cloned());
+        classes.iter().for_each(|class| self.set_empty(&node, class, None));
+        self.groups.set(node.clone(), group);
+        self.revise(vec![node], classes);
+    }
+
     pub fn set_existing(&mut self, name: String, figures: Option<Figures>) {
         self.existing.set(name.clone(), figures);
         self.touch(name);
@@ -87,20 +103,43 @@ impl Plan {
     fn revise(&mut self, nodes: Vec<NodeName>, classes: Vec<ClassName>) {
         for node in &nodes {
             for class in &classes {
-                let (name, capacity) = (object::name(node, class), self.capacity(node, class));
-                if self.wanted.get(&name) != capacity.as_ref() {
-                    self.wanted.set(name.clone(), capacity);
-                    self.touch(name);
-                }
+                let report = self.reports.get(node);
+                let now = report.and_then(|report| self.figures(report, class));
+                let empty = report.and_then(|report| self.figures(&templates::emptied(report), class));
+                self.want(Place::Node(node.clone()), class, now);
+                self.set_empty(node, class, empty);
             }
         }
     }
 
-    fn capacity(&self, node: &NodeName, class: &ClassName) -> Option<Capacity> {
+    fn figures(&self, report: &NodeReport, class: &ClassName) -> Option<Figures> {
         let class = self.classes.get(class).filter(|_| !self.is_off)?;
-        let room = class_capacity(&rank(self.reports.get(node)?, [class]), &class.uid)?;
-        let figures = Figures { total: Some(room.total), largest: Some(room.largest) };
-        Some(Capacity { node: node.clone(), class: class.name.clone(), figures })
+        let room = class_capacity(&rank(report, [class]), &class.uid)?;
+        Some(Figures { total: Some(room.total), largest: Some(room.largest) })
+    }
+
+    fn set_empty(&mut self, node: &NodeName, class: &ClassName, figures: Option<Figures>) {
+        let Some(group) = self.groups.get(node) else { return };
+        let key = (group.clone(), class.clone());
+        if self.empty.get(&key).and_then(|members| members.get(node)) == figures.as_ref() {
+            return;
+        }
+        let members = self.empty.entry(key.clone()).or_default();
+        members.set(node.clone(), figures);
+        let typical = templates::typical(members.values().copied());
+        if typical.is_none() {
+            self.empty.remove(&key);
+        }
+        self.want(Place::Templates(key.0), class, typical);
+    }
+
+    fn want(&mut self, place: Place, class: &ClassName, figures: Option<Figures>) {
+        let name = object::name(&place, class);
+        let capacity = figures.map(|figures| Capacity { place, class: class.clone(), figures });
+        if self.wanted.get(&name) != capacity.as_ref() {
+            self.wanted.set(name.clone(), capacity);
+            self.touch(name);
+        }
     }
 
     fn touch(&mut self, name: String) {
@@ -114,7 +153,7 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use berth_model::{Bytes, ClassSource, Version};
+    use berth_model::{Bytes, ClassSource, CountedVolume, Pool, Version};
 
     use super::*;
     use crate::inventory::tests::pool;
@@ -175,6 +214,31 @@ mod tests {
         assert_eq!(settle(&mut plan), []);
         plan.set_tracking(true);
         assert_eq!(settle(&mut plan), [gib(7, 6)]);
+    }
+
+    #[test]
+    fn a_groups_templates_have_the_room_of_its_typical_node_when_empty() {
+        let mut plan = Plan::default();
+        plan.set_class("fast".into(), class(Driver::Local));
+        let group = |name: &str| Some(Group::of(&[("pool".into(), name.into())].into(), &["pool".into()]));
+        for (node, size, name) in [("a", 10, "one"), ("b", 20, "one"), ("c", 90, "one"), ("d", 50, "two")] {
+            let volumes = vec![CountedVolume { name: "v".into(), bytes: Bytes::gib(size - 1), unmade: false }];
+            let pools = vec![Pool { volumes, size: Bytes::gib(100), cordoned: true, ..pool("x", Driver::Local, 1) }];
+            let report =
+                NodeReport { node: node.into(), version: Version::default(), facts: Default::default(), pools };
+            plan.set_report(node.into(), Some(report));
+            plan.set_group(node.into(), group(name));
+        }
+        let room = |plan: &Plan| {
+            let name = |name| object::name(&Place::Templates(group(name).unwrap()), &"fast".into());
+            ["one", "two"].map(|group| plan.wanted.get(&name(group)).map(|capacity| capacity.figures))
+        };
+        assert_eq!(room(&plan), [gib(20, 20), gib(50, 50)]);
+        plan.set_group("d".into(), group("one"));
+        plan.set_report("a".into(), None);
+        assert_eq!(room(&plan), [gib(50, 50), None]);
+        plan.set_tracking(false);
+        assert!(plan.wanted.is_empty() && plan.empty.is_empty());
     }
 
     #[test]

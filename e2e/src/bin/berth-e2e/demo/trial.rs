@@ -8,12 +8,9 @@ use berth_e2e::{Cluster, DirectoryNode, Kind, Logs, Program, Sandbox, Scheduler,
 use berth_model::{Bytes, Driver, keys};
 use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all, stream};
 use indicatif::{ProgressBar, ProgressStyle};
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Pod},
-    storage::v1::CSIStorageCapacity,
-};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::{Value, json};
@@ -86,7 +83,7 @@ async fn prepare(cluster: &Cluster, contender: Contender) -> Result<(Vec<Directo
     }
     let mut services = Vec::from(cluster.start_services([Program::Collector, Program::Provisioner]).await?);
     eventually("every node's capacity to be published", async || {
-        let published = Api::<CSIStorageCapacity>::all(cluster.client()).list(&Default::default()).await?.items.len();
+        let published = cluster.capacities_of_nodes().await?.len();
         ensure!(published == nodes.len(), "{published} are");
         Ok(())
     })
