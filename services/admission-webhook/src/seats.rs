@@ -102,7 +102,7 @@ impl Seating {
         pod.claims.iter().for_each(|claim| self.users.insert(&claim.at, at));
         match &pod.node {
             Some(node) => _ = self.bound.entry(node.clone()).or_default().insert(at.clone(), arrived.unwrap_or(now)),
-            None if pod.claims.is_empty() || pod.is_deleting => {}
+            None if pod.claims.is_empty() || pod.is_deleting || pod.is_gated => {}
             None => _ = self.choices.insert(at.clone(), choice),
         }
         self.pods.insert(at.clone(), pod);

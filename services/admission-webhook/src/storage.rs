@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use berth_k8s::{claim, class::DefaultRank};
-use berth_model::{ClassName, Driver, NodeName, ObjectRef, PvName, drivers::Reach};
+use berth_k8s::{claim, class::DefaultRank, pv::PvNode};
+use berth_model::{ClaimUid, ClassName, Driver, Labels, NodeName, ObjectRef, PvName, drivers::Reach};
 use k8s_openapi::api::{
     core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::StorageClass,
@@ -20,6 +20,8 @@ pub struct Volume {
     driver: Driver,
     /// It is on the disks of nodes.
     is_local: bool,
+    /// Given if it is on one node.
+    node: Option<PvNode>,
 }
 
 pub struct Class {
@@ -36,6 +38,7 @@ enum Stance {
 
 #[derive(Default)]
 pub struct Claim {
+    pub uid: ClaimUid,
     /// `None` asks for the default class, and an empty name for none.
     class: Option<ClassName>,
     volume: Option<PvName>,
@@ -75,10 +78,15 @@ impl Storage {
         self.volume_of(claim).is_some_and(|volume| volume.driver.is_node_local())
     }
 
-    /// Whether the claim is staying, and has a managed volume on the disks of nodes.
-    pub fn has_local_data(&self, claim: &ObjectRef) -> bool {
+    /// Whether the claim is staying, and has a managed volume on the disks of nodes, this one among them for all that is known.
+    pub fn has_local_data(&self, claim: &ObjectRef, (node, labels): (&NodeName, &Labels)) -> bool {
+        let is_there = |own: &PvNode| {
+            own.name == *node || own.label.as_ref().is_some_and(|(key, value)| labels.get(*key) == Some(value))
+        };
         let claim = self.claims.get(claim).filter(|claim| !claim.is_deleting && self.may_manage(claim));
-        claim.and_then(|claim| self.volume_of(claim)).is_some_and(|volume| volume.is_local)
+        claim
+            .and_then(|claim| self.volume_of(claim))
+            .is_some_and(|volume| volume.is_local && volume.node.as_ref().is_none_or(is_there))
     }
 
     fn volume_of(&self, claim: &Claim) -> Option<&Volume> {
@@ -106,6 +114,7 @@ impl From<&StorageClass> for Class {
 impl From<&PersistentVolumeClaim> for Claim {
     fn from(object: &PersistentVolumeClaim) -> Self {
         Self {
+            uid: object.metadata.uid.as_deref().unwrap_or_default().into(),
             class: claim::class(object).map(Into::into),
             volume: claim::pv(object).map(Into::into),
             selected_node: claim::selected_node(object).map(Into::into),
@@ -122,7 +131,7 @@ impl From<&PersistentVolume> for Volume {
             Reach::Network => false,
             Reach::Unknown => object.spec.as_ref().is_some_and(|spec| spec.node_affinity.is_some()),
         };
-        Self { driver, is_local }
+        Self { driver, is_local, node: berth_k8s::pv::node(object) }
     }
 }
 

@@ -69,8 +69,8 @@ impl Validator {
         let is_dry_run = operation.dry_run.unwrap_or_default();
         if operation.is("CREATE", "Binding") {
             let Binding { metadata, target } = operation.object()?;
-            let step = Step::Bind(at(&metadata.name), metadata.uid.map(Into::into));
-            return Ok(target.name.map(|node| Request { step, node: node.into(), is_dry_run }));
+            let (step, uid) = (Step::Bind(at(&metadata.name)), metadata.uid);
+            return Ok(target.name.map(|node| Request { step, node: node.into(), uid, is_dry_run }));
         }
         // The gateway tries the scheduler's write as a dry run, to learn whether a policy forbids it.
         if !operation.is("UPDATE", "PersistentVolumeClaim") || is_dry_run {
@@ -81,8 +81,8 @@ impl Validator {
         let is_judged = claim.is_open()
             && !berth_k8s::claim::is_pinned(&object)
             && self.shared.cluster.lock().storage.may_manage(&claim);
-        let step = Step::Choose(at(&object.metadata.name));
-        Ok(claim.node().filter(|_| is_judged).map(|node| Request { step, node: node.clone(), is_dry_run }))
+        let (step, uid) = (Step::Choose(at(&object.metadata.name)), object.metadata.uid);
+        Ok(claim.node().filter(|_| is_judged).map(|node| Request { step, node: node.clone(), uid, is_dry_run }))
     }
 
     async fn verdict(&self, request: &Request) -> Verdict {

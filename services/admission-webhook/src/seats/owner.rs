@@ -55,7 +55,7 @@ impl Pod {
         self.owner.as_ref().map_or("", |owner| &owner.kind)
     }
 
-    /// Whether its failure alone brings a successor.
+    /// Whether its end alone brings a successor.
     pub(super) fn is_replica(&self) -> bool {
         [STATEFUL_SET, DEPLOYMENT].contains(&self.owner_kind())
     }

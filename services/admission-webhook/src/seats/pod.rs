@@ -24,7 +24,8 @@ pub struct Pod {
     pub(super) opts_out: bool,
     pub(super) is_deleting: bool,
     pub(super) has_ended: bool,
-    pub(super) has_failed: bool,
+    /// No scheduler will try it yet.
+    pub(super) is_gated: bool,
     /// A hash of why its scheduler's last attempt failed.
     pub(super) failure: u64,
 }
@@ -32,11 +33,22 @@ pub struct Pod {
 impl From<v1::Pod> for Pod {
     fn from(pod: v1::Pod) -> Self {
         let (node, claims) = (berth_k8s::pod::node(&pod).map(Into::into), berth_k8s::pod::claims(&pod));
-        let (has_ended, has_failed) = (berth_k8s::pod::has_ended(&pod), berth_k8s::pod::phase(&pod) == Some("Failed"));
-        let (meta, spec) = (pod.metadata, pod.spec.unwrap_or_default());
-        let mut conditions = pod.status.and_then(|status| status.conditions).into_iter().flatten();
+        let (has_ended, status) = (berth_k8s::pod::has_ended(&pod), pod.status.unwrap_or_default());
+        let (meta, mut spec, conditions) =
+            (pod.metadata, pod.spec.unwrap_or_default(), status.conditions.unwrap_or_default());
+        // The scheduler counts what such a pod has, and not what it asks for.
+        if conditions.iter().any(|it| it.type_ == "PodResizePending" && it.reason.as_deref() == Some("Infeasible")) {
+            for running in status.container_statuses.into_iter().flatten().filter(|it| it.resources.is_some()) {
+                let container = spec.containers.iter_mut().find(|container| container.name == running.name);
+                container.into_iter().for_each(|container| container.resources.clone_from(&running.resources));
+            }
+        }
         let mut failure = DefaultHasher::new();
-        conditions.find(|condition| condition.type_ == "PodScheduled").and_then(|it| it.message).hash(&mut failure);
+        conditions
+            .into_iter()
+            .find(|condition| condition.type_ == "PodScheduled")
+            .and_then(|it| it.message)
+            .hash(&mut failure);
         // The API server has checked the quantities.
         let share = Resources::requested_by(&spec).unwrap_or_default().into();
         let apart =
@@ -51,12 +63,12 @@ impl From<v1::Pod> for Pod {
             scheduler: spec.scheduler_name.unwrap_or_default().into(),
             priority: spec.priority.unwrap_or_default(),
             anti_affinity: apart.unwrap_or_default(),
+            is_gated: spec.scheduling_gates.is_some_and(|gates| !gates.is_empty()),
             failure: failure.finish(),
             node,
             claims,
             share,
             has_ended,
-            has_failed,
         }
     }
 }
@@ -103,7 +115,7 @@ impl Pod {
             opts_out: false,
             is_deleting: true,
             has_ended: false,
-            has_failed: false,
+            is_gated: false,
             failure: 0,
         }
     }

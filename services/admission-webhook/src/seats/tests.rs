@@ -94,7 +94,8 @@ impl World {
         let class = if driver.is_none_or(|driver| driver == "local.berth.storage") { "local" } else { "" };
         let annotations = node.map(|node| json!({"volume.kubernetes.io/selected-node": node}));
         let spec = json!({"storageClassName": class, "volumeName": driver.map(|_| name)});
-        let claim: v1::PersistentVolumeClaim = read(&json!({"metadata": {"annotations": annotations}, "spec": spec}));
+        let claim: v1::PersistentVolumeClaim =
+            read(&json!({"metadata": {"uid": name, "annotations": annotations}, "spec": spec}));
         self.storage.claims.insert(at(name), (&claim).into());
         let pv = driver.map(|driver| json!({"spec": {"csi": {"driver": driver, "volumeHandle": name}}}));
         self.storage.volumes.set(name.into(), pv.map(|pv| (&read::<v1::PersistentVolume>(&pv)).into()));
@@ -115,8 +116,12 @@ impl World {
     }
 
     /// The refusal, or nothing.
-    fn ask(&mut self, step: Step, node: &str, is_dry_run: bool) -> String {
-        match self.seating.decide(&Request { step, node: node.into(), is_dry_run }, &self.storage, self.now) {
+    fn ask(&mut self, step: Step, uid: Option<&str>, node: &str, is_dry_run: bool) -> String {
+        match self.seating.decide(
+            &Request { step, node: node.into(), uid: uid.map(Into::into), is_dry_run },
+            &self.storage,
+            self.now,
+        ) {
             Verdict::Admitted => String::new(),
             Verdict::Unknown => "unknown".into(),
             Verdict::Refused(refusal) => refusal.to_string(),
@@ -124,17 +129,18 @@ impl World {
     }
 
     fn bind(&mut self, name: &str, node: &str) -> String {
-        self.ask(Step::Bind(at(name), None), node, false)
+        let uid = self.seating.pods.get(&at(name)).map(|pod| pod.uid.to_string());
+        self.ask(Step::Bind(at(name)), uid.as_deref(), node, false)
     }
 
     fn choose(&mut self, claim: &str, node: &str) -> String {
-        self.ask(Step::Choose(at(claim)), node, false)
+        self.ask(Step::Choose(at(claim)), Some(claim), node, false)
     }
 
     /// What a pod would be told, with nothing changed by it.
     fn probe(&mut self, pod: Value, node: &str) -> String {
         self.put(with(pod, "metadata.name", json!("probe")));
-        let answer = self.ask(Step::Bind(at("probe"), None), node, true);
+        let answer = self.ask(Step::Bind(at("probe")), None, node, true);
         self.remove("probe");
         answer
     }
@@ -163,7 +169,7 @@ fn of_a_choice_and_a_binding_that_race_for_one_room_the_first_has_it() {
     assert_eq!(world.choose("new", "b"), "");
     assert_eq!(world.bind("web", "b"), "the CPU that it needs on node b is kept for pod shop/db");
     assert_eq!(world.bind("nobody", "b"), "unknown");
-    assert_eq!(world.ask(Step::Bind(at("web"), Some("later".into())), "c", false), "unknown");
+    assert_eq!(world.ask(Step::Bind(at("web")), Some("later"), "c", false), "unknown");
 }
 
 #[test]
@@ -321,7 +327,12 @@ fn only_a_pod_with_local_data_that_may_return_leaves_a_seat() {
     assert!(stays(replica.clone(), None, local, 1) && !stays(replica, None, local, 0));
     assert!(stays(owned(db("kafka-0"), "core.strimzi.io/v1beta2", "StrimziPodSet", "kafka"), None, local, 0));
     assert!(!stays(owned(db("dump"), "batch/v1", "Job", "dump"), None, local, 0));
-    assert!(stays(member("db-5"), Some(phase(member("db-5"), "Failed")), local, 1));
+    assert!(["Failed", "Succeeded"].iter().all(|end| stays(
+        member("db-5"),
+        Some(phase(member("db-5"), *end)),
+        local,
+        1
+    )));
     assert!(!stays(db("once"), Some(phase(db("once"), "Succeeded")), local, 1));
     assert!(!stays(with(db("db"), "metadata.labels", json!({"berth.storage/scheduling": "off"})), None, local, 1));
     assert!(stays(db("db"), None, "linstor.csi.linbit.com", 1));
@@ -364,6 +375,48 @@ fn a_record_carries_a_seat_over_a_restart_and_a_late_one_revives_nothing() {
     restore(&mut world);
     world.put(on("a", pod("db'", 1, &["data"])));
     assert_eq!((world.room(), world.write_records()), (3, vec![Write::Delete(uid.clone())]));
+}
+
+#[test]
+fn a_caller_that_does_not_know_the_uid_changes_nothing() {
+    let mut world = World::with_db();
+    world.claim("new", None, None);
+    world.put(pod("db'", 3, &["data", "new"]));
+    for uid in [None, Some("guess")] {
+        world.ask(Step::Bind(at("db")), uid, "b", false);
+        world.ask(Step::Choose(at("new")), uid, "b", false);
+    }
+    world.bind("db", "nowhere");
+    assert_eq!((world.room(), world.probe(pod("x", 4, &[]), "b")), (1, String::new()));
+}
+
+#[test]
+fn a_tenant_gets_no_more_seats_than_it_had_pods_and_only_beside_its_data() {
+    let mut world = World::with_db();
+    world.remove("db");
+    for name in ["one", "two", "three"] {
+        world.wait(0);
+        world.put(on("a", pod(name, 1, &["data"])));
+        world.remove(name);
+    }
+    assert_eq!(world.room(), 3);
+    let csi = json!({"driver": "local.berth.storage", "volumeHandle": "data", "volumeAttributes": {"berth.storage/node": "b"}});
+    world.storage.volumes.insert("data".into(), (&read::<v1::PersistentVolume>(&json!({"spec": {"csi": csi}}))).into());
+    assert_eq!(world.room(), 4);
+
+    world.claim("new", None, Some("a"));
+    world.put(with(pod("gated", 3, &["new"]), "spec.schedulingGates", json!([{"name": "later"}])));
+    assert_eq!(world.room(), 4);
+}
+
+#[test]
+fn a_resize_that_the_node_cannot_give_does_not_count() {
+    let mut world = World::with_db();
+    let running = json!([{"name": "main", "resources": {"requests": {"cpu": "3"}}}]);
+    let status =
+        json!({"containerStatuses": running, "conditions": [{"type": "PodResizePending", "reason": "Infeasible"}]});
+    world.put(with(on("a", pod("db", 100, &["data"])), "status", status));
+    assert_eq!(world.room(), 1);
 }
 
 #[test]

@@ -46,12 +46,17 @@ impl Seating {
     /// `before` and `after` had one name. They need not be one pod.
     pub(super) fn follow_departure(&mut self, before: Option<&Arc<Pod>>, after: Option<&Arc<Pod>>) {
         let same = after.filter(|after| before.is_some_and(|before| before.uid == after.uid));
-        let goes = |pod: &Arc<Pod>| pod.is_deleting || (pod.has_failed && pod.is_replica());
+        let goes = |pod: &Arc<Pod>| pod.is_deleting || (pod.has_ended && pod.is_replica());
         let departed = before.filter(|before| before.is_settled() && same.is_none_or(goes));
         let found_leaving =
             after.filter(|pod| same.is_none() && pod.node.is_some() && pod.is_deleting && !pod.has_ended);
         for pod in departed.into_iter().chain(found_leaving).filter(|pod| pod.lasting_claims().next().is_some()) {
             self.vacancies.entry(pod.uid.clone()).or_insert_with(|| Vacancy::new(pod.clone()));
+        }
+        // A pod that names its node is never bound. One after another, such pods would each leave a seat.
+        if let Some(pod) = after.filter(|pod| same.is_none() && pod.node.is_some() && !pod.claims.is_empty()) {
+            let empty = self.vacancies.values_mut().filter(|vacancy| vacancy.empty_since.is_some());
+            empty.for_each(|vacancy| vacancy.is_taken |= pod.inherits(&vacancy.pod));
         }
         let was_pending = same.is_some() && before.is_some_and(|before| before.node.is_none());
         if let Some(pod) = after.filter(|pod| was_pending && pod.node.is_some() && !pod.claims.is_empty()) {
@@ -108,10 +113,12 @@ impl Seating {
     fn stands(&self, Vacancy { pod, empty_since, is_taken, .. }: &Vacancy, storage: &Storage, now: Instant) -> bool {
         // Any other pod that was there before merely shares the volumes.
         let has_come = |next: &Arc<Pod>| next.is_settled() && (next.at == pod.at || pod.may_surge());
+        let host = pod.node.as_ref().and_then(|node| self.hosts.get_key_value(node));
         !is_taken
             && empty_since.is_none_or(|since| now < since + self.life)
-            && pod.lasting_claims().any(|claim| storage.has_local_data(claim))
-            && pod.node.as_ref().is_some_and(|node| self.hosts.contains_key(node))
+            && host.is_some_and(|(node, host)| {
+                pod.lasting_claims().any(|claim| storage.has_local_data(claim, (node, &host.labels)))
+            })
             && self.may_return(pod)
             && !self.opts_out(pod)
             && !self.successors(pod).any(has_come)

@@ -7,7 +7,7 @@ use std::{
 };
 
 use berth_filters::PodTerm;
-use berth_model::{Labels, NodeName, ObjectRef, PodUid};
+use berth_model::{Labels, NodeName, ObjectRef};
 use k8s_openapi::api::core::v1::PodAffinityTerm;
 
 use super::{Choice, Host, Pod, SETTLING, Seat, Seating, Share};
@@ -19,14 +19,16 @@ pub const LONGEST_DOUBT: Duration = Duration::from_secs(30);
 pub struct Request {
     pub step: Step,
     pub node: NodeName,
+    /// Of the pod or claim. Callers are not authenticated, so only one that knows this can have anything counted.
+    pub uid: Option<String>,
     pub is_dry_run: bool,
 }
 
 pub enum Step {
     /// A scheduler gives this claim the node. The volume would tie its pod there, so this is the time to refuse.
     Choose(ObjectRef),
-    /// A scheduler binds this pod. It need not give the UID.
-    Bind(ObjectRef, Option<PodUid>),
+    /// A scheduler binds this pod.
+    Bind(ObjectRef),
 }
 
 pub enum Verdict {
@@ -56,30 +58,33 @@ impl Seating {
     /// What is admitted counts from now on, so that two schedulers cannot both have the same room.
     pub fn decide(&mut self, request: &Request, storage: &Storage, now: Instant) -> Verdict {
         self.review(storage, now);
-        let pods = match &request.step {
-            Step::Choose(claim) => self.users.get(claim).filter_map(|at| self.pods.get(at)).collect(),
-            Step::Bind(at, uid) => {
-                Vec::from_iter(self.pods.get(at).filter(|pod| uid.as_ref().is_none_or(|uid| *uid == pod.uid)))
+        let given = request.uid.as_deref();
+        let (pods, uid) = match &request.step {
+            Step::Choose(claim) => {
+                let uid = storage.claims.get(claim).map(|claim| claim.uid.as_str());
+                (Vec::from_iter(self.users.get(claim).filter_map(|at| self.pods.get(at))), uid)
             }
+            Step::Bind(at) => (Vec::from_iter(self.pods.get(at)), self.pods.get(at).map(|pod| pod.uid.as_str())),
         };
-        if pods.is_empty() {
+        if pods.is_empty() || given.is_some_and(|given| Some(given) != uid) {
             return Verdict::Unknown;
         }
         // A claim that several pods share may go where any of them can.
         let pending = pods.into_iter().filter(|pod| pod.node.is_none());
-        let judged = pending.map(|pod| (pod.clone(), self.obstacle(pod, &request.node, storage, now)));
-        let Some((pod, cause)) = judged.min_by_key(|(_, cause)| cause.is_some()) else { return Verdict::Admitted };
-        let node = request.node.clone();
-        if !request.is_dry_run {
+        let mut judged = pending.map(|pod| (pod.clone(), self.obstacle(pod, &request.node, storage, now)));
+        let Some(first) = judged.next() else { return Verdict::Admitted };
+        let (pod, cause) = first.1.as_ref().and_then(|_| judged.find(|(_, cause)| cause.is_none())).unwrap_or(first);
+        if !request.is_dry_run && self.hosts.contains_key(&request.node) {
             self.note(&pod, request, cause.as_ref(), now);
         }
-        cause.map_or(Verdict::Admitted, |cause| Verdict::Refused(Refusal { pod, node, cause }))
+        cause.map_or(Verdict::Admitted, |cause| Verdict::Refused(Refusal { pod, node: request.node.clone(), cause }))
     }
 
     fn note(&mut self, pod: &Pod, request: &Request, cause: Option<&Cause>, now: Instant) {
         let node = request.node.clone();
         match (cause, &request.step) {
-            (None, Step::Bind(..)) => _ = self.admitted.insert(pod.at.clone(), (node, now)),
+            (None, _) if request.uid.is_none() => {}
+            (None, Step::Bind(_)) => _ = self.admitted.insert(pod.at.clone(), (node, now)),
             (None, Step::Choose(_)) => {
                 if let Some(choice) = self.choices.get_mut(&pod.at) {
                     *choice = Some(Choice { node, since: now, is_settling: true });
@@ -138,7 +143,8 @@ impl Seating {
         rivals.retain(|seat| seat.priority > pod.priority || (seat.priority == pod.priority && !is_seated));
         // A claim can be given a node by hand, for a pod that could never run there.
         let is_hopeless = |seat: &Seat| !seat.is_vacancy && seat.share.lacking(host.allocatable, taken).is_some();
-        let mut here = Vec::from_iter(rivals.iter().filter(|seat| seat.node == *node && !is_hopeless(seat)));
+        rivals.retain(|seat| seat.node != *node || !is_hopeless(seat));
+        let mut here = Vec::from_iter(rivals.iter().filter(|seat| seat.node == *node));
         here.sort_by_key(|seat| &seat.pod.at);
         let mut kept = taken;
         for seat in here.into_iter().filter(|seat| seat.share != Share::default()) {

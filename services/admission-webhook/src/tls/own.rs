@@ -4,7 +4,7 @@
 
 use std::{borrow::Cow, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use axum::http::Uri;
 use berth_runtime::{Gate, Service, is_conflict, watch_named};
 use futures::{StreamExt, stream};
@@ -111,7 +111,11 @@ impl Keeper {
         let name = self.args.webhook_configuration.clone();
         let mut configurations = Vec::new();
         for api in &self.configurations {
-            configurations.push(Configuration::read(api, &name).await.context("reading the webhook's configuration")?);
+            // An admin may delete the validating one in an emergency, and pods must still be assigned.
+            match Configuration::read(api, &name).await.context("reading the webhook's configuration")? {
+                None if configurations.is_empty() => bail!("there is no MutatingWebhookConfiguration {name}"),
+                found => configurations.extend(found),
+            }
         }
         let webhooks = || configurations.iter().flat_map(|configuration| &configuration.webhooks);
         let hosts = webhooks().map(host).collect::<Result<Hosts>>()?;
@@ -158,11 +162,11 @@ impl Keeper {
 }
 
 impl Configuration {
-    async fn read(api: &Api<DynamicObject>, name: &str) -> Result<Self> {
-        let mut object = api.get(name).await?;
+    async fn read(api: &Api<DynamicObject>, name: &str) -> Result<Option<Self>> {
+        let Some(mut object) = api.get_opt(name).await? else { return Ok(None) };
         let webhooks = serde_json::from_value::<Option<Vec<_>>>(object.data["webhooks"].take())?;
         let webhooks = webhooks.filter(|all| !all.is_empty()).context("no webhook is configured")?;
-        Ok(Self { api: api.clone(), version: object.metadata.resource_version, webhooks })
+        Ok(Some(Self { api: api.clone(), version: object.metadata.resource_version, webhooks }))
     }
 
     async fn trust(&self, name: &str, bundle: &str) -> Result<()> {

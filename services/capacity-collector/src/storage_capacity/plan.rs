@@ -153,7 +153,7 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use berth_model::{Bytes, ClassSource, CountedVolume, Pool, Version};
+    use berth_model::{Bytes, ClassSource, CountedVolume, Health, Pool, Version};
 
     use super::*;
     use crate::inventory::tests::pool;
@@ -223,7 +223,13 @@ mod tests {
         let group = |name: &str| Some(Group::of(&[("pool".into(), name.into())].into(), &["pool".into()]));
         for (node, size, name) in [("a", 10, "one"), ("b", 20, "one"), ("c", 90, "one"), ("d", 50, "two")] {
             let volumes = vec![CountedVolume { name: "v".into(), bytes: Bytes::gib(size - 1), unmade: false }];
-            let pools = vec![Pool { volumes, size: Bytes::gib(100), cordoned: true, ..pool("x", Driver::Local, 1) }];
+            let pools = vec![Pool {
+                volumes,
+                size: Bytes::gib(100),
+                cordoned: true,
+                health: Health::Unavailable,
+                ..pool("x", Driver::Local, 1)
+            }];
             let report =
                 NodeReport { node: node.into(), version: Version::default(), facts: Default::default(), pools };
             plan.set_report(node.into(), Some(report));

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use berth_model::{Bytes, Labels, NodeReport, Pool, VolumeLimit};
+use berth_model::{Bytes, Health, Labels, NodeReport, Pool, VolumeLimit};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 
 use super::object::Figures;
@@ -69,7 +69,7 @@ pub fn label_key(text: &str) -> Result<String, &'static str> {
     (is_key || key.is_empty()).then(|| key.to_owned()).ok_or("expected the key of a label, such as example.com/pool")
 }
 
-/// The node as it would be with no volume and no cordon.
+/// The node as it would be with no volume and no cordon. A pool that is too full is unhealthy, so that goes too.
 pub fn emptied(report: &NodeReport) -> NodeReport {
     let used = |pool: &Pool| pool.volumes.iter().map(|volume| volume.bytes).sum::<Bytes>();
     let empty = |pool: &Pool| {
@@ -81,7 +81,15 @@ pub fn emptied(report: &NodeReport) -> NodeReport {
         }
         let volume_limit = pool.volume_limit.map(|limit| VolumeLimit { used: 0, ..limit });
         let free = (pool.free + used(pool)).min(pool.size);
-        Pool { free, shared, volume_limit, cordoned: false, volumes: Vec::new(), ..pool.clone() }
+        Pool {
+            free,
+            shared,
+            volume_limit,
+            cordoned: false,
+            health: Health::Healthy,
+            volumes: Vec::new(),
+            ..pool.clone()
+        }
     };
     NodeReport {
         node: report.node.clone(),
