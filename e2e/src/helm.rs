@@ -58,8 +58,13 @@ pub struct Release {
 
 impl Release {
     pub fn new(name: &str, namespace: &str) -> Self {
+        Self::of(&chart_dir(), name, namespace)
+    }
+
+    /// For an installed program, which has no source beside it.
+    pub fn of(chart: &Path, name: &str, namespace: &str) -> Self {
         let (name, namespace) = (name.into(), namespace.into());
-        Self { chart: chart_dir(), name, namespace, values: Vec::new(), kube_version: KUBE_VERSION.into() }
+        Self { chart: chart.into(), name, namespace, values: Vec::new(), kube_version: KUBE_VERSION.into() }
     }
 
     /// Another chart in place of Berth's.

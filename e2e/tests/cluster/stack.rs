@@ -80,7 +80,7 @@ async fn with_its_scheduler_the_stack_places_a_pod_that_names_none_and_then_unre
     openebs.add_node("a", &[VolumeGroup::new("vg", Bytes::gib(9))]).await?;
     cluster.create(fixtures::class("lvm", Driver::OpenEbsLvm, json!({"volgroup": "vg"}))).await?;
     let (gateway, mut command) = (Port::reserve()?, Command::new(env!("CARGO_BIN_EXE_berth-e2e")));
-    command.args(["stack", "--scheduler"]).env("KUBECONFIG", cluster.kubeconfig());
+    command.args(["stack", "--scheduler"]).arg(berth_e2e::helm::chart_dir()).env("KUBECONFIG", cluster.kubeconfig());
     command.env("BERTH_LISTEN", gateway.address().to_string());
     let stack = cluster.sandbox.spawn("stack", command)?;
     eventually("the stack to be ready", async || stack.log().find("stack: ready").context("it is not")).await?;

@@ -29,10 +29,10 @@ pub struct Args {
     /// Where the services keep their objects. It is created if it is missing.
     #[arg(long, env = "BERTH_NAMESPACE", default_value = NAMESPACE)]
     namespace: String,
-    /// Also run Berth's kube-scheduler and webhooks, as the chart's defaults configure them.
+    /// Also run Berth's kube-scheduler and webhooks, as this chart's defaults configure them.
     /// The API server must run on this machine.
-    #[arg(long)]
-    scheduler: bool,
+    #[arg(long, value_name = "CHART")]
+    scheduler: Option<PathBuf>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -66,8 +66,9 @@ impl Stack {
         self.prepare_cluster(&objects).await.context("installing Berth's definitions")?;
         tokio::try_join!(self.nats.start(), self.postgres.start())?;
         self.start(&[Program::Collector, Program::Ranker, Program::Broker, Program::Provisioner]).await?;
-        if self.args.scheduler {
-            self.start_scheduler(&objects).await.context("starting the scheduler and webhooks")?;
+        if let Some(chart) = &self.args.scheduler {
+            let release = Release::of(chart, "berth", &self.args.namespace);
+            self.start_scheduler(&objects, &release).await.context("starting the scheduler and webhooks")?;
         }
         // Last, so that a gateway that answers means that the whole stack is up.
         self.start(&[Program::Gateway]).await?;
@@ -101,9 +102,9 @@ impl Stack {
         tokio::join!(unregister, join_all(self.programs().map(Process::terminate)));
     }
 
-    async fn start_scheduler(&mut self, objects: &Objects) -> Result<()> {
-        let Self { args: Args { kubeconfig, listen, namespace, .. }, sandbox, nats, postgres, chart, .. } = self;
-        let chart = chart.insert(ChartScheduler::render(objects, &Release::new("berth", namespace)).await?);
+    async fn start_scheduler(&mut self, objects: &Objects, release: &Release) -> Result<()> {
+        let Self { args: Args { kubeconfig, listen, .. }, sandbox, nats, postgres, chart, .. } = self;
+        let chart = chart.insert(ChartScheduler::render(objects, release).await?);
         chart
             .start_webhooks(|| ServiceBuilder::new(Program::Webhook, sandbox.clone(), kubeconfig, nats, postgres))
             .await?;
