@@ -134,6 +134,8 @@ agent:
   # Always on with Ceph. The agent then serves its health on hostHealthPort.
   hostNetwork: false
   hostHealthPort: 9847
+  # Where an agent takes a volume that is moved to its node.
+  copyPort: 9848
   nodeSelector: {}
   # Everything, since the agent is what shows that a node tainted out of service is clean.
   tolerations:

@@ -10,6 +10,7 @@ pub mod dashboard;
 mod directory_node;
 mod etcd;
 pub mod fixtures;
+mod foreign_volume;
 mod growth;
 pub mod helm;
 pub mod image;

@@ -1,6 +1,7 @@
 //! The `berth.storage` API group. A NodeStorage has a node's pools and the admin's **policy** for them. A LocalVolume or
 //! a NetworkVolume states an **intent** for one volume. A **grant** lets a node map an RBD image, and a **fence** is
-//! a client of Ceph's that is blocklisted so that it can write no more. A Seat records a pod's place on a node.
+//! a client of Ceph's that is blocklisted so that it can write no more. A Seat records a pod's place on a node, and a
+//! VolumeMove takes local volumes to another pool.
 
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for repeats")]
 
@@ -11,6 +12,8 @@ mod network_volume;
 mod node_storage;
 mod policy;
 mod seat;
+mod transfer;
+mod volume_move;
 
 pub use berth_model::ClientAddress;
 pub use condition::set_condition;
@@ -28,7 +31,9 @@ pub use node_storage::{
 };
 pub use policy::{PolicyError, PoolPolicy, Written};
 pub use seat::{Seat, SeatOwner, SeatSpec};
+pub use transfer::{Peer, Progress, Role, Seal, Transfer, TransferStage, TransferStatus};
+pub use volume_move::{MovePhase, MovedVolume, NamedClaim, Origin, VolumeMove, VolumeMoveSpec, VolumeMoveStatus};
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    vec![NodeStorage::crd(), LocalVolume::crd(), NetworkVolume::crd(), Seat::crd()]
+    vec![NodeStorage::crd(), LocalVolume::crd(), NetworkVolume::crd(), Seat::crd(), VolumeMove::crd()]
 }

@@ -4,7 +4,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Layout;
+use crate::{Layout, Transfer, TransferStatus};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -47,6 +47,18 @@ pub struct LocalVolumeSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub together: Vec<VolumeName>,
+    /// For a new volume in a directory pool, in place of the pool's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+    /// Its part in a move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Transfer>,
+}
+
+impl LocalVolumeSpec {
+    pub fn new(node: NodeName, pool_id: PoolId, bytes: Bytes, intent: Intent, claim: Option<ClaimReference>) -> Self {
+        Self { node, pool_id, bytes, intent, claim, together: Vec::new(), layout: None, transfer: None }
+    }
 }
 
 /// Create: make the volume. Keep: it has been handed to a user, and is never made again. Erase: destroy its data.
@@ -87,6 +99,11 @@ pub struct LocalVolumeStatus {
     /// For a volume in a directory pool. It stays as it was made, whatever the pool's layout becomes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
+    /// No pod can mount it, because of a move.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sealed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Box<TransferStatus>>,
     #[serde(default)]
     pub conditions: Vec<Condition>,
 }
@@ -117,6 +134,10 @@ impl LocalVolume {
     pub const NAME_TAKEN: &str = "NameTaken";
     /// The reason while the volume's pool is there, and its data is not.
     pub const DATA_MISSING: &str = "DataMissing";
+    /// The reason once the volume to import has been found.
+    pub const IMPORTABLE: &str = "Importable";
+    /// The reason once it is also asked whether anything uses that volume, and nothing does.
+    pub const UNUSED: &str = "Unused";
     /// The reason of an erasure that ended with the data kept, because the volume was not blank.
     pub const SPARED: &str = "Spared";
     /// Set with the intent Erase when no PV is known to have existed. etcd may have lost that PV, so the disk decides.
@@ -128,8 +149,8 @@ impl LocalVolume {
 
     pub fn tombstone(&self) -> Self {
         // It promises no room, but a size cannot be zero.
-        let (bytes, intent) = (Bytes::new(1), Intent::Erase);
-        let spec = LocalVolumeSpec { bytes, intent, claim: None, together: Vec::new(), ..self.spec.clone() };
+        let spec =
+            LocalVolumeSpec::new(self.spec.node.clone(), self.spec.pool_id.clone(), Bytes::new(1), Intent::Erase, None);
         let mut tombstone = Self::new(&format!("tombstone-{}", self.uid().unwrap_or_default()), spec);
         tombstone.annotations_mut().insert(Self::TOMBSTONE_OF.into(), self.name_any());
         if self.may_erase_data() {

@@ -34,6 +34,9 @@ pub struct NodeStorageSpec {
     /// Closes every pool of the node to new volumes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordon: bool,
+    /// Also moves every volume of Berth's local driver to other nodes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evacuate: bool,
     /// Policy by pool name. A thin pool is `group/pool`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pools: BTreeMap<String, PoolPolicy>,

@@ -14,6 +14,9 @@ pub struct PoolPolicy {
     /// Closes the pool to new volumes. On a volume group it also closes the group's thin pools.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cordon: bool,
+    /// Also moves every volume of Berth's local driver to other pools.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evacuate: bool,
     /// Free space to keep back from new volumes: a number of bytes, or a size such as 20Gi.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserve: Option<Written>,
@@ -38,8 +41,17 @@ pub struct PolicyError {
 impl NodeStorageSpec {
     /// Whether the node, the pool of this name or its volume group is cordoned.
     pub fn cordons(&self, pool: &str) -> bool {
-        let is_cordoned = |name: &str| self.pools.get(name).is_some_and(|policy| policy.cordon);
-        self.cordon || is_cordoned(pool) || pool.split_once('/').is_some_and(|(group, _)| is_cordoned(group))
+        self.cordon || self.evacuates(pool) || self.over(pool).any(|policy| policy.cordon)
+    }
+
+    /// Likewise.
+    pub fn evacuates(&self, pool: &str) -> bool {
+        self.evacuate || self.over(pool).any(|policy| policy.evacuate)
+    }
+
+    fn over<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a PoolPolicy> {
+        let group = pool.split_once('/').map(|(group, _)| group);
+        [pool].into_iter().chain(group).filter_map(|name| self.pools.get(name))
     }
 
     /// The ratio set for a thin pool, if it can be read. Berth's own agent applies it to what it reports.

@@ -42,6 +42,9 @@ pub struct SeatSpec {
     /// The pod's required anti-affinity.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub anti_affinity: Vec<PodAffinityTerm>,
+    /// The UID of a VolumeMove that is bringing the pod's volumes to the node. Such a seat lasts as long as its object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume_move: Option<String>,
 }
 
 /// What would make the pod again.

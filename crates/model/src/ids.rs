@@ -73,6 +73,11 @@ impl VolumeName {
         format!("pvc-{claim}").into()
     }
 
+    /// The name of a further copy of this volume. It is this copy's own only if that has the same number.
+    pub fn copy(&self, number: u32) -> Self {
+        format!("{}.copy{number}", self.pv()).into()
+    }
+
     /// The name of the PV that Berth writes for it. A further copy of a local volume is named `NAME.copyN` and has the same
     /// PV name, so that a PV can be replaced under its claim. The PV's handle says which copy is in use.
     pub fn pv(&self) -> PvName {

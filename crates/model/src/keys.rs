@@ -27,6 +27,8 @@ pub const FS_TYPE: &str = "csi.storage.k8s.io/fstype";
 pub const POLICY: &str = "berth.storage/policy";
 /// On a class: `"false"` keeps the scheduler extender out of it, and `"true"` opts in a driver that Berth does not know.
 pub const MANAGED: &str = "berth.storage/managed";
+/// On a class: `"true"` moves a volume whose node cannot hold its growth.
+pub const MOVE_TO_GROW: &str = "berth.storage/move-to-grow";
 
 /// On a Node: the topology key of Berth's local driver.
 pub const NODE_TOPOLOGY: &str = "berth.storage/node";

@@ -21,6 +21,9 @@ impl AttachmentKind {
             Self::Fenced => "fenced",
             Self::Unfenced => "unfenced",
             Self::Reassigned => "reassigned",
+            Self::MoveStarted => "move-started",
+            Self::Moved => "moved",
+            Self::MoveFailed => "move-failed",
             Self::DetachFailed => "detach-failed",
         }
     }

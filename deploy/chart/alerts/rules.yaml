@@ -139,3 +139,10 @@ groups:
           description: >-
             Find it, with the driver's last error, on the dashboard Berth / Attachments. Then describe its pod and any
             VolumeAttachment. Do not remove a finalizer while the old node may still write.
+      - alert: BerthMoveStuck
+        expr: max by (cluster, namespace) (berth_broker_move_stalled_seconds) > 900
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A move has stood still for {{ $value | humanizeDuration }}."
+          description: Run kubectl get volumemoves, whose messages say what each waits for.

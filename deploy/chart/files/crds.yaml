@@ -52,6 +52,9 @@ spec:
               cordon:
                 description: Closes every pool of the node to new volumes.
                 type: boolean
+              evacuate:
+                description: Also moves every volume of Berth's local driver to other nodes.
+                type: boolean
               pools:
                 additionalProperties:
                   properties:
@@ -59,6 +62,9 @@ spec:
                       description: >-
                         Closes the pool to new volumes. On a volume group it also closes the group's
                         thin pools.
+                      type: boolean
+                    evacuate:
+                      description: Also moves every volume of Berth's local driver to other pools.
                       type: boolean
                     overcommit:
                       description: "For a thin pool: how many times its size it may promise, such as 2.5."
@@ -350,6 +356,14 @@ spec:
                 x-kubernetes-validations:
                 - message: "the intent only moves forward: Create, Keep, Erase"
                   rule: self == oldSelf || oldSelf == 'Create' || self == 'Erase'
+              layout:
+                description: For a new volume in a directory pool, in place of the pool's own.
+                enum:
+                - image
+                - directory
+                - null
+                nullable: true
+                type: string
               node:
                 maxLength: 253
                 minLength: 1
@@ -371,6 +385,55 @@ spec:
                 items:
                   type: string
                 type: array
+              transfer:
+                description: Its part in a move.
+                nullable: true
+                properties:
+                  block:
+                    description: Pods get the volume as a raw device.
+                    type: boolean
+                  origin:
+                    description: "Of an import: the name of another driver's logical volume, or the path of its directory."
+                    nullable: true
+                    type: string
+                  peer:
+                    description: The one agent that data may go to or come from. Nothing is copied without it.
+                    nullable: true
+                    properties:
+                      address:
+                        description: Where a receiver listens.
+                        nullable: true
+                        type: string
+                      certificate:
+                        description: As PEM. An agent makes a new one each time it starts.
+                        type: string
+                      volume:
+                        type: string
+                    required:
+                    - certificate
+                    - volume
+                    type: object
+                  role:
+                    enum:
+                    - Send
+                    - Receive
+                    - Import
+                    type: string
+                  stage:
+                    default: Live
+                    description: "Of the sender. Live: copy in passes. Sealed: also refuse new mounts. Final: once nothing is mounted, copy the rest."
+                    enum:
+                    - Live
+                    - Sealed
+                    - Final
+                    type: string
+                  volumeMove:
+                    description: The UID of the VolumeMove.
+                    type: string
+                required:
+                - role
+                - volumeMove
+                type: object
             required:
             - bytes
             - intent
@@ -457,10 +520,99 @@ spec:
               poolName:
                 nullable: true
                 type: string
+              sealed:
+                description: No pod can mount it, because of a move.
+                type: boolean
               size:
                 description: The same, rounded for people to read.
                 nullable: true
                 type: string
+              transfer:
+                nullable: true
+                properties:
+                  own:
+                    description: How the other agent is to know this one.
+                    properties:
+                      address:
+                        description: Where a receiver listens.
+                        nullable: true
+                        type: string
+                      certificate:
+                        description: As PEM. An agent makes a new one each time it starts.
+                        type: string
+                      volume:
+                        type: string
+                    required:
+                    - certificate
+                    - volume
+                    type: object
+                  progress:
+                    default:
+                      bytesPerSecond: 0
+                      converged: false
+                      doneBytes: 0
+                      failures: 0
+                      passes: 0
+                      sentBytes: 0
+                      totalBytes: 0
+                      verified: false
+                    properties:
+                      bytesPerSecond:
+                        default: 0
+                        format: int64
+                        type: integer
+                      converged:
+                        default: false
+                        description: Further passes would not shorten the last one.
+                        type: boolean
+                      delay:
+                        description: Why nothing is being copied.
+                        nullable: true
+                        type: string
+                      doneBytes:
+                        default: 0
+                        description: How much of the present pass has been gone through.
+                        format: int64
+                        type: integer
+                      failures:
+                        default: 0
+                        description: Passes in a row that began and broke off.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      finalPassMillis:
+                        format: uint32
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      passes:
+                        default: 0
+                        description: Those that are complete.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      sentBytes:
+                        default: 0
+                        description: In all passes.
+                        format: int64
+                        type: integer
+                      totalBytes:
+                        default: 0
+                        format: int64
+                        type: integer
+                      verified:
+                        default: false
+                        description: >-
+                          The source is sealed and unused, and the copy on the target's disk has been
+                          found equal to it.
+                        type: boolean
+                    type: object
+                  volumeMove:
+                    type: string
+                required:
+                - own
+                - volumeMove
+                type: object
             required:
             - phase
             type: object
@@ -1056,6 +1208,12 @@ spec:
                 description: A pod of higher priority may take the place.
                 format: int32
                 type: integer
+              volumeMove:
+                description: >-
+                  The UID of a VolumeMove that is bringing the pod's volumes to the node. Such a
+                  seat lasts as long as its object.
+                nullable: true
+                type: string
             required:
             - claims
             - cpuMillis
@@ -1071,3 +1229,313 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumemoves.berth.storage
+spec:
+  group: berth.storage
+  names:
+    categories:
+    - berth
+    kind: VolumeMove
+    plural: volumemoves
+    singular: volumemove
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.source
+      name: From
+      type: string
+    - jsonPath: .status.volumes[0].node
+      name: To
+      type: string
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request to move a local volume, with the other local volumes of its pods.
+          Deleting it cancels a move that is not committed.
+        properties:
+          spec:
+            properties:
+              allOf:
+                description: Plans an evacuation.
+                nullable: true
+                properties:
+                  node:
+                    type: string
+                  pool:
+                    nullable: true
+                    type: string
+                required:
+                - node
+                type: object
+              claim:
+                nullable: true
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              class:
+                description: >-
+                  The class whose pools to choose from, in place of the volume's own. The claim
+                  keeps the name of its class.
+                nullable: true
+                type: string
+              dryRun:
+                description: Only show the plan.
+                type: boolean
+              force:
+                description: Also evict a pod that has no controller, and so will not come back.
+                type: boolean
+              import:
+                description: >-
+                  The volume is local-path's, TopoLVM's or OpenEBS's. Berth takes it over where
+                  it lies, in a pool of the class.
+                type: boolean
+              leave:
+                description: >-
+                  The LocalVolume to get away from. Another pool of its node will do, and so will
+                  a move that has happened already.
+                nullable: true
+                type: string
+              node:
+                description: >-
+                  Where to. By default it is the other node with the most room on which the pods
+                  can run.
+                nullable: true
+                type: string
+              pool:
+                description: The name of the pool to move to.
+                nullable: true
+                type: string
+              volume:
+                description: A PersistentVolume, which need not have a claim.
+                nullable: true
+                type: string
+            type: object
+            x-kubernetes-validations:
+            - message: "a move cannot be changed: delete it, and make another"
+              rule: self == oldSelf
+            - message: give one of claim, volume and allOf
+              rule: "[has(self.claim), has(self.volume), has(self.allOf)].exists_one(given, given)"
+            - message: allOf needs dryRun
+              rule: "!has(self.allOf) || (has(self.dryRun) && self.dryRun)"
+            - message: an import needs a class, and stays on its node
+              rule: "!has(self.__import__) || !self.__import__ || (has(self.class) && !has(self.allOf) && !has(self.node))"
+          status:
+            nullable: true
+            properties:
+              endedAt:
+                description: MicroTime is version of Time with microsecond level precision.
+                format: date-time
+                nullable: true
+                type: string
+              message:
+                default: ""
+                type: string
+              phase:
+                default: Pending
+                description: |-
+                  Up to Finishing the source is the volume, and a failure leads through Returning to Failed. From Committed on the
+                  target is. Planned ends a dry run, and Refused a move that never began.
+                enum:
+                - Pending
+                - Planned
+                - Refused
+                - Holding
+                - Copying
+                - Stopping
+                - Finishing
+                - Committed
+                - Succeeded
+                - Returning
+                - Failed
+                type: string
+              progress:
+                default:
+                  bytesPerSecond: 0
+                  converged: false
+                  doneBytes: 0
+                  failures: 0
+                  passes: 0
+                  sentBytes: 0
+                  totalBytes: 0
+                  verified: false
+                description: Of all the volumes together.
+                properties:
+                  bytesPerSecond:
+                    default: 0
+                    format: int64
+                    type: integer
+                  converged:
+                    default: false
+                    description: Further passes would not shorten the last one.
+                    type: boolean
+                  delay:
+                    description: Why nothing is being copied.
+                    nullable: true
+                    type: string
+                  doneBytes:
+                    default: 0
+                    description: How much of the present pass has been gone through.
+                    format: int64
+                    type: integer
+                  failures:
+                    default: 0
+                    description: Passes in a row that began and broke off.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  finalPassMillis:
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  passes:
+                    default: 0
+                    description: Those that are complete.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  sentBytes:
+                    default: 0
+                    description: In all passes.
+                    format: int64
+                    type: integer
+                  totalBytes:
+                    default: 0
+                    format: int64
+                    type: integer
+                  verified:
+                    default: false
+                    description: >-
+                      The source is sealed and unused, and the copy on the target's disk has been
+                      found equal to it.
+                    type: boolean
+                type: object
+              source:
+                default: ""
+                type: string
+              startedAt:
+                description: MicroTime is version of Time with microsecond level precision.
+                format: date-time
+                nullable: true
+                type: string
+              staying:
+                description: "Of an evacuation's plan: why each of the other volumes would stay."
+                items:
+                  type: string
+                type: array
+              stoppedAt:
+                description: MicroTime is version of Time with microsecond level precision.
+                format: date-time
+                nullable: true
+                type: string
+              stopping:
+                description: >-
+                  The UIDs of the pods that may have had the volumes mounted when those were
+                  sealed.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              switchedAt:
+                description: When pods could have the volumes again, on the target.
+                format: date-time
+                nullable: true
+                type: string
+              volumes:
+                default: []
+                items:
+                  properties:
+                    bytes:
+                      format: int64
+                      type: integer
+                    claim:
+                      description: Absent if it has none that exists.
+                      nullable: true
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      - uid
+                      type: object
+                    from:
+                      description: The LocalVolume on the source.
+                      type: string
+                    layout:
+                      description: "How a directory pool keeps a volume: as an image file on a loop device, or as a subdirectory."
+                      enum:
+                      - image
+                      - directory
+                      - null
+                      nullable: true
+                      type: string
+                    node:
+                      type: string
+                    origin:
+                      description: "Of an import: what the other driver calls the volume on the node."
+                      nullable: true
+                      type: string
+                    persistentVolume:
+                      type: string
+                    pool:
+                      type: string
+                    poolId:
+                      type: string
+                    replacement:
+                      description: |-
+                        From the commit until it exists: the PersistentVolume that takes the old one's place, as JSON.
+                        An import keeps the old one here, from before it deletes that.
+                      nullable: true
+                      type: string
+                    to:
+                      description: The one on the target.
+                      type: string
+                  required:
+                  - bytes
+                  - from
+                  - node
+                  - persistentVolume
+                  - pool
+                  - poolId
+                  - to
+                  type: object
+                type: array
+              workloads:
+                description: The controllers of the pods. No two moves that share one run at once.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: VolumeMove
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,6 +1,7 @@
 {{- define "berth.attach-broker.clusterRules" }}
 - {apiGroups: [""], resources: [nodes, pods, persistentvolumes], verbs: [get, list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
+- {apiGroups: [berth.storage], resources: [volumemoves], verbs: [list, watch]}
 {{- if include "berth.acts" . }}
 {{- include "berth.eventRules" . }}
 # Recovery from node loss.

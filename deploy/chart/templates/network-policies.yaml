@@ -44,6 +44,11 @@ spec:
 {{- include "berth.ingress" (dict "root" $ "component" "postgres" "ports" (list 5432) "clients" $recorders "peers" .grafana) }}
 {{- end }}
 
+{{- /* An agent on the host's network matches no selector either. Agents know each other by their certificates. */}}
+{{- if include "berth.provisions" $ }}
+{{- include "berth.ingress" (dict "root" $ "component" "node-agent" "ports" (list ($.Values.agent.copyPort | default 9848))) }}
+{{- end }}
+
 {{- /* No selector matches the API server on every cluster. */}}
 {{- if include "berth.admits" $ }}
 {{- include "berth.ingress" (dict "root" $ "component" "admission-webhook" "ports" (list 8443)) }}

@@ -53,7 +53,8 @@ spec:
       reason: Forbidden
       expression: >-
         variables.kind != 'NodeStorage' || (request.operation == 'UPDATE' ? variables.new.spec == variables.old.spec :
-          !variables.new.spec.?cordon.orValue(false) && size(variables.new.spec.?pools.orValue({})) == 0)
+          !variables.new.spec.?cordon.orValue(false) && !variables.new.spec.?evacuate.orValue(false) &&
+          size(variables.new.spec.?pools.orValue({})) == 0)
 
     - message: an agent may write only its own node's LocalVolumes
       reason: Forbidden

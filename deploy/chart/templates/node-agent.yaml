@@ -59,11 +59,15 @@ lvm-config: {path: {{ quote . }}, type: DirectoryOrCreate, mount: {mountPath: /e
 {{- $config := dict "pools" $agent.pools | toYaml }}
 {{- $component := dict "root" . "component" "node-agent" "config" $config "files" (dict "agent.yaml" $config) }}
 {{- $hostNetwork := or $agent.hostNetwork .Values.ceph.enabled }}
+{{- $copyPort := $agent.copyPort | default 9848 | int }}
 
 {{- $program := include "berth.program" (dict "root" . "program" "node-agent" "values" $agent "ceph" "agent"
       "healthPort" (ternary $agent.hostHealthPort 8080 $hostNetwork)
       "args" (list "--config=/etc/berth/agent.yaml" "--host-proc=/host/proc" (print "--kubelet-dir=" (clean $agent.kubeletDir)))
-      "env" (list (dict "name" "BERTH_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))))) | fromYaml }}
+      "ports" (list (dict "name" "copy" "containerPort" $copyPort))
+      "env" (list (dict "name" "BERTH_NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName")))
+        (dict "name" "BERTH_COPY_HOST" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP")))
+        (dict "name" "BERTH_COPY_PORT" "value" (toString $copyPort)))) | fromYaml }}
 
 {{- $mounts := append $program.container.volumeMounts (dict "name" "config" "mountPath" "/etc/berth" "readOnly" true) }}
 {{- $volumes := append $program.volumes (dict "name" "config" "configMap" (dict "name" "berth-node-agent")) }}

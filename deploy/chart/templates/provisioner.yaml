@@ -6,7 +6,13 @@
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [berth.storage], resources: [nodestorages], verbs: [get, list, watch, delete]}
-- {apiGroups: [berth.storage], resources: [localvolumes], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.storage], resources: [localvolumes], verbs: [get, list, watch, create, update, patch, delete]}
+# Moves.
+- {apiGroups: [berth.storage], resources: [volumemoves], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [berth.storage], resources: [volumemoves/status], verbs: [update]}
+- {apiGroups: [berth.storage], resources: [seats], verbs: [list, create, delete]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- include "berth.eventRules" . }}
 {{- if .Values.ceph.enabled }}
 - {apiGroups: [berth.storage], resources: [networkvolumes], verbs: [get, list, watch, create, patch, delete]}

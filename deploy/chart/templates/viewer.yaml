@@ -8,7 +8,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [berth.storage], resources: [localvolumes, nodestorages, seats], verbs: [list]}
+  - {apiGroups: [berth.storage], resources: [localvolumes, nodestorages, seats, volumemoves], verbs: [list]}
   # To find Berth in any namespace.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

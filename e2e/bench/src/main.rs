@@ -5,6 +5,7 @@ mod fill;
 mod fleet;
 mod freshness;
 mod history;
+mod moves;
 mod scale;
 mod scheduling;
 mod table;
@@ -30,6 +31,7 @@ enum Group {
     Freshness,
     Scale,
     History,
+    Moves,
     Scheduling,
     Volumes,
 }
@@ -42,6 +44,7 @@ impl Group {
             Self::Fill => fill::run().await,
             Self::Freshness => freshness::run().await,
             Self::History => history::run().await,
+            Self::Moves => moves::run().await,
             Self::Scale => scale::run().await,
             Self::Scheduling => scheduling::run().await,
             Self::Volumes => volumes::run().await,

@@ -131,6 +131,12 @@ impl Guest {
         Ok(())
     }
 
+    /// Leads this port of the host's loopback to the same port of the guest, so that another guest can reach it.
+    pub async fn serve(&self, port: u16) -> Result<()> {
+        let forward = format!("hostfwd_add net tcp:127.0.0.1:{port}-:{port}");
+        self.control("human-monitor-command", json!({"command-line": forward})).await
+    }
+
     /// Drops all that the guest sends to this port of the host, on open connections too.
     pub async fn cut_off(&self, port: u16) -> Result<()> {
         self.run(&format!("iptables -A OUTPUT -p tcp --dport {port} -j DROP")).await.map(drop)

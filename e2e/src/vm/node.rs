@@ -85,7 +85,8 @@ impl VmNode {
         self.start_agent_with(config, &flags).await
     }
 
-    async fn start_agent_with(&self, config: &Value, flags: &str) -> Result<Process> {
+    /// As [`Self::start_agent`], with these further flags.
+    pub async fn start_agent_with(&self, config: &Value, flags: &str) -> Result<Process> {
         let agent = self.agent_command(&self.name, config).await?;
         self.start(Program::Agent.name(), &format!("{agent} --kubelet-dir /var/lib/kubelet {flags}"))
     }

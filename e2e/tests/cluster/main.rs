@@ -14,6 +14,7 @@ mod history;
 mod limits;
 mod linstor;
 mod monitoring;
+mod moves;
 mod outages;
 mod pipeline;
 mod plugin;

@@ -2,7 +2,7 @@
 
 mod each_write;
 mod running;
-mod turnstile;
+pub mod turnstile;
 
 use std::{fs, path::PathBuf};
 

@@ -156,7 +156,10 @@ impl User {
         ensure!(crds.contains("localvolumes.berth.storage"), "berth-setup said:\n{crds}");
         // It runs the services that lie beside it, and fails unless they place every pod.
         let report = ask("berth-e2e", "demo").await?;
-        ensure!(report.contains("Pods placed"), "the demo said:\n{report}");
+        ensure!(
+            report.contains("Pods placed") && report.contains("no volume of Berth's is left"),
+            "the demo said:\n{report}"
+        );
         Ok(())
     }
 }

@@ -7,5 +7,6 @@ mod defaults;
 mod disks;
 mod failover;
 mod kinds;
+mod moves;
 mod network;
 mod stage;

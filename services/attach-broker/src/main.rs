@@ -9,6 +9,7 @@ mod claims;
 mod cluster;
 mod journal;
 mod mounts;
+mod moves;
 mod occurrence;
 mod rbd;
 mod recovery;
@@ -77,6 +78,7 @@ fn main() -> ExitCode {
         if !args.observe_only {
             recovery::spawn(&service, args.recovery, cluster, journal.clone());
         }
+        service.spawn("moves", moves::follow(service.kube(), journal.clone()));
         service.spawn("audit", read_open_attachments(history.clone(), audits, mount_audits));
         service.spawn("record", history.record::<AttachmentEvent>(bus));
         Ok(())

@@ -1,5 +1,6 @@
-//! `kubectl berth`: why a pod is where it is, and how full the pools are. It changes nothing. A **capture** is the
-//! cluster at one moment, with a ledger of its own, and a **trial** places pods in a capture on paper.
+//! `kubectl berth`: why a pod is where it is, and how full the pools are. Only `move`, `evacuate` and `import` change
+//! anything. A **capture** is the cluster at one moment, with a ledger of its own, and a **trial** places pods in a
+//! capture on paper.
 
 mod advice;
 mod api;
@@ -9,10 +10,12 @@ mod completion;
 mod context;
 mod doctor;
 mod drain;
+mod evacuate;
 mod explain;
 mod fit;
 mod history;
 mod kubeconfig;
+mod moves;
 mod names;
 mod output;
 mod trial;
@@ -44,6 +47,12 @@ enum Command {
     Fit(fit::Args),
     /// Say which pods could not leave a node, and why
     DrainCheck(drain::Args),
+    /// Move a local volume, with its pod's others, to another node or pool
+    Move(moves::Args),
+    /// Close a node or a pool to new volumes, and move every volume off it
+    Evacuate(evacuate::Args),
+    /// Take over a volume of local-path, TopoLVM or OpenEBS LVM, where it lies
+    Import(moves::ImportArgs),
     /// Show how full the pools and classes are, and when they will run out
     Capacity(capacity::Args),
     /// Show who had a volume, or how a pool or node filled
@@ -89,6 +98,9 @@ async fn run(Cli { command, flags }: Cli) -> Result<Outcome> {
         Command::Explain(args) => explain::run(&context().await?, args).await,
         Command::Fit(args) => fit::run(&context().await?, args).await,
         Command::DrainCheck(args) => drain::run(&context().await?, args).await,
+        Command::Move(args) => moves::run(&context().await?, args).await,
+        Command::Evacuate(args) => evacuate::run(&context().await?, args).await,
+        Command::Import(args) => moves::import(&context().await?, args).await,
         Command::Capacity(args) => capacity::run(&context().await?, args).await,
         Command::History(args) => history::run(&context().await?, args).await,
         Command::Doctor(args) => doctor::run(&context().await?, args).await,

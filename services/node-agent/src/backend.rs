@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use berth_crds::{ClaimReference, Layout, ListedVolume, NodeStorageSpec, PoolStatus};
+use berth_crds::{ClaimReference, Layout, ListedVolume, NodeStorageSpec, PoolStatus, Seal};
 use berth_model::{Bytes, PoolId, PoolName, VolumeName};
 use serde::{Deserialize, Serialize};
+
+use crate::lvm::ThinDevice;
 
 /// All the pools of one kind on this node. Calls come one at a time and may block briefly.
 /// Every change is durable once it returns, and is harmless to repeat.
@@ -25,6 +27,11 @@ pub trait Backend: Send {
 
     /// Makes a reserved volume, keeping any data that is already there.
     fn make(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
+
+    /// As [`Self::make`], in this layout if the pool has several.
+    fn make_as(&mut self, pool: &PoolId, name: &VolumeName, _layout: Layout) -> anyhow::Result<()> {
+        self.make(pool, name)
+    }
 
     /// Raises a made volume to `bytes`, which may be in use. The allocator has checked that they fit.
     /// Returns the size that it has now. While it [is growing](Stored::is_growing), a call only carries that on.
@@ -53,6 +60,59 @@ pub trait Backend: Send {
 
     /// Starts to destroy a volume that is mounted nowhere, or says why not. Scans list the volume until it is gone.
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
+
+    /// Records the seal of a made volume, or that it has none. Scans show it.
+    fn seal(&mut self, pool: &PoolId, name: &VolumeName, seal: Option<Seal>) -> anyhow::Result<()>;
+
+    /// Fails while anything may still write to the volume.
+    fn ensure_unused(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
+
+    /// Where a made volume can be read and written, with no mount.
+    fn contents(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<Contents>;
+
+    /// Readies a device for data that was written to one with sectors of this size, or says why it cannot be.
+    fn fit_sectors(&mut self, pool: &PoolId, name: &VolumeName, size: u32, mode: VolumeMode) -> anyhow::Result<()>;
+
+    /// The size that another driver's volume would have as `name`, or why it cannot be taken over.
+    /// `None` while it is being measured.
+    fn find_foreign(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> anyhow::Result<Option<Bytes>>;
+
+    fn ensure_foreign_unused(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> anyhow::Result<()>;
+
+    /// Renames that volume, which puts it out of its driver's reach. Scans then list it, with its data.
+    fn take_over(&mut self, pool: &PoolId, name: &VolumeName, origin: &str, mode: VolumeMode) -> anyhow::Result<()>;
+
+    /// `None` unless the volume is thin.
+    fn thin_device(&mut self, _pool: &PoolId, _name: &VolumeName) -> anyhow::Result<Option<ThinDevice>> {
+        Ok(None)
+    }
+
+    /// Takes a snapshot of a thin volume, to learn what changes after it, and removes all others but `base`.
+    /// Returns `base`, if that is still there, and the new one.
+    fn snapshot(
+        &mut self,
+        _pool: &PoolId,
+        _name: &VolumeName,
+        _base: Option<&ThinDevice>,
+    ) -> anyhow::Result<Option<(Option<ThinDevice>, ThinDevice)>> {
+        Ok(None)
+    }
+
+    fn drop_snapshots(&mut self, _pool: &PoolId, _name: &VolumeName) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+/// What a move copies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Contents {
+    Tree(PathBuf),
+    /// A device, or an image file.
+    Blocks {
+        path: PathBuf,
+        sector_size: u32,
+        is_blank: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,12 +174,15 @@ pub struct Stored {
     pub layout: Option<Layout>,
     /// Room for its growth is taken, and is being zeroed.
     pub is_growing: bool,
+    pub seal: Option<Seal>,
+    /// Those that a move takes.
+    pub has_snapshots: bool,
 }
 
 impl Stored {
     /// With no data found yet.
     pub fn new(stage: Option<Stage>, bytes: Bytes) -> Self {
-        Self { stage, bytes, has_data: false, layout: None, is_growing: false }
+        Self { stage, bytes, has_data: false, layout: None, is_growing: false, seal: None, has_snapshots: false }
     }
 
     pub fn listed(&self, name: &VolumeName) -> ListedVolume {

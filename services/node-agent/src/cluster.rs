@@ -12,7 +12,7 @@ use berth_model::NodeName;
 use berth_runtime::Service;
 use tokio::sync::{Notify, watch};
 
-use crate::volumes::SharedAllocator;
+use crate::{transfers::Transfers, volumes::SharedAllocator};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -20,13 +20,14 @@ pub fn start(
     service: &Service,
     node: NodeName,
     allocator: SharedAllocator,
+    transfers: Transfers,
     wake: Arc<Notify>,
     scan_interval: Duration,
 ) {
     let (scanned_sender, scanned) = watch::channel(None);
     let (policy_sender, policy) = watch::channel(None);
     let (published_sender, published) = watch::channel(None);
-    let inputs = controller::Inputs { policy, wake, scan_interval };
+    let inputs = controller::Inputs { policy, transfers, wake, scan_interval };
     let pulse = lease::Pulse { published, allocator: allocator.clone(), scan_interval };
     let ready = service.gate("pools reported");
     service.spawn("lease", lease::renew(service.clone(), node.clone(), pulse, ready));

@@ -29,6 +29,7 @@ use berth_model::NodeName;
 use berth_runtime::Service;
 use tonic::service::Routes;
 
+pub use self::stage::unstage_unpublished;
 use self::{node::NodeService, rbd::Rbd, registration::Registrar, store::Store, turn::Turns};
 use crate::volumes::SharedAllocator;
 

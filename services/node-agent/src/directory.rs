@@ -11,10 +11,13 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::{Context, Result};
-use berth_crds::{Layout, NodeStorageSpec, PoolStatus, SpaceStatus};
+use berth_crds::{Layout, NodeStorageSpec, PoolStatus, Seal, SpaceStatus};
 use berth_model::{Bytes, Health, PoolId, PoolKind, PoolName, VolumeName};
 pub use filesystem::{Filesystem, Gauge, Host};
 pub use image::SUFFIX as IMAGE_SUFFIX;
@@ -28,7 +31,7 @@ use self::{
     survey::Surveyor,
 };
 use crate::{
-    backend::{Backend, Depth, Record, ScannedPool, Source, VolumeMode},
+    backend::{Backend, Contents, Depth, Record, ScannedPool, Source, VolumeMode},
     config::{KeepFree, PoolConfig},
 };
 
@@ -39,6 +42,8 @@ pub struct Directories {
     /// By device number.
     spaces: BTreeMap<u64, Space>,
     awaited: Awaited,
+    /// What each directory that is being imported holds, once that is known.
+    imports: BTreeMap<VolumeName, Arc<OnceLock<Bytes>>>,
     gauge: Arc<dyn Gauge>,
     wake: Arc<Notify>,
 }
@@ -72,7 +77,7 @@ impl Directories {
     /// `wake` is notified when work in the background has changed what a scan would find.
     pub fn new(pools: Vec<PoolConfig>, gauge: Arc<dyn Gauge>, wake: Arc<Notify>) -> Self {
         let slots = pools.into_iter().map(|config| Slot { config, open: None }).collect();
-        Self { slots, spaces: BTreeMap::new(), awaited: Awaited::default(), gauge, wake }
+        Self { slots, spaces: BTreeMap::new(), awaited: Awaited::default(), imports: BTreeMap::new(), gauge, wake }
     }
 
     fn pool(&mut self, id: &PoolId) -> Result<&mut OpenPool> {
@@ -91,7 +96,7 @@ impl Backend for Directories {
     }
 
     fn scan(&mut self, depth: Depth) -> Vec<ScannedPool> {
-        let Self { slots, spaces, awaited, gauge, wake } = self;
+        let Self { slots, spaces, awaited, gauge, wake, .. } = self;
         // A pool may have been renamed, so all that exist are found before any is begun.
         let refreshed: Vec<_> = slots.iter_mut().map(|slot| slot.refresh(depth, wake)).collect();
         let found: Vec<_> = slots.iter().filter_map(|slot| Some(slot.open.as_ref()?.store.id().clone())).collect();
@@ -128,6 +133,10 @@ impl Backend for Directories {
         store.make(name, *layout)
     }
 
+    fn make_as(&mut self, pool: &PoolId, name: &VolumeName, layout: Layout) -> Result<()> {
+        self.pool(pool)?.store.make(name, layout)
+    }
+
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
         self.pool(pool)?.store.grow(name, bytes).map(|()| bytes)
     }
@@ -150,14 +159,49 @@ impl Backend for Directories {
     }
 
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        self.ensure_unused(pool, name)?;
         let OpenPool { store, eraser, .. } = self.pool(pool)?;
-        match store.is_image(name) {
-            true => store.image(name).ensure_detached()?,
-            false => crate::in_use::ensure_directory_unmounted(&store.data_path(name))?,
-        }
         store.condemn(name)?;
         eraser.advance(store);
         eraser.failure(name).map_or(Ok(()), |cause| Err(anyhow::anyhow!("{cause}")))
+    }
+
+    fn seal(&mut self, pool: &PoolId, name: &VolumeName, seal: Option<Seal>) -> Result<()> {
+        self.pool(pool)?.store.seal(name, seal)
+    }
+
+    fn ensure_unused(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        let store = &self.pool(pool)?.store;
+        match store.is_image(name) {
+            true => store.image(name).ensure_detached(),
+            false => crate::in_use::ensure_directory_unmounted(&store.data_path(name)),
+        }
+    }
+
+    fn contents(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Contents> {
+        let store = &self.pool(pool)?.store;
+        Ok(if store.is_image(name) { store.image_contents(name)? } else { Contents::Tree(store.data_path(name)) })
+    }
+
+    /// Nothing has held it to its claim's size, so it gets a quarter more than it holds.
+    fn find_foreign(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> Result<Option<Bytes>> {
+        let path = self.pool(pool)?.store.foreign(origin)?;
+        let used = self.imports.entry(name.clone()).or_insert_with(|| survey::measure(path, self.wake.clone()));
+        Ok(used.get().map(|used| (*used + Bytes::new(used.get() / 4) + GRANULARITY).round_down_to(GRANULARITY)))
+    }
+
+    /// A pod that still had the directory would keep it under its new name, and lose nothing.
+    fn ensure_foreign_unused(&mut self, pool: &PoolId, _: &VolumeName, origin: &str) -> Result<()> {
+        crate::in_use::ensure_directory_unmounted(&self.pool(pool)?.store.foreign(origin)?)
+    }
+
+    fn take_over(&mut self, pool: &PoolId, name: &VolumeName, origin: &str, _: VolumeMode) -> Result<()> {
+        self.imports.remove(name);
+        self.pool(pool)?.store.take_over(name, origin)
+    }
+
+    fn fit_sectors(&mut self, pool: &PoolId, name: &VolumeName, size: u32, _: VolumeMode) -> Result<()> {
+        self.pool(pool)?.store.set_sector_size(name, size)
     }
 }
 

@@ -106,14 +106,9 @@ impl Node {
     /// Adds one batch of `(volume, pool, bytes)`, without a pass.
     pub fn ask(&mut self, batch: &[(&str, &str, Bytes)]) {
         for (name, pool, bytes) in batch {
-            let spec = LocalVolumeSpec {
-                node: "node".into(),
-                pool_id: self.pool(pool).id.clone().unwrap(),
-                bytes: *bytes,
-                intent: Intent::Create,
-                claim: None,
-                together: batch.iter().map(|(name, ..)| (*name).into()).collect(),
-            };
+            let spec =
+                LocalVolumeSpec::new("node".into(), self.pool(pool).id.clone().unwrap(), *bytes, Intent::Create, None);
+            let spec = LocalVolumeSpec { together: batch.iter().map(|(name, ..)| (*name).into()).collect(), ..spec };
             let mut volume = LocalVolume::new(name, spec);
             volume.metadata.uid = Some(uuid::Uuid::new_v4().to_string());
             volume.metadata.finalizers = Some(vec![LocalVolume::FINALIZER.into()]);

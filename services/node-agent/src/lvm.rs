@@ -3,6 +3,7 @@
 mod command;
 mod device;
 mod filter;
+mod foreign;
 mod pools;
 mod raw;
 mod report;
@@ -10,12 +11,13 @@ mod tags;
 mod tenants;
 #[cfg(test)]
 mod tests;
+mod thin;
 mod zeroing;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use berth_crds::NodeStorageSpec;
+use berth_crds::{NodeStorageSpec, Seal};
 use berth_model::{Bytes, PoolId, VolumeName};
 use tokio::sync::Notify;
 
@@ -25,8 +27,9 @@ use self::{
     report::{Lv, Report},
     zeroing::Zeroing,
 };
+pub use self::{device::is_wiped, thin::ThinDevice};
 use crate::{
-    backend::{Backend, Depth, Record, ScannedPool, Source, VolumeMode, Zeroed},
+    backend::{Backend, Contents, Depth, Record, ScannedPool, Source, VolumeMode, Zeroed},
     config::LvmConfig,
 };
 
@@ -168,6 +171,11 @@ impl Lvm {
         Ok(node)
     }
 
+    fn ensure_idle(&mut self, lv: &Lv) -> Result<()> {
+        device::ensure_unmounted(&lv.dm_uuid())?;
+        device::ensure_unheld(&self.activate(lv)?)
+    }
+
     fn remove(&mut self, lv: &Lv) -> Result<()> {
         ensure!(!lv.is_partial(), "the volume is on a missing disk, which may return with the data");
         ensure!(!lv.has_thick_snapshots(), "{} has snapshots, which would be removed with it", lv.path());
@@ -274,6 +282,7 @@ impl Backend for Lvm {
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         // Nothing is destroyed on the word of an old report.
         self.state = State::Outdated;
+        self.drop_snapshots(pool, name)?;
         if let Some(growth) = self.place(pool)?.growth_of(name).cloned() {
             self.remove(&growth)?;
         }
@@ -282,5 +291,63 @@ impl Backend for Lvm {
         }
         self.wake.notify_one();
         Ok(())
+    }
+
+    fn seal(&mut self, pool: &PoolId, name: &VolumeName, seal: Option<Seal>) -> Result<()> {
+        let (lv, (own, others)): (_, (Vec<_>, Vec<_>)) =
+            (self.volume(pool, name)?, tags::SEALS.into_iter().partition(|(kind, _)| Some(*kind) == seal));
+        self.retag(&lv, &Vec::from_iter(others.into_iter().map(|(_, tag)| tag)), own.first().map(|(_, tag)| *tag))
+    }
+
+    fn ensure_unused(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        let lv = self.volume(pool, name)?;
+        self.ensure_idle(&lv)
+    }
+
+    fn contents(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Contents> {
+        let lv = self.volume(pool, name)?;
+        let path = self.activate(&lv)?;
+        // An admin may have copied data onto a volume that no pod has had.
+        let is_blank = lv.has_tag(tags::BLANK) && device::is_wiped(&path)?;
+        Ok(Contents::Blocks { sector_size: device::sector_size(&path)?, is_blank, path })
+    }
+
+    /// A filesystem works on smaller sectors than it was made for. What a pod put on a raw device may not.
+    fn fit_sectors(&mut self, pool: &PoolId, name: &VolumeName, size: u32, mode: VolumeMode) -> Result<()> {
+        let lv = self.volume(pool, name)?;
+        let own = device::sector_size(&self.activate(&lv)?)?;
+        let fits = own == size || (own < size && mode == VolumeMode::Filesystem);
+        ensure!(fits, "the volume was written with sectors of {size} bytes, and the target's disk has {own}");
+        Ok(())
+    }
+
+    fn find_foreign(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> Result<Option<Bytes>> {
+        Ok(Some(self.foreign(pool, name, origin)?.size))
+    }
+
+    fn ensure_foreign_unused(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> Result<()> {
+        let lv = self.foreign(pool, name, origin)?;
+        self.ensure_idle(&lv)
+    }
+
+    fn take_over(&mut self, pool: &PoolId, name: &VolumeName, origin: &str, mode: VolumeMode) -> Result<()> {
+        self.rename_and_tag(pool, name, origin, mode)
+    }
+
+    fn thin_device(&mut self, pool: &PoolId, name: &VolumeName) -> Result<Option<ThinDevice>> {
+        Some(self.volume(pool, name)?).filter(Lv::is_thin).map(|lv| self.thin_device_of(&lv)).transpose()
+    }
+
+    fn snapshot(
+        &mut self,
+        pool: &PoolId,
+        name: &VolumeName,
+        base: Option<&ThinDevice>,
+    ) -> Result<Option<(Option<ThinDevice>, ThinDevice)>> {
+        Some(self.volume(pool, name)?).filter(Lv::is_thin).map(|lv| self.take_snapshot(pool, &lv, base)).transpose()
+    }
+
+    fn drop_snapshots(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        self.remove_snapshots(pool, name, None).map(drop)
     }
 }

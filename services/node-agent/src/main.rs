@@ -5,6 +5,7 @@ mod backend;
 mod block_device;
 mod cluster;
 mod config;
+mod copy;
 mod csi;
 mod directory;
 #[cfg(test)]
@@ -13,6 +14,7 @@ mod in_use;
 mod loop_device;
 mod lvm;
 mod mount_table;
+mod transfers;
 mod udev;
 mod volumes;
 
@@ -29,6 +31,7 @@ use crate::{
     config::Config,
     directory::{Directories, Host},
     lvm::Lvm,
+    transfers::{TransferArgs, Transfers},
     volumes::{Allocator, SharedAllocator},
 };
 
@@ -40,6 +43,8 @@ struct Args {
     common: CommonArgs,
     #[command(flatten)]
     ceph: CephArgs,
+    #[command(flatten)]
+    transfers: TransferArgs,
     /// The name of the Node that this agent runs on.
     #[arg(long, env = "BERTH_NODE_NAME", required_unless_present = "check_config", value_parser = config::node_name)]
     node_name: Option<NodeName>,
@@ -78,6 +83,7 @@ fn main() -> ExitCode {
     let Args {
         common,
         ceph,
+        transfers,
         node_name,
         config,
         check_config,
@@ -115,7 +121,8 @@ fn main() -> ExitCode {
         if let Some(ceph) = ceph.ceph() {
             csi::start_rbd(&service, &node, ceph, kubelet_dir.as_deref())?;
         }
-        cluster::start(&service, node, allocator, wake, scan_interval);
+        let transfers = Transfers::new(transfers, allocator.clone(), wake.clone())?;
+        cluster::start(&service, node, allocator, transfers, wake, scan_interval);
         Ok(())
     })
 }

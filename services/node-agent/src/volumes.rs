@@ -3,6 +3,8 @@
 mod access;
 mod admission;
 mod batches;
+mod importing;
+mod moving;
 mod spans;
 mod step;
 #[cfg(test)]
@@ -17,7 +19,7 @@ use std::{
 
 pub use access::{Opened, SharedAllocator, Unavailable};
 use anyhow::{Context, Result};
-use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus};
+use berth_crds::{Intent, LocalVolume, NodeStorageSpec, Phase, PoolStatus, Seal};
 use berth_model::{Bytes, PoolId, VolumeName};
 use kube::ResourceExt;
 pub use step::{Outcome, is_guarded};
@@ -49,6 +51,8 @@ pub struct Allocator {
     known: Volumes,
     /// Alive while a volume is [`Opened`].
     pins: HashMap<VolumeName, Weak<()>>,
+    /// Alive while a volume is being copied from or to.
+    lent: HashMap<VolumeName, Weak<()>>,
 }
 
 pub struct Pass {
@@ -69,6 +73,7 @@ impl Allocator {
             progress: watch::Sender::new(Instant::now()),
             known: Volumes::new(),
             pins: HashMap::new(),
+            lent: HashMap::new(),
         }
     }
 
@@ -76,6 +81,7 @@ impl Allocator {
     pub fn reconcile(&mut self, volumes: &Volumes, policy: &NodeStorageSpec, depth: Depth) -> Pass {
         self.known.clone_from(volumes);
         self.pins.retain(|_, pin| pin.strong_count() > 0);
+        self.lent.retain(|_, pin| pin.strong_count() > 0);
         let pool_of =
             |it: &Arc<LocalVolume>| Some((it.spec.pool_id.clone(), it.status.as_ref()?.pool_name.clone()?.into()));
         let expected = volumes.values().filter_map(pool_of).collect();
@@ -114,8 +120,10 @@ impl Allocator {
         }
         self.scan(Depth::Quick);
         self.hold_back_batches(volumes, &mut outcomes);
+        self.settle_seals(volumes, &mut outcomes);
         for (name, outcome) in &mut outcomes {
             outcome.layout = volumes.get(name).and_then(|volume| self.found(volume)?.stored?.layout);
+            outcome.is_sealed = self.seal_of(name).is_some();
         }
         // An erasure that ended during the pass is reported by the next, which its end has already asked for.
         Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| report(pool)).collect(), has_more }
@@ -185,16 +193,25 @@ impl Allocator {
         Some(match self.step(volume) {
             Step::Allocate => return None,
             Step::Report(outcome) => outcome,
+            Step::Import => match self.import(volume) {
+                Some(outcome) => outcome,
+                None => return self.settle(volume, policy),
+            },
             Step::Adopt(bytes) => match self.reserve(volume, bytes) {
                 Ok(()) => self.make(volume, bytes),
                 Err(error) => Outcome::unchanged(volume, "AdoptFailed", format!("{error:#}")),
             },
+            // The two copies of a move must keep one size.
+            Step::Grow(name, bytes) if volume.spec.transfer.is_some() => Outcome::ready(name, bytes),
             Step::Grow(name, bytes) => match self.grow(volume, bytes, policy) {
                 Ok(grown) => Outcome::ready(name, grown),
                 Err((reason, message)) => Outcome::ready(name, bytes).not_resized(reason, message),
             },
             Step::Erase | Step::EraseIfBlank if self.pins.contains_key(&name) => {
                 Outcome::unchanged(volume, "EraseFailed", "the volume is being mounted")
+            }
+            Step::Erase | Step::EraseIfBlank if self.lent.contains_key(&name) => {
+                Outcome::unchanged(volume, "Erasing", "the volume's copying is being stopped")
             }
             step @ (Step::Erase | Step::EraseIfBlank) => match self.erase(pool, &name, step == Step::EraseIfBlank) {
                 Ok(true) => Outcome::unchanged(volume, "Erasing", "the data is being erased"),
@@ -206,8 +223,9 @@ impl Allocator {
 
     /// Returns false if the volume is spared.
     fn erase(&mut self, pool: &PoolId, name: &VolumeName, only_if_blank: bool) -> Result<bool> {
+        let is_unused_copy = self.seal_of(name) == Some(Seal::Incoming);
         let backend = self.backend(pool)?;
-        if only_if_blank && !backend.is_blank(pool, name)? {
+        if only_if_blank && !is_unused_copy && !backend.is_blank(pool, name)? {
             return Ok(false);
         }
         backend.erase(pool, name).map(|()| true)
@@ -230,7 +248,7 @@ impl Allocator {
         batch.sort_by_key(|member| member.volume_name());
         batch.dedup_by_key(|member| member.volume_name());
         let refused = batch.iter().find_map(|member| match self.step(member) {
-            Step::Report(outcome) if outcome.phase == Phase::Refused => Some(outcome),
+            Step::Report(outcome) if outcome.phase == Phase::Refused => Some(Box::new(outcome)),
             _ => None,
         });
         batch.retain(|member| self.step(member) == Step::Allocate);
@@ -238,6 +256,7 @@ impl Allocator {
         let outcomes: Vec<_> = match refused.map_or_else(|| self.reserve_all(&batch, policy), Err) {
             Ok(sizes) => batch.iter().zip(sizes).map(|(member, bytes)| self.make_new(member, bytes)).collect(),
             Err(refusal) => {
+                let refusal = *refusal;
                 for member in &batch {
                     self.release(&member.spec.pool_id, &member.volume_name());
                     self.refusals.insert(member.metadata.uid.clone(), refusal.clone());
@@ -253,7 +272,7 @@ impl Allocator {
         self.found(volume)?.stored.filter(|stored| stored.stage == Some(Stage::Reserved)).map(|stored| stored.bytes)
     }
 
-    fn reserve_all(&mut self, batch: &[&LocalVolume], policy: &NodeStorageSpec) -> Result<Vec<Bytes>, Outcome> {
+    fn reserve_all(&mut self, batch: &[&LocalVolume], policy: &NodeStorageSpec) -> Result<Vec<Bytes>, Box<Outcome>> {
         let pools: Vec<_> = self.pools.iter().map(|(_, pool)| pool).collect();
         let sizes = admission::admit(batch, &pools, policy)
             .map_err(|refusal| Outcome::new(Phase::Refused, refusal.reason(), refusal.to_string()))?;
@@ -311,7 +330,10 @@ impl Allocator {
 
     fn make(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {
         let pool = &volume.spec.pool_id;
-        let made = self.backend(pool).and_then(|backend| backend.make(pool, &volume.volume_name()));
+        let made = self.backend(pool).and_then(|backend| match volume.spec.layout {
+            Some(layout) => backend.make_as(pool, &volume.volume_name(), layout),
+            None => backend.make(pool, &volume.volume_name()),
+        });
         match made.and_then(|()| self.found(volume).context("the pool has gone")) {
             Ok(found) => Outcome::ready(found.pool, bytes),
             Err(error) => Outcome::unchanged(volume, LocalVolume::MAKE_FAILED, format!("{error:#}")),

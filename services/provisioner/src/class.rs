@@ -1,7 +1,7 @@
 //! The StorageClasses of Berth's own drivers.
 
 use berth_k8s::class;
-use berth_model::{Bytes, Class, ClassError, ClassName, Driver, NodeSelector};
+use berth_model::{Bytes, Class, ClassError, ClassName, Driver, NodeSelector, keys, parse_go_bool};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 
@@ -13,6 +13,8 @@ pub struct OwnClass {
     driver: Driver,
     pub placement: Result<Class, ClassError>,
     pub waits_for_pod: bool,
+    /// A volume whose node cannot hold its growth is moved.
+    pub moves_to_grow: bool,
     pub terms: Terms,
     /// `None` allows every node.
     pub allowed_nodes: Option<NodeSelector>,
@@ -46,6 +48,8 @@ impl OwnClass {
             name: class.name_any().into(),
             driver,
             waits_for_pod: class::waits_for_pod(class),
+            moves_to_grow: berth_k8s::annotation(&class.metadata, keys::MOVE_TO_GROW).and_then(parse_go_bool)
+                == Some(true),
             allowed_nodes: class::allowed_nodes(class),
             terms: Terms {
                 reclaim_policy: class.reclaim_policy.clone().unwrap_or_else(|| "Delete".into()),

@@ -6,6 +6,7 @@
 mod changes;
 mod disks;
 pub mod erasures;
+mod moves;
 pub mod pvs;
 mod report_wait;
 mod residents;
@@ -19,7 +20,7 @@ use std::{
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
 use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, VolumeName};
 
-use self::{erasures::Erasures, report_wait::ReportWait, residents::Residents};
+use self::{erasures::Erasures, moves::Moves, report_wait::ReportWait, residents::Residents};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
@@ -34,6 +35,9 @@ use crate::{
 pub struct Cluster {
     pub nodes: Nodes,
     pub rbd: rbd::objects::Objects,
+    pub moves: Moves,
+    /// The pods on nodes are to be watched from now on.
+    pub needs_residents: bool,
     claims: HashMap<VolumeName, Claim>,
     claims_by_address: HashMap<ObjectRef, VolumeName>,
     unbound_by_class: MultiMap<ClassName, VolumeName>,

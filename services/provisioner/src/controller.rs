@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use berth_ceph::Ceph;
+use berth_crds::{Intent, LocalVolume};
 use berth_model::VolumeName;
 use berth_runtime::{Gate, REPEAT_WARNINGS, Reminders, Service, Update, counter, is_conflict, watches_stale_since};
 use futures::{StreamExt, stream::BoxStream};
@@ -15,7 +16,7 @@ use crate::{
     claim::Claim,
     cluster::Cluster,
     decision::Decision,
-    local,
+    local, moves,
     queue::Queue,
     rbd,
     rbd::actions::RbdActions,
@@ -50,7 +51,6 @@ pub struct Controller {
     /// Apart from `running`, so that a hung Ceph takes no turn from a local volume.
     running_rbd: JoinSet<Finished>,
     warned: Reminders<VolumeName>,
-    needs_residents: bool,
     actions_taken: Counter<u64>,
 }
 
@@ -66,7 +66,6 @@ impl Controller {
             timeouts,
             running: JoinSet::new(),
             warned: Reminders::default(),
-            needs_residents: false,
             actions_taken: counter("berth.provisioner.actions", "Actions on volumes, by kind and outcome"),
         }
     }
@@ -89,7 +88,7 @@ impl Controller {
             {
                 self.look_at(&name, Instant::now());
             }
-            if let Some(residents) = residents.take_if(|_| self.needs_residents) {
+            if let Some(residents) = residents.take_if(|_| self.cluster.needs_residents) {
                 updates.push(residents.map(Update::Changed).boxed());
             }
             let timer = self.queue.next_timer().filter(|_| self.can_start(is_synced));
@@ -180,12 +179,20 @@ impl Controller {
                 self.explain(&claim, note, now);
             }
             Decision::AwaitResidents => {
-                self.needs_residents = true;
+                self.cluster.needs_residents = true;
                 self.cluster.await_room(name);
             }
             Decision::HandBack(claims, reason) => {
                 let names = claims.iter().map(Claim::volume_name).collect();
                 self.start("refuse", name, names, async move { actions.refuse(&claims, &reason).await });
+            }
+            Decision::Displace(target) => {
+                self.cluster.moves.displace(&target, now);
+                let undo = async move {
+                    actions.set_intent(&*target, Intent::Erase, Some(LocalVolume::ONLY_IF_BLANK)).await.map(|_| true)
+                };
+                self.start("displace", name, vec![name.clone()], undo);
+                self.queue.push_at(name.clone(), now + moves::DISPLACED_CHECK);
             }
             Decision::Wake(claim) => {
                 if self.start("wake", name, vec![name.clone()], async move { actions.wake(&claim).await }) {

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use berth_crds::LocalVolumeSpec;
+use berth_crds::{LocalVolume, LocalVolumeSpec};
 
 use crate::{claim::Claim, pv::Pv, resize::Resize};
 
@@ -26,6 +26,8 @@ pub enum Decision {
     /// Its node depends on which pods run where, and that is not known yet.
     AwaitResidents,
     HandBack(Vec<Claim>, String),
+    /// Undo a move's target whose room the gateway had promised to a claim.
+    Displace(Box<LocalVolume>),
     /// Touch a claim that was handed back, so that the scheduler tries its pod again.
     Wake(Claim),
 }

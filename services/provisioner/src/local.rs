@@ -29,6 +29,6 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Ins
     } else if let Some((claim, note)) = facts.duplicate() {
         Decision::Warn(claim.clone(), "VolumeDuplicated", note)
     } else {
-        admission::decide(cluster, name, timeouts, now)
+        crate::moves::give_way(cluster, admission::decide(cluster, name, timeouts, now), now)
     }
 }

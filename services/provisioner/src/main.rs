@@ -17,6 +17,7 @@ mod decision;
 mod fixtures;
 mod full_pools;
 mod local;
+mod moves;
 mod nodes;
 mod pv;
 mod queue;
@@ -45,19 +46,22 @@ struct Args {
     timeouts: Timeouts,
     #[command(flatten)]
     ceph: CephPoolsArgs,
+    #[command(flatten)]
+    moves: moves::Limits,
     /// Serve CSI Identity and Controller on this unix socket
     #[arg(long, env = "BERTH_CSI_SOCKET")]
     csi_socket: Option<PathBuf>,
 }
 
 fn main() -> ExitCode {
-    let Args { common, election, timeouts, ceph, csi_socket } = Args::parse();
+    let Args { common, election, timeouts, ceph, moves, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
         service.lead(election).await?;
         let controller = Controller::new(&service, timeouts, ceph.connection.ceph());
         full_pools::spawn(&service, &ceph);
         let (cluster, calls) = csi::ClusterHandle::new(&service);
         service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));
+        moves::start(&service, cluster.clone(), moves).await?;
         csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, cluster))
     })
 }

@@ -1,6 +1,6 @@
 //! The PersistentVolume through which a volume is handed to its user.
 
-use berth_crds::{ClaimReference, Intent, LocalVolume, topology_value};
+use berth_crds::{ClaimReference, Intent, LocalVolume, MovedVolume, topology_value};
 use berth_k8s::pv::{self, PROVISIONED_BY, PROVISIONER_FINALIZER};
 use berth_model::{Available, Bytes, ClassName, Driver, NodeName, PoolId, PoolKey, PvName, VolumeName, keys};
 use k8s_openapi::api::core::v1::PersistentVolume;
@@ -154,14 +154,48 @@ pub fn local_manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> ser
     let (name, node) = (volume.volume_name(), volume.spec.node.as_str());
     let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
     let mut manifest = outline(Driver::Local, &name, bytes, claim, terms);
+    tie(&mut manifest, node, &volume.spec.pool_id);
+    serde_json::from_value(manifest)
+}
+
+/// What it takes to create the PV again.
+pub fn manifest_of(old: &PersistentVolume) -> Value {
+    let ObjectMeta { name, labels, annotations, finalizers, owner_references, .. } = old.metadata.clone();
+    let metadata = ObjectMeta { name, labels, annotations, finalizers, owner_references, ..ObjectMeta::default() };
+    json!(PersistentVolume { metadata, spec: old.spec.clone(), status: None })
+}
+
+/// The PV that takes this one's place once its volume has moved. All else stays, whoever set it.
+pub fn replacement(old: &PersistentVolume, moved: &MovedVolume) -> Value {
+    let mut manifest = manifest_of(old);
+    manifest["spec"]["csi"]["volumeHandle"] = json!(moved.to);
+    tie(&mut manifest, moved.node.as_str(), &moved.pool_id);
+    manifest
+}
+
+/// The same for another driver's PV, once Berth has its volume.
+pub fn imported(old: &PersistentVolume, moved: &MovedVolume, class: &str) -> Value {
+    let (mut manifest, driver) = (manifest_of(old), Driver::Local.name());
+    let fs_type = manifest["spec"]["csi"]["fsType"].take();
+    manifest["spec"]["csi"] = json!({"driver": driver, "volumeHandle": moved.to, "fsType": fs_type});
+    (manifest["spec"]["hostPath"], manifest["spec"]["local"]) = (Value::Null, Value::Null);
+    manifest["spec"]["storageClassName"] = json!(class);
+    manifest["metadata"]["annotations"][PROVISIONED_BY] = json!(driver);
+    manifest["metadata"]["annotations"].as_object_mut().map(|all| all.remove(keys::BETA_CLASS));
+    manifest["metadata"]["labels"][VOLUME_LABEL] = json!(topology_value(moved.persistent_volume.as_str()));
+    // The other driver will not be there to remove its own.
+    manifest["metadata"]["finalizers"] = json!([PROVISIONER_FINALIZER]);
+    tie(&mut manifest, moved.node.as_str(), &moved.pool_id);
+    manifest
+}
+
+fn tie(manifest: &mut Value, node: &str, pool: &PoolId) {
     manifest["metadata"]["labels"][keys::NODE_TOPOLOGY] = json!(topology_value(node));
     // The node's full name, which the affinity shortens if it is long.
-    manifest["spec"]["csi"]["volumeAttributes"] =
-        json!({keys::POOL_ID: volume.spec.pool_id, keys::NODE_TOPOLOGY: node});
+    manifest["spec"]["csi"]["volumeAttributes"] = json!({keys::POOL_ID: pool, keys::NODE_TOPOLOGY: node});
     manifest["spec"]["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [
         {"key": keys::NODE_TOPOLOGY, "operator": "In", "values": [topology_value(node)]},
     ]}]}});
-    serde_json::from_value(manifest)
 }
 
 pub fn rbd_manifest(

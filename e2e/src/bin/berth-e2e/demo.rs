@@ -1,7 +1,8 @@
-//! One burst of pods, placed twice; then one pod that cannot fit, explained.
+//! One burst of pods, placed twice; then one pod that cannot fit, explained; then a node is emptied.
 
 mod explain;
 mod report;
+mod retire;
 mod tally;
 mod trial;
 
@@ -32,12 +33,12 @@ pub async fn run() -> Result<()> {
          The nodes have no kubelet, so pods are placed but no container runs."
     );
     let (stock, _) = trial::run(Contender::Stock).await?;
-    let (berth, explanation) = trial::run(Contender::Berth).await?;
+    let (berth, sequel) = trial::run(Contender::Berth).await?;
     println!("\n{}", report::compare(&stock, &berth));
     ensure!(
         berth.placed == PODS && berth.stranded == 0 && berth.refused == 0,
         "Berth should have placed every pod, with none stranded and no claim refused"
     );
-    print!("\nOne more such pod cannot fit. Why not?\n\n{}", explanation.context("no pod was explained")?);
+    print!("{}", sequel.context("no pod was explained")?);
     Ok(())
 }

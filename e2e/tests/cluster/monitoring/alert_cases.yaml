@@ -249,3 +249,19 @@ tests:
                 Find it, with the driver's last error, on the dashboard Berth / Attachments. Then describe its pod and
                 any VolumeAttachment. Do not remove a finalizer while the old node may still write.
       - {alertname: BerthAttachmentStuck, eval_time: 21m, exp_alerts: []}
+
+  - name: a move waits for a disruption budget, and then goes on
+    interval: 1m
+    input_series:
+      - series: 'berth_broker_move_stalled_seconds'
+        values: 0+60x19 0x9
+    alert_rule_test:
+      - {alertname: BerthMoveStuck, eval_time: 16m, exp_alerts: []}
+      - alertname: BerthMoveStuck
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A move has stood still for 17m 0s.
+              description: Run kubectl get volumemoves, whose messages say what each waits for.
+      - {alertname: BerthMoveStuck, eval_time: 21m, exp_alerts: []}

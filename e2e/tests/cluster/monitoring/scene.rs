@@ -4,7 +4,7 @@
 //! Ceph has no manager, so it can fence but is a stale source.
 
 use anyhow::{Context, Result, ensure};
-use berth_crds::{Boot, Mapping, NetworkVolume, NodeStorage, agent_lease_labels, agent_lease_name};
+use berth_crds::{Boot, Mapping, NetworkVolume, NodeStorage, VolumeMove, agent_lease_labels, agent_lease_name};
 use berth_e2e::{
     Ceph, Cluster, Linstor, NAMESPACE, OpenEbs, Program, Prometheus, Scheduler, Service, VolumeGroup, eventually,
     fixtures,
@@ -45,6 +45,7 @@ impl Scene {
             cluster.start_scheduler(Scheduler::berth(&services[0].extender_url())),
         )?;
         tokio::try_join!(burst(&cluster, &prometheus, &services[0]), fence(&cluster), fail_to_attach(&cluster))?;
+        fail_to_move(&cluster).await?;
         forecast::add_past(&cluster.postgres).await?;
         Ok(Self { prometheus, cluster, services, _running: (openebs, ceph, linstor) })
     }
@@ -190,4 +191,17 @@ async fn fence(cluster: &Cluster) -> Result<()> {
     })
     .await?;
     cluster.delete::<VolumeAttachment>("orders").await
+}
+
+async fn fail_to_move(cluster: &Cluster) -> Result<()> {
+    cluster.create(object("berth.storage/v1", "VolumeMove", "away", json!({"volume": "cache"}))).await?;
+    let volume = json!({
+        "persistentVolume": "cache", "from": "cache", "to": "cache.copy1", "node": "thin", "poolId": "1", "pool": "vg", "bytes": 1,
+        "claim": {"namespace": "shop", "name": "cache", "uid": "1"},
+    });
+    let now = format!("{:.6}", Timestamp::now());
+    let status = json!({
+        "phase": "Failed", "message": "it was cancelled", "source": "own", "volumes": [volume], "startedAt": now, "endedAt": now,
+    });
+    cluster.patch_status::<VolumeMove>("away", json!({"status": status})).await.map(drop)
 }

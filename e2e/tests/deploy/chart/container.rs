@@ -59,6 +59,8 @@ impl Container<'_> {
             let value = if secret.is_object() {
                 let value = credentials::read(self.cluster, text(&secret["name"])).await?.remove(text(&secret["key"]));
                 String::from_utf8(value.with_context(|| format!("there is no {secret}"))?.0)?
+            } else if field["fieldPath"] == "status.podIP" {
+                "127.0.0.1".into()
             } else if field.is_object() {
                 text(text(&field["fieldPath"]).split('.').fold(self.pod, |object, step| &object[step])).to_owned()
             } else {

@@ -96,6 +96,7 @@ impl Pod {
             owner: self.owner.clone(),
             labels: self.labels.clone(),
             anti_affinity: self.anti_affinity.clone(),
+            volume_move: None,
         }
     }
 

@@ -420,6 +420,22 @@ fn a_resize_that_the_node_cannot_give_does_not_count() {
 }
 
 #[test]
+fn a_seat_on_the_target_of_a_move_lasts_until_its_pod_is_there() {
+    let mut world = World::new();
+    world.claim("data", Some("local.berth.storage"), None);
+    let db = on("a", pod("db", 3, &["data"]));
+    let record = berth_crds::SeatSpec { volume_move: Some("7".into()), ..Pod::from(read::<v1::Pod>(&db)).to_record() };
+    world.put(on("b", db));
+    world.seating.set_record("move-7".into(), Some(record), world.now);
+    world.wait(10 * LIFE);
+    assert_eq!(world.room(), 1);
+    world.put(pod("db'", 3, &["data"]));
+    assert_eq!(world.bind("db", "a"), "");
+    world.put(on("a", pod("db'", 3, &["data"])));
+    assert_eq!(world.room(), 1);
+}
+
+#[test]
 fn a_scheduler_that_overbooks_on_purpose_is_held_up_briefly_and_only_beside_berths_pods() {
     let mut world = World::with_db();
     world.put(on("b", pod("other", 3, &[])));

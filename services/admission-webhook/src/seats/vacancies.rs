@@ -16,6 +16,8 @@ pub struct Vacancy {
     over_since: Option<Instant>,
     is_taken: bool,
     is_recorded: bool,
+    /// It is on the target of a move, whose controller ends it.
+    is_for_a_move: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -26,7 +28,7 @@ pub enum Write {
 
 impl Vacancy {
     fn new(pod: Arc<Pod>) -> Self {
-        Self { pod, empty_since: None, over_since: None, is_taken: false, is_recorded: false }
+        Self { pod, empty_since: None, over_since: None, is_taken: false, is_recorded: false, is_for_a_move: false }
     }
 }
 
@@ -67,7 +69,8 @@ impl Seating {
     /// Deleting a record ends its seat, whether the other replica does it or a person.
     pub fn set_record(&mut self, uid: PodUid, record: Option<SeatSpec>, now: Instant) {
         if let Some(record) = record {
-            let new = || Vacancy::new(Pod::from_record(uid.clone(), record).into());
+            let is_for_a_move = record.volume_move.is_some();
+            let new = || Vacancy { is_for_a_move, ..Vacancy::new(Pod::from_record(uid.clone(), record).into()) };
             self.vacancies.entry(uid.clone()).or_insert_with(new).is_recorded = true;
         } else if let Some(vacancy) = self.vacancies.get_mut(&uid) {
             vacancy.is_recorded = false;
@@ -98,7 +101,7 @@ impl Seating {
             if !self.is_present(&vacancy.pod) {
                 vacancy.empty_since.get_or_insert(now);
             }
-            if vacancy.over_since.is_none() && !self.stands(vacancy, storage, now) {
+            if vacancy.over_since.is_none() && !vacancy.is_for_a_move && !self.stands(vacancy, storage, now) {
                 vacancy.over_since = Some(now);
             }
             vacancy.is_recorded || vacancy.over_since.is_none_or(|since| now < since + self.life)
@@ -131,6 +134,9 @@ impl Seating {
 
     pub(super) fn vacant_seat(&self, vacancy: &Vacancy, now: Instant) -> Option<Seat> {
         let pod = vacancy.over_since.is_none().then_some(&vacancy.pod)?;
+        if vacancy.is_for_a_move && self.successors(pod).any(|next| next.node == pod.node) {
+            return None;
+        }
         let next = self.successors(pod).find(|next| next.node.is_none());
         // Such a successor is counted already.
         if next.is_some_and(|next| self.admitted.contains_key(&next.at) || self.chosen_seat(&next.at, now).is_some()) {

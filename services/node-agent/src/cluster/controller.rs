@@ -15,6 +15,7 @@ use tokio::{
 use super::volume_writer::VolumeWriter;
 use crate::{
     backend::Depth,
+    transfers::Transfers,
     volumes::{SharedAllocator, Volumes},
 };
 
@@ -25,6 +26,7 @@ const MAX_REST: Duration = Duration::from_secs(20);
 pub struct Inputs {
     /// `None` until it is known. No volume is made before then, as the node may be cordoned.
     pub policy: watch::Receiver<Option<NodeStorageSpec>>,
+    pub transfers: Transfers,
     pub wake: Arc<Notify>,
     pub scan_interval: Duration,
 }
@@ -33,7 +35,7 @@ pub async fn run(
     service: Service,
     node: NodeName,
     allocator: SharedAllocator,
-    Inputs { mut policy, wake, scan_interval }: Inputs,
+    Inputs { mut policy, transfers, wake, scan_interval }: Inputs,
     scanned: watch::Sender<Option<Vec<PoolStatus>>>,
 ) -> anyhow::Result<()> {
     let api = Api::<LocalVolume>::all(service.kube());
@@ -73,7 +75,9 @@ pub async fn run(
         }
         let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };
         let began = Instant::now();
-        let pass = allocator.reconcile(volumes.clone(), policy, depth).await?;
+        let mut pass = allocator.reconcile(volumes.clone(), policy, depth).await?;
+        transfers.follow(&volumes);
+        pass.outcomes.iter_mut().for_each(|(name, outcome)| outcome.transfer = transfers.status(name));
         if depth == Depth::Full {
             scans.reset_after(scan_interval.max((began.elapsed() * 2).min(MAX_REST)));
         }

@@ -71,7 +71,7 @@ fn is_same(one: &Mount, other: &Mount) -> bool {
 }
 
 /// Where the kubelet's directory is itself mounted twice, so is the staging path, under another prefix.
-fn publication<'a>(table: &'a MountTable, staged: &Mount) -> Option<&'a Mount> {
+pub(super) fn publication<'a>(table: &'a MountTable, staged: &Mount) -> Option<&'a Mount> {
     let is_staging = |mount: &Mount| mount.point.iter().rev().take(2).eq(staged.point.iter().rev().take(2));
     table.iter().find(|mount| is_same(mount, staged) && !is_staging(mount))
 }

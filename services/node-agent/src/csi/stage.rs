@@ -3,13 +3,19 @@
 use std::path::Path;
 
 use berth_csi::Access;
+use berth_model::Driver;
 use rustix::mount::MountFlags;
 
 use super::{
     error::{Error, Result},
-    filesystem, mounts, options, raw,
+    filesystem, mounts, options,
+    publish::publication,
+    raw,
 };
 use crate::{backend::Source, mount_table::MountTable};
+
+/// A file in a staging directory that the kubelet believes to be mounted.
+const UNSTAGED: &str = ".berth-unstaged";
 
 /// `mark_used` is called before anyone can write to a blank device, and after it is wholly formatted.
 pub fn stage(source: &Source, staging: &Path, access: &Access, mark_used: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -73,12 +79,33 @@ pub fn kubelet_staging_path(point: &Path) -> Option<&Path> {
 pub fn unstage(staging: &Path) -> Result<()> {
     mounts::remove_draft(staging)?;
     mounts::unmount(staging)?;
+    mounts::remove(&staging.join(UNSTAGED))?;
     // Only now, since a mounted volume may have a file of this name.
     let node = raw::staged_node(staging);
     if MountTable::read()?.at(&node).is_some() {
         raw::remove_views(&node)?;
     }
     Ok(mounts::remove(&node)?)
+}
+
+/// For a move. The kubelet leaves a volume staged for a pod's successor, even though that cannot have it.
+pub fn unstage_unpublished(source: &Source) -> Result<()> {
+    let table = MountTable::read()?;
+    for mount in table.iter() {
+        // To look at another driver's mount could hang.
+        let is_own = raw::is_staged_node(&mount.point) || mount.point.iter().any(|it| it == Driver::Local.name());
+        let Some(staging) = kubelet_staging_path(&mount.point).filter(|_| is_own) else { continue };
+        if mounts::shows(&mount.point, source).unwrap_or(false) && publication(&table, mount).is_none() {
+            unstage(staging)?;
+            mounts::make_point(&staging.join(UNSTAGED), false)?;
+        }
+    }
+    Ok(())
+}
+
+/// The kubelet will not ask for it to be staged again, should the move return.
+pub fn was_unstaged_for_move(staging: &Path) -> bool {
+    staging.join(UNSTAGED).symlink_metadata().is_ok()
 }
 
 fn is_staged(source: &Source, staging: &Path, access: &Access) -> Result<bool> {

@@ -63,7 +63,7 @@ impl Store for SharedAllocator {
             }
             thread::sleep(ZEROING_CHECK_INTERVAL);
         }
-        let opened = Store::open(self, name)?;
+        let opened = runtime.block_on(self.open_to_mount(name))?;
         stage::stage(&opened.source, staging, &how.access, || {
             if let (Source::Device { path, is_blank: true }, VolumeMode::Filesystem, Some(Layout::Image)) =
                 (&opened.source, mode, opened.layout)
@@ -83,8 +83,11 @@ impl Store for SharedAllocator {
         Ok(())
     }
 
-    fn open_to_publish(&self, name: &VolumeName, _: &Path, _: &Capability) -> Result<Opened> {
-        Ok(Store::open(self, name)?)
+    fn open_to_publish(&self, name: &VolumeName, staging: &Path, how: &Capability) -> Result<Opened> {
+        if stage::was_unstaged_for_move(staging) {
+            self.stage(name, staging, how)?;
+        }
+        Ok(Handle::current().block_on(self.open_to_mount(name))?)
     }
 
     fn open_to_expand(&self, name: &VolumeName) -> Result<Opened> {

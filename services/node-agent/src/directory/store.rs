@@ -4,8 +4,10 @@
 //! A volume changes stage by one rename of its record, so a crash leaves it in one stage or the next.
 
 mod files;
+mod foreign;
 mod images;
 mod limits;
+mod seals;
 
 use std::{
     collections::BTreeMap,
@@ -121,6 +123,7 @@ impl Store {
             }
         }
         self.volumes = volumes;
+        self.read_seals()?;
         self.quota = Quota::of(&self.root, &MountTable::read()?);
         Ok(())
     }
@@ -240,6 +243,7 @@ impl Store {
         sync_parent(&self.data_path(name))?;
         self.lift_limit(name)?;
         self.forget_image(name)?;
+        self.seal(name, None)?;
         for (stage, _) in STAGES {
             remove_durably(&self.record_path(name, stage))?;
         }

@@ -93,6 +93,17 @@ impl Survey {
     }
 }
 
+/// Counts what one directory holds, in the background.
+pub fn measure(root: PathBuf, wake: Arc<Notify>) -> Arc<std::sync::OnceLock<Bytes>> {
+    let usage = Arc::new(std::sync::OnceLock::new());
+    let result = usage.clone();
+    std::thread::spawn(move || {
+        result.get_or_init(|| disk_usage(&root, root.metadata().map_or(0, |found| found.dev()), Bytes::MAX));
+        wake.notify_one();
+    });
+    usage
+}
+
 /// Counts blocks up to `limit`, each inode once, following no link or mount. What cannot be read counts as unwritten.
 fn disk_usage(root: &Path, device: u64, limit: Bytes) -> Bytes {
     let mut usage = Bytes::ZERO;

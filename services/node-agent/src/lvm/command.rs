@@ -101,9 +101,12 @@ impl Program {
 
     /// The extents of a logical volume, as `lvextend` takes them.
     pub fn extents(&mut self, lv: &str) -> Result<Vec<String>> {
-        let listed =
-            self.run_filtered("lvs", &["--noheadings", "--options", "seg_pe_ranges", lv], "", REPORT_TIMEOUT)?;
+        let listed = self.field(lv, "seg_pe_ranges")?;
         Ok(listed.split_whitespace().filter(|word| word.starts_with('/')).map(str::to_owned).collect())
+    }
+
+    pub fn field(&mut self, lv: &str, name: &str) -> Result<String> {
+        Ok(self.run_filtered("lvs", &["--noheadings", "--options", name, lv], "", REPORT_TIMEOUT)?.trim().into())
     }
 
     pub fn change(&mut self, command: &str, arguments: &[&str]) -> Result<()> {

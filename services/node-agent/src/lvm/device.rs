@@ -9,8 +9,9 @@ use std::{
     path::Path,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use berth_model::Bytes;
+use rustix::fs::{Mode, OFlags};
 
 use crate::{block_device, in_use};
 
@@ -21,6 +22,16 @@ const WIPED_AT_EACH_END: Bytes = Bytes::mib(5);
 
 pub fn probe(node: &Path) -> io::Result<()> {
     File::open(node)?.read_exact(&mut [0])
+}
+
+pub fn sector_size(node: &Path) -> io::Result<u32> {
+    Ok(rustix::fs::ioctl_blksszget(File::open(node)?)?)
+}
+
+/// A filesystem holds its device until its last user has gone, in whatever mount namespace.
+pub fn ensure_unheld(node: &Path) -> Result<()> {
+    let alone = rustix::fs::open(node, OFlags::EXCL | OFlags::CLOEXEC, Mode::empty());
+    alone.map(drop).with_context(|| format!("{} is still in use", node.display()))
 }
 
 pub fn wipe(node: &Path) -> io::Result<()> {

@@ -95,11 +95,15 @@ impl<'a> Place<'a> {
         self.members().find(|lv| lv.tag_value(tags::GROWTH_OF) == Some(name.as_str()))
     }
 
+    pub fn snapshots_of(&self, name: &VolumeName) -> impl Iterator<Item = &'a Lv> {
+        self.members().filter(|lv| lv.tag_value(tags::SNAPSHOT_OF) == Some(name.as_str()))
+    }
+
     pub fn can_be_changed(&self) -> bool {
         self.group_trouble().is_none()
     }
 
-    fn members(&self) -> impl Iterator<Item = &'a Lv> {
+    pub fn members(&self) -> impl Iterator<Item = &'a Lv> {
         let in_group = self.report.lvs.iter().filter(|lv| lv.group == self.group.name);
         in_group.filter(|lv| lv.is_thin().then_some(&lv.thin_pool) == self.thin_pool.map(|pool| &pool.name))
     }
@@ -145,14 +149,22 @@ impl<'a> Place<'a> {
     }
 
     fn promised(&self) -> Bytes {
-        self.members().map(|lv| lv.size).sum()
+        // A move's snapshots hold only what is overwritten during one pass.
+        self.members().filter(|lv| lv.tag_value(tags::SNAPSHOT_OF).is_none()).map(|lv| lv.size).sum()
     }
 
     fn stored(&self, name: &VolumeName, lv: &Lv) -> Stored {
         let stage = if lv.has_tag(tags::RESERVED) { Stage::Reserved } else { Stage::Made };
         let is_whole = !lv.is_partial() && !self.thin_pool.is_some_and(Lv::is_partial);
         let is_growing = self.growth_of(name).is_some();
-        Stored { has_data: stage == Stage::Made && is_whole, is_growing, ..Stored::new(Some(stage), lv.size) }
+        let (seal, has_snapshots) = (lv.seal(), lv.is_thin() && self.snapshots_of(name).next().is_some());
+        Stored {
+            has_data: stage == Stage::Made && is_whole,
+            is_growing,
+            seal,
+            has_snapshots,
+            ..Stored::new(Some(stage), lv.size)
+        }
     }
 
     fn group_trouble(&self) -> Option<(Health, String)> {

@@ -212,6 +212,11 @@ impl Lv {
         has(&self.attributes, 7, "t") && !self.thin_pool.is_empty()
     }
 
+    /// Linear, striped, mirrored or thin, as opposed to a pool or a thick snapshot.
+    pub fn stands_alone(&self) -> bool {
+        has(&self.attributes, 1, "-rRmMV")
+    }
+
     pub fn has_thick_snapshots(&self) -> bool {
         has(&self.attributes, 1, "oO")
     }

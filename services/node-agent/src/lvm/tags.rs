@@ -1,6 +1,7 @@
 //! The tags of Berth's logical volumes. Volumes on disk depend on these names.
 
 use anyhow::{Result, ensure};
+use berth_crds::Seal;
 use berth_model::{Bytes, VolumeName};
 
 use super::report::Lv;
@@ -20,6 +21,10 @@ pub const UNZEROED: &str = "berth.storage/unzeroed";
 pub const ZEROED: &str = "berth.storage/zeroed=";
 /// Followed by a volume's name. This logical volume holds the extents that it will gain, while they are zeroed.
 pub const GROWTH_OF: &str = "berth.storage/growth-of=";
+/// Followed by a volume's name. This is a snapshot of it, by which a move learns what has changed.
+pub const SNAPSHOT_OF: &str = "berth.storage/move-base-of=";
+pub const SEALS: [(Seal, &str); 2] =
+    [(Seal::Outgoing, "berth.storage/outgoing"), (Seal::Incoming, "berth.storage/incoming")];
 
 const MAX_NAME: usize = 253;
 
@@ -27,6 +32,10 @@ impl Lv {
     /// `None` for a logical volume that is not Berth's.
     pub fn volume_name(&self) -> Option<VolumeName> {
         self.tag_value(VOLUME).map(VolumeName::from)
+    }
+
+    pub fn seal(&self) -> Option<Seal> {
+        SEALS.into_iter().find(|(_, tag)| self.has_tag(tag)).map(|(seal, _)| seal)
     }
 
     pub fn zeroed(&self) -> Bytes {
@@ -38,9 +47,13 @@ impl Lv {
     }
 }
 
-pub fn of_new_volume(name: &VolumeName, record: &Record) -> Result<Vec<String>> {
+pub fn of_volume(name: &VolumeName) -> Result<String> {
     ensure!(is_plain_name(name.as_str(), MAX_NAME), "{name:?} cannot be the name of a logical volume");
+    Ok(format!("{VOLUME}{name}"))
+}
+
+pub fn of_new_volume(name: &VolumeName, record: &Record) -> Result<Vec<String>> {
     let claim = record.claim.iter().filter(|it| [&it.namespace, &it.name].iter().all(|it| is_plain_name(it, MAX_NAME)));
     let claim = claim.map(|claim| format!("berth.storage/claim={}/{}", claim.namespace, claim.name));
-    Ok([format!("{VOLUME}{name}"), RESERVED.into(), BLANK.into()].into_iter().chain(claim).collect())
+    Ok([of_volume(name)?, RESERVED.into(), BLANK.into()].into_iter().chain(claim).collect())
 }

@@ -50,6 +50,8 @@ pub enum Unavailable {
     Lost(String),
     #[error("the volume is being erased")]
     Erasing,
+    #[error("the volume is being moved, and can be mounted once the move has ended; see kubectl get volumemoves")]
+    Sealed,
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
 }
@@ -72,6 +74,29 @@ impl SharedAllocator {
     pub async fn open(&self, name: &VolumeName) -> Result<Opened, Unavailable> {
         let name = name.clone();
         self.with(move |allocator| allocator.open(&name)).await?
+    }
+
+    /// As [`Self::open`], for a new mount.
+    pub async fn open_to_mount(&self, name: &VolumeName) -> Result<Opened, Unavailable> {
+        let name = name.clone();
+        self.with(move |allocator| allocator.open_to_mount(&name)).await?
+    }
+
+    /// For a thread of its own.
+    pub fn blocking<T>(&self, work: impl FnOnce(&mut Allocator) -> T) -> T {
+        work(&mut self.allocator.blocking_lock())
+    }
+
+    /// Likewise. `work` is given the volume's backend and pool.
+    pub fn on_volume<T>(
+        &self,
+        name: &VolumeName,
+        work: impl FnOnce(&mut dyn Backend, &PoolId) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        self.blocking(|allocator| {
+            let (pool, _) = allocator.locate(name)?;
+            work(allocator.backend(&pool)?, &pool)
+        })
     }
 
     /// Must return `None` before the volume is staged.
@@ -122,7 +147,12 @@ impl Allocator {
         Ok(Opened { source, bytes, layout, warning, _pin: pin })
     }
 
-    fn locate(&mut self, name: &VolumeName) -> Result<(PoolId, Bytes), Unavailable> {
+    pub fn open_to_mount(&mut self, name: &VolumeName) -> Result<Opened, Unavailable> {
+        self.locate(name)?;
+        if self.seal_of(name).is_some() { Err(Unavailable::Sealed) } else { self.open(name) }
+    }
+
+    pub(super) fn locate(&mut self, name: &VolumeName) -> Result<(PoolId, Bytes), Unavailable> {
         self.scan(Depth::Quick);
         let (id, found) = match self.known.get(name) {
             Some(volume) if volume.spec.intent == Intent::Erase => return Err(Unavailable::Erasing),

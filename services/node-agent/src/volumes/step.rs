@@ -1,6 +1,6 @@
 //! What to do about one LocalVolume, given what is on the disk.
 
-use berth_crds::{Intent, Layout, LocalVolume, LocalVolumeStatus, Phase, set_condition};
+use berth_crds::{Intent, Layout, LocalVolume, LocalVolumeStatus, Phase, TransferStatus, set_condition};
 use berth_model::{Bytes, Driver, Health, PoolName, VolumeName, cost};
 
 use crate::backend::{ScannedPool, Stage, Stored};
@@ -39,6 +39,8 @@ pub enum Step {
     Adopt(Bytes),
     /// The volume is in this pool at this size, which is less than is asked.
     Grow(PoolName, Bytes),
+    /// Look for another driver's volume, or take it over.
+    Import,
     Erase,
     /// Erase the volume unless a pod may have had it.
     EraseIfBlank,
@@ -51,6 +53,8 @@ pub struct Outcome {
     pub reason: String,
     pub message: String,
     pub layout: Option<Layout>,
+    pub is_sealed: bool,
+    pub transfer: Option<Box<TransferStatus>>,
     place: Option<(PoolName, Bytes)>,
     /// Why the volume is smaller than is asked: a reason and a message.
     not_resized: Option<(&'static str, String)>,
@@ -75,6 +79,9 @@ pub fn next(volume: &LocalVolume, found: Option<Found>) -> Step {
         (Intent::Erase, _) if volume.may_erase_data() || stage == Some(Stage::Erasing) => Step::Erase,
         (Intent::Erase, _) => Step::EraseIfBlank,
         (_, Phase::Refused) => Step::Report(Outcome::as_reported(volume)),
+        _ if stored.is_none() && volume.spec.transfer.as_ref().is_some_and(|it| it.origin.is_some()) => {
+            found.map_or_else(|| Step::Report(pool_not_found(volume)), |_| Step::Import)
+        }
         (Intent::Create, Phase::Pending) if stage != Some(Stage::Made) => {
             let waiting = |reason, message| Step::Report(Outcome::new(Phase::Pending, reason, message));
             match stage {
@@ -110,12 +117,26 @@ pub fn pool_not_found(volume: &LocalVolume) -> Outcome {
 
 impl Outcome {
     pub fn new(phase: Phase, reason: &str, message: impl Into<String>) -> Self {
-        Self { phase, reason: reason.into(), message: message.into(), layout: None, place: None, not_resized: None }
+        Self {
+            phase,
+            reason: reason.into(),
+            message: message.into(),
+            layout: None,
+            is_sealed: false,
+            transfer: None,
+            place: None,
+            not_resized: None,
+        }
     }
 
     pub fn ready(pool: PoolName, bytes: Bytes) -> Self {
         let outcome = Self::new(Phase::Ready, "Made", format!("the volume is in pool {pool}"));
         Self { place: Some((pool, bytes)), ..outcome }
+    }
+
+    /// For another driver's volume, which has been found.
+    pub fn importable(pool: PoolName, bytes: Bytes, reason: &str, message: impl Into<String>) -> Self {
+        Self { place: Some((pool, bytes)), ..Self::new(Phase::Pending, reason, message) }
     }
 
     pub fn not_resized(self, reason: &'static str, message: String) -> Self {
@@ -135,11 +156,13 @@ impl Outcome {
     pub fn status_of(&self, volume: &LocalVolume) -> LocalVolumeStatus {
         let mut status = LocalVolumeStatus { phase: self.phase, ..volume.status.clone().unwrap_or_default() };
         status.layout = self.layout.or(status.layout);
+        (status.sealed, status.transfer) = (self.is_sealed, self.transfer.clone());
         if let Some((pool, bytes)) = &self.place {
             (status.pool_name, status.bytes, status.size) =
                 (Some(pool.to_string()), Some(*bytes), Some(bytes.to_string()));
         }
-        set_condition(&mut status.conditions, LocalVolume::READY, self.place.is_some(), &self.reason, &self.message);
+        let is_ready = self.place.is_some() && self.phase == Phase::Ready;
+        set_condition(&mut status.conditions, LocalVolume::READY, is_ready, &self.reason, &self.message);
         match &self.not_resized {
             Some((reason, message)) => {
                 set_condition(&mut status.conditions, LocalVolume::RESIZED, false, reason, message);

@@ -116,6 +116,39 @@ impl Backend for Mortal {
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         self.step().erase(pool, name)
     }
+    fn seal(&mut self, pool: &PoolId, name: &VolumeName, seal: Option<Seal>) -> Result<()> {
+        self.step().seal(pool, name, seal)
+    }
+    fn find_foreign(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> Result<Option<Bytes>> {
+        self.0.find_foreign(pool, name, origin)
+    }
+    fn ensure_foreign_unused(&mut self, pool: &PoolId, name: &VolumeName, origin: &str) -> Result<()> {
+        self.0.ensure_foreign_unused(pool, name, origin)
+    }
+    fn take_over(
+        &mut self,
+        pool: &PoolId,
+        name: &VolumeName,
+        origin: &str,
+        mode: crate::backend::VolumeMode,
+    ) -> Result<()> {
+        self.step().take_over(pool, name, origin, mode)
+    }
+    fn ensure_unused(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+        self.0.ensure_unused(pool, name)
+    }
+    fn contents(&mut self, pool: &PoolId, name: &VolumeName) -> Result<crate::backend::Contents> {
+        self.0.contents(pool, name)
+    }
+    fn fit_sectors(
+        &mut self,
+        pool: &PoolId,
+        name: &VolumeName,
+        size: u32,
+        mode: crate::backend::VolumeMode,
+    ) -> Result<()> {
+        self.step().fit_sectors(pool, name, size, mode)
+    }
 }
 
 /// A node that died after so many of the four steps of a batch of x in a and y in b.

@@ -124,6 +124,7 @@ impl Cluster {
     }
 
     pub fn set_storage(&mut self, node: &NodeName, storage: Option<&NodeStorage>) -> Vec<VolumeName> {
+        self.moves.set_policy(node, storage.map(|storage| &storage.spec));
         let before = self.listed_on(node);
         match storage.filter(|storage| storage.status.is_some()) {
             Some(storage) => self.pools.insert(node.clone(), pools_under_policy(storage)),
@@ -151,6 +152,7 @@ impl Cluster {
         });
         let mut woken = self.concerned_with_all(of.into_iter().chain([name.clone()]));
         self.erasures.record(name, self.volumes.get(name), volume.as_ref());
+        self.moves.set_volume(name, volume.as_ref());
         woken.extend(self.erasures.surplus().cloned());
         if let Some(old) = self.volumes.remove(name) {
             self.volumes_by_node.remove(&old.spec.node, name);

@@ -1,6 +1,6 @@
 //! The pods on each node, which decide where else a pod can run.
 //!
-//! Only claims that meet no scheduler need them, so they are not watched until there is one.
+//! Only moves, and claims that meet no scheduler, need them, so they are not watched until there is one.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -61,11 +61,15 @@ impl Cluster {
 
     /// A pod that waits counts as a resident of the node that its volumes leave it.
     pub fn prospects(&self, pod: &PendingPod) -> Prospects {
-        let Some(wants) = &pod.wants else { return Prospects(HashMap::new()) };
+        pod.wants.as_ref().map_or(Prospects(HashMap::new()), |wants| self.prospects_beside(wants, &[]))
+    }
+
+    /// With these pods too, which moves will bring to these nodes.
+    pub fn prospects_beside(&self, wants: &Wants, coming: &[(NodeName, Arc<Wants>)]) -> Prospects {
         let mut hosts = HashMap::<_, _>::from_iter(self.nodes.hosts().map(|host| (&host.name, host.clone())));
         let waiting = self.pods.iter().filter(|(at, _)| !self.residents.pods.contains_key(at));
         let expected = waiting.filter_map(|(_, other)| Some((self.destination(other)?, other.wants.as_ref()?)));
-        let present = self.residents.pods.values().map(|(node, other)| (node, other));
+        let present = self.residents.pods.values().chain(coming).map(|(node, other)| (node, other));
         for (node, other) in present.chain(expected).filter(|(_, other)| other.at != wants.at) {
             hosts.entry(node).and_modify(|host| host.admit(other.clone()));
         }

@@ -40,14 +40,7 @@ fn place_on(cluster: &Cluster, node: &NodeName, pools: &[Pool], wanted: &Wanted)
     let places = room(cluster, node).fit(&[request]);
     let mut places = places.map_err(|refusal| Status::resource_exhausted(format!("node {node} refused: {refusal}")))?;
     let (pool_id, bytes) = places.pop().filter(|(_, bytes)| *bytes <= wanted.range.limit).ok_or_else(out_of_range)?;
-    Ok(LocalVolumeSpec {
-        node: node.clone(),
-        pool_id,
-        bytes,
-        intent: Intent::Create,
-        claim: None,
-        together: Vec::new(),
-    })
+    Ok(LocalVolumeSpec::new(node.clone(), pool_id, bytes, Intent::Create, None))
 }
 
 /// Of the node with this topology value, or of all nodes.

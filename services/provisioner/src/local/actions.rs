@@ -79,14 +79,8 @@ impl Actions {
                 self.abandon(volume, facts.presence).await?;
             }
             Some(Step::Restore(pv, place, intent)) => {
-                let spec = LocalVolumeSpec {
-                    node: place.node.clone(),
-                    pool_id: place.pool.clone(),
-                    bytes: place.bytes,
-                    intent,
-                    claim: pv.claim.clone(),
-                    together: Vec::new(),
-                };
+                let spec =
+                    LocalVolumeSpec::new(place.node.clone(), place.pool.clone(), place.bytes, intent, pv.claim.clone());
                 self.write_intent(name.clone(), spec).await?;
             }
             Some(Step::SetFinalizer(pv, is_wanted)) => self.set_finalizer(pv, is_wanted).await?,
@@ -143,7 +137,7 @@ impl Actions {
         span.end_with(self.create_volume(volume).await)
     }
 
-    async fn create_volume(&self, mut volume: LocalVolume) -> Result<()> {
+    pub async fn create_volume(&self, mut volume: LocalVolume) -> Result<()> {
         volume.finalizers_mut().push(LocalVolume::FINALIZER.into());
         let LocalVolumeSpec { node, pool_id, bytes, intent, .. } =
             self.api().create(&Default::default(), &volume).await?.spec;

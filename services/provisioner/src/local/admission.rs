@@ -211,7 +211,7 @@ fn intents(node: &NodeName, placed: Vec<(&Claim, (PoolId, Bytes))>) -> Decision 
 
 fn spec_for(claim: &Claim, node: &NodeName, pool_id: PoolId, bytes: Bytes) -> LocalVolumeSpec {
     let claim = Some(claim.reference());
-    LocalVolumeSpec { node: node.clone(), pool_id, bytes, intent: Intent::Create, claim, together: Vec::new() }
+    LocalVolumeSpec::new(node.clone(), pool_id, bytes, Intent::Create, claim)
 }
 
 fn follow(room: &mut Room, plan: &Plan, members: &[Member<'_>]) -> Result<Vec<(PoolId, Bytes)>, NoRoom> {

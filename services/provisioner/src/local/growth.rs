@@ -18,7 +18,9 @@ pub fn refusal(volume: &LocalVolume) -> Option<&str> {
 
 pub fn decide(cluster: &Cluster, name: &VolumeName, facts: &Facts) -> Option<Resize> {
     let (claim, pv) = (facts.bound_claim()?, facts.pv.as_ref()?);
-    let usable = |volume: &&LocalVolume| volume.spec.intent == Intent::Keep && volume.phase() == Phase::Ready;
+    let usable = |volume: &&LocalVolume| {
+        volume.spec.intent == Intent::Keep && volume.phase() == Phase::Ready && volume.spec.transfer.is_none()
+    };
     let volume = facts.volume.as_ref().filter(usable).filter(|_| !cluster.is_being_resized(name))?;
     let (has, wanted) = (volume.status.as_ref()?.bytes?, claim.size.capacity.and(claim.size.wanted)?);
     if pv.place.as_ref()?.bytes < has {

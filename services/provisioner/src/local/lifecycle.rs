@@ -142,6 +142,10 @@ impl Facts {
             let is_dropped = self.is_overdue || (self.presence == Presence::Gone && volume.is_deleting());
             return is_dropped.then_some(Step::Abandon(volume, None));
         }
+        // Its move decides what becomes of it. Once it is to be erased, it is nothing to its claim's PV.
+        if volume.spec.transfer.is_some() {
+            return self.abandonment(volume).filter(|_| volume.spec.intent == Intent::Erase && !self.aliased);
+        }
         let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name().pv()));
         if bound || self.aliased {
             return None;

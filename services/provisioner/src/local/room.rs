@@ -11,6 +11,7 @@ use berth_placement::{Bins, Item, Reason};
 
 use crate::cluster::Cluster;
 
+#[derive(Clone)]
 pub struct Room(Vec<Pool>);
 
 /// A new volume.
@@ -99,6 +100,14 @@ impl Room {
         let bytes = fit(std::slice::from_ref(planned), &[request])?.into_iter().map(|(_, bytes)| bytes).sum();
         self.take(pool, bytes);
         Ok((pool.clone(), bytes))
+    }
+
+    /// Takes room in the best of the pools that are `allowed`.
+    pub fn place(&mut self, request: Request<'_>, allowed: impl Fn(&Pool) -> bool) -> Result<(&Pool, Bytes), NoRoom> {
+        let allowed = Vec::from_iter(self.0.iter().filter(|pool| allowed(pool)).cloned());
+        let (id, bytes) = fit(&allowed, &[request])?.pop().ok_or(NoRoom::NoPools)?;
+        self.take(&id, bytes);
+        Ok((self.pool(&id).ok_or(NoRoom::NoPools)?, bytes))
     }
 
     pub fn can_grow(&self, id: &PoolId, extra: Bytes) -> Result<(), NoRoom> {

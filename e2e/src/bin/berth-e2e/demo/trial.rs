@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    LARGE_NODE, NODES_OF_EACH_SIZE, PODS, SMALL_NODE, VOLUMES, explain,
+    LARGE_NODE, NODES_OF_EACH_SIZE, PODS, SMALL_NODE, VOLUMES, explain, retire,
     tally::{Claim, NodeUse, Outcome, Tally},
 };
 
@@ -41,7 +41,7 @@ impl Contender {
     }
 }
 
-/// If Berth has placed every pod, also returns its explanation of one more.
+/// If Berth has placed every pod, also returns what it says of one more, and of a node that is retired.
 pub async fn run(contender: Contender) -> Result<(Outcome, Option<String>)> {
     println!("\n{}", contender.name());
     let sandbox = Arc::new(Sandbox::new(Logs::Quiet)?);
@@ -54,7 +54,13 @@ pub async fn run(contender: Contender) -> Result<(Outcome, Option<String>)> {
         let tally = burst(&cluster).await?;
         let outcome = tally.outcome(node_use(&cluster, tally.volumes()).await?);
         let is_full = contender == Contender::Berth && outcome.placed == PODS;
-        anyhow::Ok((outcome, if is_full { Some(explain::one_pod_more(&cluster).await?) } else { None }))
+        if !is_full {
+            return anyhow::Ok((outcome, None));
+        }
+        let explanation = explain::one_pod_more(&cluster).await?;
+        println!("  Emptying a node");
+        let retirement = retire::one_node(&cluster).await?;
+        Ok((outcome, Some(format!("\nOne more such pod cannot fit. Why not?\n\n{explanation}\n{retirement}"))))
     };
     trial.await.inspect_err(|_| eprintln!("{}", sandbox.log_tails()))
 }

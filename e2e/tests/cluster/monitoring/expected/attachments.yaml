@@ -28,6 +28,10 @@
         - {State: waiting, Claim: logs, Node: own, Failures: 1, Last error: it's busy}
         - {State: detached, Claim: orders, Volume: orders, Attach: 0..90, Detach: 0.001..90}
     Fences: [{Node: own, Namespace: shop, Claim: orders, Volume: orders, Client: "127.0.0.1:0/7", Until: null}]
+    Moves:
+      unordered:
+        - {Event: move-started, Node: own, Claim: cache, Way: from own to pool vg on thin, Error: null}
+        - {Event: move-failed, Node: own, Claim: cache, Downtime: null, Error: it was cancelled}
 
 - choose: {driver: disk.example.com}
   panels:
@@ -47,3 +51,4 @@
     Timeline: []
     Attachments: []
     Fences: []
+    Moves: []

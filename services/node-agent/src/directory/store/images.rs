@@ -3,13 +3,13 @@
 
 use std::{fs, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use berth_crds::Layout;
 use berth_model::{Bytes, VolumeName};
 
 use super::{ID, IMAGES, RECORDS, Store, ensure_directory, remove_durably, sync_parent, write_durably};
 use crate::{
-    backend::{Source, Stage},
+    backend::{Contents, Source, Stage},
     directory::image::{Image, SECTOR_SIZES, SUFFIX, direct_io_size},
 };
 
@@ -58,10 +58,30 @@ impl Store {
     }
 
     pub(super) fn open_image(&self, name: &VolumeName) -> Result<Source> {
-        let direct_io_size = direct_io_size(&self.root.join(ID));
-        let recorded = fs::read_to_string(self.sector_path(name)).ok().and_then(|text| text.trim().parse().ok());
-        let path = self.image(name).attach(recorded.or(direct_io_size).unwrap_or(SECTOR_SIZES[0]), direct_io_size)?;
+        let path = self.image(name).attach(self.sector_size(name), direct_io_size(&self.root.join(ID)))?;
         Ok(Source::Device { path, is_blank: self.has_blank_mark(name) })
+    }
+
+    pub fn image_contents(&self, name: &VolumeName) -> Result<Contents> {
+        let path = self.image(name).0;
+        // An admin may have copied data into an image that no pod has had.
+        let is_blank = self.has_blank_mark(name) && crate::lvm::is_wiped(&path)?;
+        Ok(Contents::Blocks { path, sector_size: self.sector_size(name), is_blank })
+    }
+
+    /// For an image that has never been attached.
+    pub fn set_sector_size(&self, name: &VolumeName, size: u32) -> Result<()> {
+        ensure!(SECTOR_SIZES.contains(&size), "an image cannot have sectors of {size} bytes");
+        if self.sector_size(name) == size {
+            Ok(())
+        } else {
+            write_durably(&self.sector_path(name), format!("{size}\n").as_bytes())
+        }
+    }
+
+    fn sector_size(&self, name: &VolumeName) -> u32 {
+        let recorded = fs::read_to_string(self.sector_path(name)).ok().and_then(|text| text.trim().parse().ok());
+        recorded.or_else(|| direct_io_size(&self.root.join(ID))).unwrap_or(SECTOR_SIZES[0])
     }
 
     pub(super) fn forget_image(&self, name: &VolumeName) -> Result<()> {

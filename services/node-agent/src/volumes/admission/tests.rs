@@ -96,7 +96,7 @@ impl Node {
 
 fn volume(bytes: Bytes) -> berth_crds::LocalVolume {
     let (node, pool_id, intent) = ("a".into(), "p".into(), Intent::Create);
-    let spec = LocalVolumeSpec { node, pool_id, bytes, intent, claim: None, together: Vec::new() };
+    let spec = LocalVolumeSpec::new(node, pool_id, bytes, intent, None);
     berth_crds::LocalVolume::new("pvc-c", spec)
 }
 

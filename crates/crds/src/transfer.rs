@@ -1,0 +1,112 @@
+//! What the two LocalVolumes of a move tell their agents, and what the agents answer.
+
+use berth_model::{Bytes, VolumeName};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Transfer {
+    /// The UID of the VolumeMove.
+    pub volume_move: String,
+    pub role: Role,
+    #[serde(default)]
+    pub stage: TransferStage,
+    /// Pods get the volume as a raw device.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub block: bool,
+    /// The one agent that data may go to or come from. Nothing is copied without it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Peer>,
+    /// Of an import: the name of another driver's logical volume, or the path of its directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Role {
+    Send,
+    Receive,
+    Import,
+}
+
+/// Of the sender. Live: copy in passes. Sealed: also refuse new mounts. Final: once nothing is mounted, copy the rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum TransferStage {
+    #[default]
+    Live,
+    Sealed,
+    Final,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Peer {
+    #[schemars(with = "String")]
+    pub volume: VolumeName,
+    /// Where a receiver listens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// As PEM. An agent makes a new one each time it starts.
+    pub certificate: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TransferStatus {
+    pub volume_move: String,
+    /// How the other agent is to know this one.
+    pub own: Peer,
+    #[serde(default)]
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Progress {
+    /// Those that are complete.
+    pub passes: u32,
+    /// How much of the present pass has been gone through.
+    #[schemars(with = "i64")]
+    pub done_bytes: Bytes,
+    #[schemars(with = "i64")]
+    pub total_bytes: Bytes,
+    /// In all passes.
+    #[schemars(with = "i64")]
+    pub sent_bytes: Bytes,
+    #[schemars(with = "i64")]
+    pub bytes_per_second: Bytes,
+    /// Further passes would not shorten the last one.
+    pub converged: bool,
+    /// The source is sealed and unused, and the copy on the target's disk has been found equal to it.
+    pub verified: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_pass_millis: Option<u32>,
+    /// Passes in a row that began and broke off.
+    pub failures: u32,
+    /// Why nothing is being copied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<String>,
+}
+
+/// A mark on the disk that keeps a volume from being mounted, whatever the API server says or cannot say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Seal {
+    /// What a pod wrote now might not reach the copy.
+    Outgoing,
+    /// It is a copy that no pod has had, and may be partial.
+    Incoming,
+}
+
+impl Transfer {
+    pub fn new(volume_move: String, role: Role, block: bool) -> Self {
+        Self { volume_move, role, stage: TransferStage::Live, block, peer: None, origin: None }
+    }
+
+    pub fn seal(&self) -> Option<Seal> {
+        match self.role {
+            Role::Send => (self.stage >= TransferStage::Sealed).then_some(Seal::Outgoing),
+            Role::Receive => Some(Seal::Incoming),
+            Role::Import => None,
+        }
+    }
+}

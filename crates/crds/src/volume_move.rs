@@ -1,0 +1,179 @@
+use berth_model::{Bytes, NodeName, PoolId, PvName, VolumeName};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClaimReference, Layout, Progress};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "berth.storage",
+    version = "v1",
+    kind = "VolumeMove",
+    category = "berth",
+    status = "VolumeMoveStatus",
+    derive = "PartialEq",
+    doc = "A request to move a local volume, with the other local volumes of its pods. Deleting it cancels a move that is not committed.",
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "From", type_ = "string", json_path = ".status.source"),
+    printcolumn(name = "To", type_ = "string", json_path = ".status.volumes[0].node"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self == oldSelf", "message": "a move cannot be changed: delete it, and make another"},
+    {
+        "rule": "[has(self.claim), has(self.volume), has(self.allOf)].exists_one(given, given)",
+        "message": "give one of claim, volume and allOf",
+    },
+    {"rule": "!has(self.allOf) || (has(self.dryRun) && self.dryRun)", "message": "allOf needs dryRun"},
+    {
+        "rule": "!has(self.__import__) || !self.__import__ || (has(self.class) && !has(self.allOf) && !has(self.node))",
+        "message": "an import needs a class, and stays on its node",
+    },
+]))]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeMoveSpec {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<NamedClaim>,
+    /// A PersistentVolume, which need not have a claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<String>,
+    /// Plans an evacuation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub all_of: Option<Origin>,
+    /// Where to. By default it is the other node with the most room on which the pods can run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The name of the pool to move to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// The class whose pools to choose from, in place of the volume's own. The claim keeps the name of its class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// The LocalVolume to get away from. Another pool of its node will do, and so will a move that has happened already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leave: Option<String>,
+    /// Also evict a pod that has no controller, and so will not come back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
+    /// The volume is local-path's, TopoLVM's or OpenEBS's. Berth takes it over where it lies, in a pool of the class.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub import: bool,
+    /// Only show the plan.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NamedClaim {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Origin {
+    pub node: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VolumeMoveStatus {
+    pub phase: MovePhase,
+    pub message: String,
+    #[schemars(with = "String")]
+    pub source: NodeName,
+    pub volumes: Vec<MovedVolume>,
+    /// Of an evacuation's plan: why each of the other volumes would stay.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub staying: Vec<String>,
+    /// The controllers of the pods. No two moves that share one run at once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workloads: Vec<String>,
+    /// The UIDs of the pods that may have had the volumes mounted when those were sealed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopping: Option<Vec<String>>,
+    /// Of all the volumes together.
+    pub progress: Progress,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<MicroTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_at: Option<MicroTime>,
+    /// When pods could have the volumes again, on the target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switched_at: Option<MicroTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<MicroTime>,
+}
+
+/// Up to Finishing the source is the volume, and a failure leads through Returning to Failed. From Committed on the
+/// target is. Planned ends a dry run, and Refused a move that never began.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MovePhase {
+    #[default]
+    Pending,
+    Planned,
+    Refused,
+    Holding,
+    Copying,
+    Stopping,
+    Finishing,
+    Committed,
+    Succeeded,
+    Returning,
+    Failed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MovedVolume {
+    #[schemars(with = "String")]
+    pub persistent_volume: PvName,
+    /// Absent if it has none that exists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimReference>,
+    /// The LocalVolume on the source.
+    #[schemars(with = "String")]
+    pub from: VolumeName,
+    /// The one on the target.
+    #[schemars(with = "String")]
+    pub to: VolumeName,
+    #[schemars(with = "String")]
+    pub node: NodeName,
+    #[schemars(with = "String")]
+    pub pool_id: PoolId,
+    pub pool: String,
+    #[schemars(with = "i64")]
+    pub bytes: Bytes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+    /// Of an import: what the other driver calls the volume on the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+    /// From the commit until it exists: the PersistentVolume that takes the old one's place, as JSON.
+    /// An import keeps the old one here, from before it deletes that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<String>,
+}
+
+impl VolumeMove {
+    /// Keeps the object until the move has gone forward or back.
+    pub const FINALIZER: &str = "berth.storage/move";
+
+    pub fn phase(&self) -> MovePhase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+}
+
+impl MovePhase {
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::Planned | Self::Refused | Self::Succeeded | Self::Failed)
+    }
+
+    pub fn is_under_way(self) -> bool {
+        !self.is_over() && self != Self::Pending
+    }
+}

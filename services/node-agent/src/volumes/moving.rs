@@ -1,0 +1,88 @@
+//! Seals the volumes that are moving, and lends them to the copier.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use anyhow::{Context, Result, ensure};
+use berth_crds::{Intent, LocalVolume, Phase, Role, Seal, Transfer};
+use berth_model::{Bytes, VolumeName};
+
+use super::{Allocator, Outcome, Volumes};
+use crate::backend::{Contents, Depth, Stage};
+
+/// A volume that is being copied from or to. While this lives it is not erased, and keeps its seal.
+pub struct Lent {
+    pub contents: Contents,
+    pub bytes: Bytes,
+    _pin: Arc<()>,
+}
+
+impl Allocator {
+    /// Brings the seals on the disks in line with the LocalVolumes.
+    pub(super) fn settle_seals(&mut self, volumes: &Volumes, outcomes: &mut BTreeMap<VolumeName, Outcome>) {
+        for (name, outcome) in outcomes.iter_mut().filter(|(_, outcome)| outcome.phase == Phase::Ready) {
+            if let Some(Err(error)) = volumes.get(name).map(|volume| self.settle_seal(volume)) {
+                outcome.message = format!("cannot change the volume's seal: {error:#}");
+            }
+        }
+    }
+
+    fn settle_seal(&mut self, volume: &LocalVolume) -> Result<()> {
+        let (pool, name) = (&volume.spec.pool_id, volume.volume_name());
+        let stored = self.found(volume).and_then(|found| found.stored);
+        let Some(stored) = stored.filter(|it| it.stage == Some(Stage::Made) && it.has_data) else { return Ok(()) };
+        let (wanted, is_lent) = (volume.spec.transfer.as_ref().and_then(Transfer::seal), self.lent.contains_key(&name));
+        if volume.spec.intent == Intent::Erase || (is_lent && stored.seal.is_some()) {
+            return Ok(());
+        }
+        if stored.seal != wanted {
+            let backend = self.backend(pool)?;
+            // As after a restore of etcd, which may have forgotten that the move ended.
+            ensure!(wanted != Some(Seal::Incoming) || backend.is_blank(pool, &name)?, "the target has data of its own");
+            backend.seal(pool, &name, wanted)?;
+            self.scan(Depth::Quick);
+        }
+        if stored.has_snapshots && volume.spec.transfer.is_none() && !is_lent {
+            self.backend(pool)?.drop_snapshots(pool, &name)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn seal_of(&self, name: &VolumeName) -> Option<Seal> {
+        self.pools.iter().find_map(|(_, pool)| pool.volumes.get(name)?.seal)
+    }
+
+    /// For the final pass, it must be sealed and unused. It then stays unused until it is unsealed.
+    pub fn open_to_send(&mut self, name: &VolumeName, is_final: bool) -> Result<Lent> {
+        let (pool, _) = self.locate(name)?;
+        if is_final {
+            ensure!(self.seal_of(name) == Some(Seal::Outgoing), "the volume is not sealed yet");
+            ensure!(self.pins.get(name).is_none_or(|pin| pin.strong_count() == 0), "the volume is being mounted");
+            let backend = self.backend(&pool)?;
+            if backend.ensure_unused(&pool, name).is_err() {
+                crate::csi::unstage_unpublished(&backend.open(&pool, name)?)?;
+                backend.close(&pool, name)?;
+                backend.ensure_unused(&pool, name)?;
+            }
+        }
+        self.lend(name, Role::Send)
+    }
+
+    pub fn open_to_receive(&mut self, name: &VolumeName) -> Result<Lent> {
+        self.locate(name)?;
+        ensure!(self.seal_of(name) == Some(Seal::Incoming), "the target is not sealed, so a pod may have had it");
+        self.lend(name, Role::Receive)
+    }
+
+    fn lend(&mut self, name: &VolumeName, role: Role) -> Result<Lent> {
+        let transfer = self.known.get(name).and_then(|volume| volume.spec.transfer.as_ref());
+        transfer.filter(|transfer| transfer.role == role).context("the volume is not part of a move")?;
+        let (pool, bytes) = self.locate(name)?;
+        let contents = self.backend(&pool)?.contents(&pool, name)?;
+        let pin = self.lent.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        self.lent.insert(name.clone(), Arc::downgrade(&pin));
+        Ok(Lent { contents, bytes, _pin: pin })
+    }
+}
