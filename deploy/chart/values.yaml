@@ -159,6 +159,13 @@ storageClasses:
     enabled: true
     parameters: {}
 
+# A VolumeSnapshotClass for each of Berth's drivers, made only if the cluster has that CRD.
+snapshotClass:
+  enabled: true
+  # A snapshot that names no class gets its driver's default.
+  default: true
+  deletionPolicy: Delete
+
 ceph:
   enabled: false
   # Your Secrets, each with the keys monitors, user and key.

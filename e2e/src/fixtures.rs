@@ -1,6 +1,7 @@
 //! Objects as JSON, to be adjusted by indexing and passed to [`Objects::create`](crate::Objects::create).
 
 use berth_model::{Driver, keys};
+use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 pub fn namespace(name: &str) -> Value {
@@ -120,5 +121,22 @@ fn pod_spec() -> Value {
     json!({
         "terminationGracePeriodSeconds": 0,
         "containers": [{"name": "main", "image": "never-pulled", "resources": {"requests": requests}}],
+    })
+}
+
+/// A CRD that takes any content.
+pub fn definition(group: &str, version: &str, kind: &str, scope: &str) -> Value {
+    let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group,
+            "names": {"plural": plural, "kind": kind},
+            "scope": scope,
+            "versions": [{"name": version, "schema": schema, "served": true, "storage": true}],
+        },
     })
 }

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
     ClusterResourceScope, NamespaceResourceScope,
     api::{
-        core::v1::{PersistentVolumeClaim, Pod},
+        core::v1::{Event, PersistentVolumeClaim, Pod},
         storage::v1::CSIStorageCapacity,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -168,6 +168,18 @@ impl Objects {
             let phase = status.and_then(|status| status.phase);
             ensure!(phase.as_deref() == Some("Bound"), "it is {phase:?}, annotated {:?}", metadata.annotations);
             spec.and_then(|spec| spec.volume_name).context("it names no volume")
+        })
+        .await
+    }
+
+    /// Waits for an Event about the object of this name that has these words.
+    pub async fn told(&self, name: &str, words: &str) -> Result<()> {
+        eventually(&format!("{name} to be told {words:?}"), async || {
+            let events = self.list::<Event>().await?.into_iter();
+            let own = events.filter(|event| event.involved_object.name.as_deref() == Some(name));
+            let notes = Vec::from_iter(own.filter_map(|event| event.message));
+            ensure!(notes.iter().any(|note| note.contains(words)), "it was told {notes:?}");
+            Ok(())
         })
         .await
     }

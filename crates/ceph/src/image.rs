@@ -11,14 +11,14 @@ use serde::{
 use crate::{Ceph, Error, Result, connection::is_made_of, program::TIMEOUT};
 
 /// The key of the mark. Its value is the image's name, which a copy of the image does not have.
-const MARK: &str = "berth.storage/volume";
-/// A removal that runs out of time goes on at the next call.
-const REMOVAL_TIMEOUT: Duration = Duration::from_secs(600);
+pub(crate) const MARK: &str = "berth.storage/volume";
+/// A removal or a copy that runs out of time goes on at the next call.
+pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
-    pool: String,
-    name: String,
+    pub(crate) pool: String,
+    pub(crate) name: String,
 }
 
 impl Image {
@@ -38,8 +38,12 @@ impl Image {
     }
 
     /// Its name until it is marked, so that no crash leaves an unmarked image under the real one.
-    fn draft(&self) -> Self {
+    pub(crate) fn draft(&self) -> Self {
         Self { pool: self.pool.clone(), name: format!("{}.berth-draft", self.name) }
+    }
+
+    pub(crate) fn as_destination(&self) -> [String; 2] {
+        [format!("--dest-pool={}", self.pool), format!("--dest={}", self.name)]
     }
 
     fn arguments(&self) -> [String; 2] {
@@ -70,10 +74,18 @@ impl Ceph {
                 made => drop(made?),
             }
             self.rbd(&["image-meta", "set", MARK, &image.name], &draft, TIMEOUT)?;
-            let (pool, name) = (format!("--dest-pool={}", image.pool), format!("--dest={}", image.name));
-            self.rbd(&["rename", &pool, &name], &draft, TIMEOUT)?;
+            self.adopt_draft(image)?;
         }
         self.grow(image, size)
+    }
+
+    /// Gives a finished draft the image's own name.
+    pub fn adopt_draft(&self, image: &Image) -> Result<()> {
+        if !self.exists(image)? {
+            let [pool, name] = image.as_destination();
+            self.rbd(&["rename", &pool, &name], &image.draft(), TIMEOUT)?;
+        }
+        Ok(())
     }
 
     /// Fails if the image is missing, or is not Berth's.
@@ -84,6 +96,14 @@ impl Ceph {
 
     /// Whether anything has been written to the image. False if it, or its pool, is gone.
     pub fn holds_data(&self, image: &Image) -> Result<bool> {
+        match self.exists(image) {
+            Ok(true) => self.is_written(image),
+            Ok(false) | Err(Error::NoSuchPool(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn is_written(&self, image: &Image) -> Result<bool> {
         #[derive(Deserialize)]
         struct Usage {
             images: Vec<Used>,
@@ -92,11 +112,7 @@ impl Ceph {
         struct Used {
             used_size: u64,
         }
-        match self.exists(image) {
-            Ok(true) => Ok(self.ask::<Usage>(&["disk-usage"], image)?.images.iter().any(|it| it.used_size > 0)),
-            Ok(false) | Err(Error::NoSuchPool(_)) => Ok(false),
-            Err(error) => Err(error),
-        }
+        Ok(self.ask::<Usage>(&["disk-usage"], image)?.images.iter().any(|it| it.used_size > 0))
     }
 
     /// Never shrinks the image. Returns its size.
@@ -105,19 +121,23 @@ impl Ceph {
         self.grow(image, size)
     }
 
-    /// Succeeds if the image, or its pool, is gone already.
+    /// Succeeds if the image, or its pool, is gone already. One that has snapshots of Berth's is only emptied.
     pub fn remove(&self, image: &Image) -> Result<()> {
-        let remove = |image: &Image| match self.rbd(&["remove", "--no-progress"], image, REMOVAL_TIMEOUT) {
-            Ok(_) | Err(Error::NotFound(_)) => Ok(()),
-            Err(error) => Err(error),
-        };
         match self.exists(image) {
             Err(Error::NoSuchPool(_)) => Ok(()),
             Err(error) => Err(error),
             Ok(true) if !self.watchers(image)?.is_empty() => Err(Error::InUse(image.clone())),
-            Ok(true) => remove(image),
+            Ok(true) if self.leave_to_snapshots(image)? => Ok(()),
+            Ok(true) => self.destroy(image),
             // An image that is half removed cannot be opened, and still has to be finished.
-            Ok(false) => remove(&image.draft()).and_then(|()| remove(image)),
+            Ok(false) => self.destroy(&image.draft()).and_then(|()| self.destroy(image)),
+        }
+    }
+
+    pub(crate) fn destroy(&self, image: &Image) -> Result<()> {
+        match self.rbd(&["remove", "--no-progress"], image, LONG_TIMEOUT) {
+            Ok(_) | Err(Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 
@@ -156,7 +176,7 @@ impl Ceph {
         Ok(self.ask::<Status>(&["status"], image)?.watchers)
     }
 
-    fn exists(&self, image: &Image) -> Result<bool> {
+    pub(crate) fn exists(&self, image: &Image) -> Result<bool> {
         match self.ask::<BTreeMap<String, String>>(&["image-meta", "list"], image) {
             Ok(marks) if marks.get(MARK) == Some(&image.name) => Ok(true),
             Ok(_) => Err(Error::Foreign(image.clone())),
@@ -165,11 +185,11 @@ impl Ceph {
         }
     }
 
-    fn require(&self, image: &Image) -> Result<()> {
+    pub(crate) fn require(&self, image: &Image) -> Result<()> {
         self.exists(image)?.then_some(()).ok_or_else(|| Error::NotFound(format!("Ceph has no image {image}")))
     }
 
-    fn measure(&self, image: &Image) -> Result<Bytes> {
+    pub(crate) fn measure(&self, image: &Image) -> Result<Bytes> {
         #[derive(Deserialize)]
         struct Info {
             size: u64,
@@ -177,7 +197,7 @@ impl Ceph {
         Ok(Bytes::new(self.ask::<Info>(&["info"], image)?.size))
     }
 
-    fn grow(&self, image: &Image, size: Bytes) -> Result<Bytes> {
+    pub(crate) fn grow(&self, image: &Image, size: Bytes) -> Result<Bytes> {
         let present = self.measure(image)?;
         if present < size {
             self.rbd(&["resize", "--no-progress", &size_argument(size)], image, TIMEOUT)?;
@@ -185,7 +205,7 @@ impl Ceph {
         Ok(present.max(size))
     }
 
-    fn rbd(&self, words: &[&str], image: &Image, timeout: Duration) -> Result<String> {
+    pub(crate) fn rbd(&self, words: &[&str], image: &Image, timeout: Duration) -> Result<String> {
         let [pool, name] = image.arguments();
         self.run("rbd", &[words, &[&pool, &name]].concat(), timeout).map_err(|error| blame_pool(&image.pool, error))
     }

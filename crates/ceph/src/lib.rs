@@ -6,6 +6,7 @@ mod connection;
 mod image;
 mod program;
 mod settings;
+mod snapshot;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -14,6 +15,7 @@ pub use berth_model::ClientAddress;
 pub use blocklist::BlocklistEntry;
 pub use capacity::PoolCapacity;
 pub use image::Image;
+pub use snapshot::{Origin, Snapshot};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct CephArgs {

@@ -6,6 +6,7 @@
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for repeats")]
 
 mod condition;
+mod copy;
 mod local_volume;
 mod names;
 mod network_volume;
@@ -17,6 +18,7 @@ mod volume_move;
 
 pub use berth_model::ClientAddress;
 pub use condition::set_condition;
+pub use copy::{ImageSource, LocalSource, SnapshotSpec};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use local_volume::{ClaimReference, Intent, LocalVolume, LocalVolumeSpec, LocalVolumeStatus, Phase};

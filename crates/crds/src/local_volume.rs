@@ -4,7 +4,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Layout, Transfer, TransferStatus};
+use crate::{Layout, LocalSource, Role, SnapshotSpec, Transfer, TransferStatus};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -50,14 +50,30 @@ pub struct LocalVolumeSpec {
     /// For a new volume in a directory pool, in place of the pool's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
-    /// Its part in a move.
+    /// Its part in a move, or in the making of a copy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Transfer>,
+    /// It begins as a copy of this, and is Pending until it is whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Box<LocalSource>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Box<SnapshotSpec>>,
 }
 
 impl LocalVolumeSpec {
     pub fn new(node: NodeName, pool_id: PoolId, bytes: Bytes, intent: Intent, claim: Option<ClaimReference>) -> Self {
-        Self { node, pool_id, bytes, intent, claim, together: Vec::new(), layout: None, transfer: None }
+        Self {
+            node,
+            pool_id,
+            bytes,
+            intent,
+            claim,
+            together: Vec::new(),
+            layout: None,
+            transfer: None,
+            source: None,
+            snapshot: None,
+        }
     }
 }
 
@@ -99,7 +115,10 @@ pub struct LocalVolumeStatus {
     /// For a volume in a directory pool. It stays as it was made, whatever the pool's layout becomes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
-    /// No pod can mount it, because of a move.
+    /// It has all of its source's data. An agent of a release that makes no copies never says so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub copied: bool,
+    /// No pod can mount it, because it is moving or is an unfinished copy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sealed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -134,6 +153,8 @@ impl LocalVolume {
     pub const NAME_TAKEN: &str = "NameTaken";
     /// The reason while the volume's pool is there, and its data is not.
     pub const DATA_MISSING: &str = "DataMissing";
+    /// The reason while a copy has its room, and needs its source's data sent to it.
+    pub const COPYING: &str = "Copying";
     /// The reason once the volume to import has been found.
     pub const IMPORTABLE: &str = "Importable";
     /// The reason once it is also asked whether anything uses that volume, and nothing does.
@@ -183,8 +204,36 @@ impl LocalVolume {
         self.status.as_ref().map(|status| status.phase).unwrap_or_default()
     }
 
+    /// What it has, or will have once it is made.
+    pub fn size(&self) -> Bytes {
+        self.status.as_ref().and_then(|status| status.bytes).unwrap_or(self.spec.bytes)
+    }
+
+    pub fn layout(&self) -> Option<Layout> {
+        self.status.as_ref()?.layout
+    }
+
     pub fn is_image(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.layout == Some(Layout::Image))
+        self.layout() == Some(Layout::Image)
+    }
+
+    pub fn is_copied(&self) -> bool {
+        self.phase() == Phase::Ready && self.status.as_ref().is_some_and(|status| status.copied)
+    }
+
+    /// Whether it has data that somebody may be given.
+    pub fn is_kept(&self) -> bool {
+        self.spec.intent == Intent::Keep && self.phase() == Phase::Ready
+    }
+
+    /// The volume whose data it still needs.
+    pub fn awaited_source(&self) -> Option<&VolumeName> {
+        let is_unfinished = self.spec.intent == Intent::Create && self.phase() == Phase::Pending;
+        self.spec.source.as_ref().filter(|_| is_unfinished).map(|source| &source.volume)
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.spec.transfer.as_ref().is_some_and(|orders| !matches!(orders.role, Role::Lend | Role::Fill))
     }
 
     pub fn reason(&self) -> &str {

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use summary::AccessSummary;
 
-use crate::{ClaimReference, Intent, Phase};
+use crate::{ClaimReference, ImageSource, Intent, Phase};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -48,6 +48,9 @@ pub struct NetworkVolumeSpec {
     /// The claim that the volume was made for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<ClaimReference>,
+    /// It begins as a copy of this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<ImageSource>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -155,7 +155,7 @@ pub struct ListedVolume {
     /// The bytes are promised, but the volume's data is not there.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub missing: bool,
-    /// The bytes are promised, and the volume is yet to be made.
+    /// The bytes are promised, and the volume is yet to be made or filled.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unmade: bool,
 }

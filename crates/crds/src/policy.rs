@@ -49,6 +49,10 @@ impl NodeStorageSpec {
         self.evacuate || self.over(pool).any(|policy| policy.evacuate)
     }
 
+    pub fn evacuates_any(&self) -> bool {
+        self.evacuate || self.pools.values().any(|pool| pool.evacuate)
+    }
+
     fn over<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a PoolPolicy> {
         let group = pool.split_once('/').map(|(group, _)| group);
         [pool].into_iter().chain(group).filter_map(|name| self.pools.get(name))

@@ -1,4 +1,4 @@
-//! What the two LocalVolumes of a move tell their agents, and what the agents answer.
+//! What the two LocalVolumes of a move or a copy tell their agents, and what the agents answer.
 
 use berth_model::{Bytes, VolumeName};
 use schemars::JsonSchema;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Transfer {
-    /// The UID of the VolumeMove.
+    /// The UID of the VolumeMove, or of the LocalVolume that is being filled.
     pub volume_move: String,
     pub role: Role,
     #[serde(default)]
@@ -23,11 +23,14 @@ pub struct Transfer {
     pub origin: Option<String>,
 }
 
+/// Send, Receive and Import belong to moves. Lend: send the data of one instant, and stay in use. Fill: take that data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Role {
     Send,
     Receive,
     Import,
+    Lend,
+    Fill,
 }
 
 /// Of the sender. Live: copy in passes. Sealed: also refuse new mounts. Final: once nothing is mounted, copy the rest.
@@ -83,6 +86,9 @@ pub struct Progress {
     pub final_pass_millis: Option<u32>,
     /// Passes in a row that began and broke off.
     pub failures: u32,
+    /// The source of a copy has stopped trying.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gave_up: bool,
     /// Why nothing is being copied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay: Option<String>,
@@ -93,8 +99,10 @@ pub struct Progress {
 pub enum Seal {
     /// What a pod wrote now might not reach the copy.
     Outgoing,
-    /// It is a copy that no pod has had, and may be partial.
+    /// No pod has had it. It is a move's target, which only the move knows to be whole, or a copy that is.
     Incoming,
+    /// It is a copy that is not whole. Only the end of its filling lifts this.
+    Partial,
 }
 
 impl Transfer {
@@ -106,7 +114,7 @@ impl Transfer {
         match self.role {
             Role::Send => (self.stage >= TransferStage::Sealed).then_some(Seal::Outgoing),
             Role::Receive => Some(Seal::Incoming),
-            Role::Import => None,
+            Role::Import | Role::Lend | Role::Fill => None,
         }
     }
 }

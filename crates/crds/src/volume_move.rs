@@ -159,6 +159,13 @@ pub struct MovedVolume {
     pub replacement: Option<String>,
 }
 
+impl Origin {
+    /// Its name for a pool may be that of the pool's volume group.
+    pub fn has_pool(&self, pool: &str) -> bool {
+        self.pool.as_deref().is_none_or(|name| name == pool || pool.split('/').next() == Some(name))
+    }
+}
+
 impl VolumeMove {
     /// Keeps the object until the move has gone forward or back.
     pub const FINALIZER: &str = "berth.storage/move";

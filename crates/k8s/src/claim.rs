@@ -50,6 +50,19 @@ pub fn has_populator(claim: &PersistentVolumeClaim) -> bool {
     data_source(claim).and_then(|source| source.api_group).is_some_and(|it| !["", SNAPSHOT_GROUP].contains(&&*it))
 }
 
+/// `None` also for one in another namespace, or of a kind that nothing serves.
+pub fn source(claim: &PersistentVolumeClaim) -> Option<DataSource> {
+    let (source, own) = (data_source(claim)?, claim.metadata.namespace.as_deref().unwrap_or_default());
+    let at = ObjectRef::new(own, &source.name);
+    match source.kind.as_str() {
+        _ if has_populator(claim) => Some(DataSource::Populator),
+        _ if given(&source.namespace).is_some_and(|namespace| namespace != own) => None,
+        "PersistentVolumeClaim" => Some(DataSource::Claim(at)),
+        "VolumeSnapshot" => Some(DataSource::Snapshot(at)),
+        _ => None,
+    }
+}
+
 pub fn selector(claim: &PersistentVolumeClaim) -> Option<LabelSelector> {
     crate::selector(claim.spec.as_ref()?.selector.as_ref()?).ok()
 }
@@ -78,14 +91,6 @@ pub fn stands_for(claim: &PersistentVolumeClaim) -> Option<&str> {
 pub fn read(claim: &PersistentVolumeClaim, names: &mut Names) -> Claim {
     let (meta, at, none) = (&claim.metadata, address(&claim.metadata), Default::default());
     let spec = claim.spec.as_ref().unwrap_or(&none);
-    let source = data_source(claim).filter(|source| source.namespace.is_none()).and_then(|source| {
-        let address = ObjectRef::new(&at.namespace, &source.name);
-        match source.kind.as_str() {
-            "PersistentVolumeClaim" => Some(DataSource::Claim(address)),
-            "VolumeSnapshot" => Some(DataSource::Snapshot(address)),
-            _ => None,
-        }
-    });
     let owner = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
     Claim {
         uid: meta.uid.as_deref().unwrap_or_default().into(),
@@ -94,7 +99,7 @@ pub fn read(claim: &PersistentVolumeClaim, names: &mut Names) -> Claim {
         request: size_or_most(request(claim), &at),
         modes: AccessModes::new(spec.access_modes.as_deref().unwrap_or_default(), spec.volume_mode.as_deref()),
         selector: selector(claim).map(Box::new),
-        source: has_populator(claim).then_some(DataSource::Populator).or(source).map(Box::new),
+        source: source(claim).map(Box::new),
         has_attributes_class: attributes_class(claim).is_some(),
         delegated: is_delegated(claim),
         pinned: is_pinned(claim),

@@ -9,6 +9,8 @@ use crate::state::{Ledger, Need, Slot};
 
 /// What locality keeps of the range when the pod needs new volumes too.
 const LOCALITY_SHARE: u8 = 7;
+/// Far above any that room gives. As a merit it still yields to the pod's own preferences, such as to be apart.
+const MERIT_OF_SOURCE: f64 = 1e30;
 
 impl Ledger {
     /// A score for each node, or `None` if the pod has neither replicated volumes nor a need for new ones.
@@ -55,8 +57,9 @@ impl Ledger {
         if let Some(offer) = self.offers.open.get_mut(&pod.uid) {
             offer.favourite = best(&merits).and_then(|node| slots[node]);
         }
-        // By default, packing must not put a database's replicas on one node.
-        let yields = pod.is_replica && policy_of(needs) == Policy::Balanced && matches!(aim, Aim::Tightest);
+        // By default, neither packing nor a common source must put a database's replicas on one node.
+        let packs = policy_of(needs) == Policy::Balanced && matches!(aim, Aim::Tightest);
+        let yields = pod.is_replica && (packs || self.beside_source(pod, needs).is_some());
         aim.scores(&merits, if yields { pod.preferences.max(Preferences::Light) } else { pod.preferences }).collect()
     }
 
@@ -67,7 +70,13 @@ impl Ledger {
         // A node that has room and was not asked about is closed to the pod, and says nothing of how full its cluster is.
         let full = gauges.iter().copied().filter(|gauge| gauge.room < bytes);
         let aim = Aim::of(policy_of(needs), bytes, asked().filter(|gauge| gauge.room >= bytes).chain(full));
-        (aim, asked().map(|gauge| aim.merit(gauge)).collect())
+        let mut merits: Vec<_> = asked().map(|gauge| aim.merit(gauge)).collect();
+        if let Some(node) =
+            self.beside_source(pod, needs).and_then(|it| slots.iter().position(|slot| *slot == Some(it)))
+        {
+            merits[node] = MERIT_OF_SOURCE;
+        }
+        (aim, merits)
     }
 
     /// How full each slot is for these classes. An offer counts against the node that it is likely to take.

@@ -1,7 +1,7 @@
 //! What confines a pod besides room: where its data is, and which nodes can reach it.
 
 use berth_model::{
-    Claim, ClassEntry, DataSource, Location, NodeName, Pod, PoolKey, Pv, RemoteAccess, Replicated, VolumeKey,
+    Claim, ClassEntry, DataSource, Driver, Location, NodeName, Pod, PoolKey, Pv, RemoteAccess, Replicated, VolumeKey,
     VolumeRanking, drivers::Reach,
 };
 use berth_placement::Reason;
@@ -18,6 +18,13 @@ struct Place {
     nodes: Vec<Slot>,
     access: RemoteAccess,
     reason: Reason,
+}
+
+/// Where a claim's copy is made from.
+enum Source {
+    Unknown,
+    Anywhere,
+    On(Vec<Slot>),
 }
 
 impl Ties {
@@ -111,20 +118,42 @@ impl Ledger {
             Reach::Replicas(_) | Reach::Network => false,
             Reach::Unknown => !self.nodes.is_shared(&need.class.uid),
         };
-        let nodes = match claim.source.as_deref().filter(|_| is_local && need.can_be_made) {
-            None | Some(DataSource::Populator) => return,
-            Some(DataSource::Claim(source)) => match self.claims.get(source) {
-                Some(source) if source.volume.is_some() && self.node_of(source).is_none() => return,
-                source => self.slots(source.and_then(|source| self.node_of(source))),
-            },
-            Some(DataSource::Snapshot(snapshot)) => match self.locality.get(&VolumeKey::for_snapshot(snapshot)) {
-                Some(ranking) if ranking.replicas.is_empty() => return,
-                ranking => {
-                    self.slots(ranking.iter().flat_map(|ranking| &ranking.replicas).map(|replica| &replica.node))
-                }
-            },
+        let Some(source) = self.source_of(claim).filter(|_| is_local && need.can_be_made) else { return };
+        // Berth's own driver copies to any node.
+        let nodes = match source {
+            Source::Anywhere => return,
+            Source::On(_) if need.class.driver.rules().is_own => return,
+            Source::On(nodes) => nodes,
+            Source::Unknown => Vec::new(),
         };
         ties.places.push(Place { nodes, access: RemoteAccess::Never, reason: Reason::FarFromSource });
+    }
+
+    /// `None` unless the claim is to be a copy.
+    fn source_of(&self, claim: &Claim) -> Option<Source> {
+        Some(match claim.source.as_deref()? {
+            DataSource::Populator => return None,
+            DataSource::Claim(at) => match self.claims.get(at).map(|source| (source, self.node_of(source))) {
+                Some((_, Some(node))) => Source::On(self.slots([node])),
+                Some((source, None)) if source.volume.is_some() => Source::Anywhere,
+                _ => Source::Unknown,
+            },
+            DataSource::Snapshot(at) => match self.locality.get(&VolumeKey::for_snapshot(at)) {
+                Some(ranking) if ranking.replicas.is_empty() => Source::Anywhere,
+                Some(ranking) => Source::On(self.slots(ranking.replicas.iter().map(|replica| &replica.node))),
+                None => Source::Unknown,
+            },
+        })
+    }
+
+    /// The node from which the pod's largest copy of Berth's own is made, where that needs no network and may be instant.
+    pub(crate) fn beside_source(&self, pod: &Pod, needs: &[Need]) -> Option<Slot> {
+        let copies = pod.claims.iter().filter_map(|claim| self.claims.get(&claim.at)).filter_map(|claim| {
+            let Source::On(nodes) = self.source_of(claim)? else { return None };
+            let need = needs.iter().find(|need| need.uid == claim.uid && need.class.driver == Driver::Local)?;
+            Some((need.bytes, *nodes.first()?))
+        });
+        copies.max_by_key(|(bytes, _)| *bytes).map(|(_, node)| node)
     }
 
     /// The rankings of the pod's replicated volumes.

@@ -99,6 +99,8 @@ pub struct SnapshotRecords {
     pub groups: &'static [&'static str],
     pub version: &'static str,
     pub kind: &'static str,
+    /// Selects them, where the kind has other uses too.
+    pub label: Option<&'static str>,
     /// `None` if the handle is the object's name.
     pub handle: Option<&'static str>,
     pub node: &'static str,

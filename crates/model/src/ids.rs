@@ -68,6 +68,18 @@ ids! {
 }
 
 impl VolumeName {
+    /// LVM reserves names that begin with `snapshot`.
+    const SNAPSHOT: &str = "snap-";
+
+    /// A local snapshot is a volume that no pod gets. This name is its handle.
+    pub fn for_snapshot(id: &str) -> Self {
+        format!("{}{id}", Self::SNAPSHOT).into()
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.0.starts_with(Self::SNAPSHOT)
+    }
+
     /// The name under which a claim's volume is provisioned, which makes provisioning idempotent.
     pub fn for_claim(claim: &ClaimUid) -> Self {
         format!("pvc-{claim}").into()
@@ -81,8 +93,21 @@ impl VolumeName {
     /// The name of the PV that Berth writes for it. A further copy of a local volume is named `NAME.copyN` and has the same
     /// PV name, so that a PV can be replaced under its claim. The PV's handle says which copy is in use.
     pub fn pv(&self) -> PvName {
-        let copy = self.0.rsplit_once(".copy").filter(|(_, number)| number.parse::<u32>().is_ok());
-        PvName(copy.map_or_else(|| self.0.clone(), |(first, _)| first.into()))
+        PvName(self.first().0)
+    }
+
+    /// The name under which it was first made.
+    pub fn first(&self) -> Self {
+        self.numbered().map_or_else(|| self.clone(), |(first, _)| first.into())
+    }
+
+    /// Zero for the first.
+    pub fn copy_number(&self) -> u32 {
+        self.numbered().map_or(0, |(_, number)| number)
+    }
+
+    fn numbered(&self) -> Option<(&str, u32)> {
+        self.0.rsplit_once(".copy").and_then(|(first, number)| Some((first, number.parse().ok()?)))
     }
 }
 

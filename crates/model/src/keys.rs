@@ -34,6 +34,10 @@ pub const MOVE_TO_GROW: &str = "berth.storage/move-to-grow";
 pub const NODE_TOPOLOGY: &str = "berth.storage/node";
 /// On a Node: the annotations for autoscalers that Berth has set, and so may remove, separated by commas.
 pub const MARKS: &str = "berth.storage/marks";
+/// On a LocalVolume, as a label: it is a snapshot.
+pub const SNAPSHOT: &str = "berth.storage/snapshot";
+/// On a VolumeSnapshotContent: the finalizer that its driver removes once the deletion policy is carried out.
+pub const CONTENT_FINALIZER: &str = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection";
 /// Among the volume attributes of a PV of Berth's local driver: the id of its pool.
 pub const POOL_ID: &str = "berth.storage/pool-id";
 

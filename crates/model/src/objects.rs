@@ -75,8 +75,7 @@ impl Claim {
 
     /// Whether the driver makes volumes such as the one that it asks for.
     pub fn can_be_made_by(&self, driver: Driver) -> bool {
-        let is_copy = matches!(self.source.as_deref(), Some(DataSource::Claim(_) | DataSource::Snapshot(_)));
-        !driver.rules().is_own || (!is_copy && !self.has_attributes_class && self.modes.suit(driver))
+        !driver.rules().is_own || (!self.has_attributes_class && self.modes.suit(driver))
     }
 }
 

@@ -65,11 +65,11 @@ where
 }
 
 /// Watches a kind whose CRD may be installed later or never. Until then it counts as synced and empty.
-pub fn watch_optional<K>(api: Api<K>) -> impl Stream<Item = Change<K>> + Send + 'static
+pub fn watch_optional<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Change<K>> + Send + 'static
 where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let changes = watch(api.clone(), watcher::Config::default());
+    let changes = watch(api.clone(), config);
     // Only the API server's own word counts: an error must not pass for an empty cluster. The watch logs errors.
     let absence = async move {
         loop {

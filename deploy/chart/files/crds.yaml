@@ -218,7 +218,7 @@ spec:
                           name:
                             type: string
                           unmade:
-                            description: The bytes are promised, and the volume is yet to be made.
+                            description: The bytes are promised, and the volume is yet to be made or filled.
                             type: boolean
                         required:
                         - bytes
@@ -378,6 +378,55 @@ spec:
                 x-kubernetes-validations:
                 - message: a volume cannot move
                   rule: self == oldSelf
+              snapshot:
+                description: What is known of a local snapshot. It goes with the snapshot to another node.
+                nullable: true
+                properties:
+                  bytes:
+                    description: That volume's size.
+                    format: int64
+                    type: integer
+                  class:
+                    description: >-
+                      That volume's StorageClass, to whose pools the snapshot keeps if it cannot lie
+                      beside it.
+                    nullable: true
+                    type: string
+                  content:
+                    description: The VolumeSnapshotContent that asked for it. Others may have its handle since.
+                    nullable: true
+                    type: string
+                  of:
+                    description: >-
+                      The volume that it is of, which may be gone. Empty for a snapshot that was
+                      found on a disk.
+                    type: string
+                  takenAt:
+                    description: When it was first whole, in nanoseconds since 1970. It holds no later write.
+                    format: int64
+                    nullable: true
+                    type: integer
+                required:
+                - bytes
+                - of
+                type: object
+              source:
+                description: It begins as a copy of this, and is Pending until it is whole.
+                nullable: true
+                properties:
+                  block:
+                    description: Pods get the data as a raw device.
+                    type: boolean
+                  filesystem:
+                    description: The filesystem to make, should the source be a directory and the copy a device.
+                    nullable: true
+                    type: string
+                  volume:
+                    description: A LocalVolume on any node, which may be a snapshot.
+                    type: string
+                required:
+                - volume
+                type: object
               together:
                 description: >-
                   The volumes that are reserved or refused as one, this one among them. Empty if
@@ -386,7 +435,7 @@ spec:
                   type: string
                 type: array
               transfer:
-                description: Its part in a move.
+                description: Its part in a move, or in the making of a copy.
                 nullable: true
                 properties:
                   block:
@@ -414,10 +463,13 @@ spec:
                     - volume
                     type: object
                   role:
+                    description: "Send, Receive and Import belong to moves. Lend: send the data of one instant, and stay in use. Fill: take that data."
                     enum:
                     - Send
                     - Receive
                     - Import
+                    - Lend
+                    - Fill
                     type: string
                   stage:
                     default: Live
@@ -428,7 +480,7 @@ spec:
                     - Final
                     type: string
                   volumeMove:
-                    description: The UID of the VolumeMove.
+                    description: The UID of the VolumeMove, or of the LocalVolume that is being filled.
                     type: string
                 required:
                 - role
@@ -496,6 +548,11 @@ spec:
                   - type
                   type: object
                 type: array
+              copied:
+                description: >-
+                  It has all of its source's data. An agent of a release that makes no copies
+                  never says so.
+                type: boolean
               layout:
                 description: >-
                   For a volume in a directory pool. It stays as it was made, whatever the pool's
@@ -521,7 +578,7 @@ spec:
                 nullable: true
                 type: string
               sealed:
-                description: No pod can mount it, because of a move.
+                description: No pod can mount it, because it is moving or is an unfinished copy.
                 type: boolean
               size:
                 description: The same, rounded for people to read.
@@ -585,6 +642,9 @@ spec:
                         minimum: 0.0
                         nullable: true
                         type: integer
+                      gaveUp:
+                        description: The source of a copy has stopped trying.
+                        type: boolean
                       passes:
                         default: 0
                         description: Those that are complete.
@@ -722,6 +782,22 @@ spec:
                 x-kubernetes-validations:
                 - message: a volume cannot move
                   rule: self == oldSelf
+              source:
+                description: It begins as a copy of this.
+                nullable: true
+                properties:
+                  image:
+                    type: string
+                  pool:
+                    type: string
+                  snapshot:
+                    description: Without it, the image as it is.
+                    nullable: true
+                    type: string
+                required:
+                - image
+                - pool
+                type: object
             required:
             - bytes
             - intent
@@ -1408,6 +1484,9 @@ spec:
                     minimum: 0.0
                     nullable: true
                     type: integer
+                  gaveUp:
+                    description: The source of a copy has stopped trying.
+                    type: boolean
                   passes:
                     default: 0
                     description: Those that are complete.

@@ -118,6 +118,20 @@ webhooks:
     reinvocationPolicy: IfNeeded
     sideEffects: None
   {{- end }}
+  {{- if include "berth.provisions" . }}
+  {{- range $replica, $port := $ports }}
+  - name: contents-{{ $replica }}.berth.storage
+    {{- include "berth.webhook" (dict "root" $ "port" $port "path" "/contents") | nindent 4 }}
+    rules:
+      - {operations: [CREATE], apiGroups: [snapshot.storage.k8s.io], apiVersions: [v1], resources: [volumesnapshotcontents]}
+    matchConditions:
+      - name: could-go-unseen
+        expression: >-
+          object.spec.driver in ['local.berth.storage', 'rbd.berth.storage'] && has(object.spec.source.snapshotHandle) &&
+          !('snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection' in object.metadata.?finalizers.orValue([]))
+    sideEffects: None
+  {{- end }}
+  {{- end }}
 {{- if include "berth.seats" . }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

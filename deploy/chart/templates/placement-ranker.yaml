@@ -2,6 +2,7 @@
 - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotcontents], verbs: [list, watch]}
+- {apiGroups: [berth.storage], resources: [localvolumes], verbs: [list, watch]}
 - {apiGroups: [local.openebs.io], resources: [lvmsnapshots], verbs: [list, watch]}
 - {apiGroups: [topolvm.io, topolvm.cybozu.com], resources: [logicalvolumes], verbs: [list, watch]}
 {{- include "berth.eventRules" . }}

@@ -7,6 +7,9 @@
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [berth.storage], resources: [nodestorages], verbs: [get, list, watch, delete]}
 - {apiGroups: [berth.storage], resources: [localvolumes], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [list, watch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list, watch, patch]}
+- {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents/status], verbs: [patch]}
 # Moves.
 - {apiGroups: [berth.storage], resources: [volumemoves], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [berth.storage], resources: [volumemoves/status], verbs: [update]}

@@ -19,6 +19,19 @@ spec:
   fsGroupPolicy: File
 {{- end }}
 
+{{- $snapshots := .Values.snapshotClass | default dict }}
+{{- if and (dig "enabled" true $snapshots) (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1/VolumeSnapshotClass") }}
+{{- range $driver := ternary (list "local" "rbd") (list "local") .Values.ceph.enabled }}
+---
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+{{ include "berth.metadata" (dict "root" $ "component" "storage" "clusterScoped" true "name" (print "berth-" $driver)
+     "annotations" (dict "snapshot.storage.kubernetes.io/is-default-class" (toString (dig "default" true $snapshots)))) }}
+driver: {{ $driver }}.berth.storage
+deletionPolicy: {{ $snapshots.deletionPolicy | default "Delete" }}
+{{- end }}
+{{- end }}
+
 {{- range $name, $class := .Values.storageClasses }}
 {{- if dig "enabled" true $class }}
 {{- $annotations := deepCopy ($class.annotations | default dict) }}

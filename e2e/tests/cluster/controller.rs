@@ -8,6 +8,7 @@ use berth_csi::v1::{
     self,
     controller_client::ControllerClient,
     volume_capability::{AccessMode, AccessType, access_mode::Mode},
+    volume_content_source::{SnapshotSource, Type},
 };
 use berth_e2e::{Cluster, Program, eventually};
 use berth_model::{Driver, keys};
@@ -50,7 +51,7 @@ async fn a_volume_is_made_once_grown_and_erased_only_without_a_pv() -> Result<()
     let cluster = Cluster::start().await?;
     cluster.start_controller_manager()?;
     let small = cluster.add_directory_node("small", &[("main", "100Mi")]).await?;
-    let _large = cluster.add_directory_node("large", &[("main", "200Mi")]).await?;
+    let large = cluster.add_directory_node("large", &[("main", "200Mi")]).await?;
     let socket = cluster.sandbox.path().join("controller.sock");
     let provisioner = cluster.service(Program::Provisioner)?.env("BERTH_CSI_SOCKET", &socket).start().await?;
     let connect = async || ControllerClient::connect(format!("unix://{}", socket.display())).await;
@@ -118,6 +119,28 @@ async fn a_volume_is_made_once_grown_and_erased_only_without_a_pv() -> Result<()
         Ok(())
     })
     .await?;
+
+    let take = |of: &str| v1::CreateSnapshotRequest {
+        name: "nightly".into(),
+        source_volume_id: of.into(),
+        ..Default::default()
+    };
+    assert_eq!(code(&csi.create_snapshot(take(&id)).await), Code::ResourceExhausted);
+    let little =
+        csi.create_volume(wanted("little", 8, &["small"])).await?.into_inner().volume.context("no volume")?.volume_id;
+    fs::write(small.volume_path("main", &little).join("data"), "copied")?;
+    let snapshot = csi.create_snapshot(take(&little)).await?.into_inner().snapshot.context("no snapshot")?;
+    assert_eq!(code(&csi.create_snapshot(take(&id)).await), Code::AlreadyExists);
+    csi.delete_volume(v1::DeleteVolumeRequest { volume_id: little }).await?;
+    let listed = csi.list_snapshots(v1::ListSnapshotsRequest::default()).await?.into_inner().entries;
+    assert_eq!(Vec::from_iter(listed.into_iter().flat_map(|entry| entry.snapshot)), std::slice::from_ref(&snapshot));
+    let source = Type::Snapshot(SnapshotSource { snapshot_id: snapshot.snapshot_id.clone() });
+    let volume_content_source = Some(v1::VolumeContentSource { r#type: Some(source) });
+    let restore = v1::CreateVolumeRequest { volume_content_source, ..wanted("restored", 10, &["large"]) };
+    let restored = csi.create_volume(restore).await?.into_inner().volume.context("no volume")?.volume_id;
+    assert_eq!(fs::read_to_string(large.volume_path("main", &restored).join("data"))?, "copied");
+    csi.delete_snapshot(v1::DeleteSnapshotRequest { snapshot_id: snapshot.snapshot_id }).await?;
+    csi.delete_volume(v1::DeleteVolumeRequest { volume_id: restored }).await?;
 
     let page = |starting_token| v1::ListVolumesRequest { max_entries: 3, starting_token };
     let first = csi.list_volumes(page(String::new())).await?.into_inner();

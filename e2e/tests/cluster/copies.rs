@@ -14,23 +14,6 @@ use serde_json::{Value, json};
 const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
 const NODES: [&str; 3] = ["n0", "n1", "n2"];
 
-/// The definition takes any content.
-fn definition(group: &str, version: &str, kind: &str, scope: &str) -> Value {
-    let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
-        "spec": {
-            "group": group,
-            "names": {"plural": plural, "kind": kind},
-            "scope": scope,
-            "versions": [{"name": version, "schema": schema, "served": true, "storage": true}],
-        },
-    })
-}
-
 /// Writes what the snapshot controller and OpenEBS would.
 async fn take_snapshot(cluster: &Cluster, name: &str, volume: &str) -> Result<()> {
     let content = json!({
@@ -93,9 +76,9 @@ async fn copies_go_to_their_source_and_a_silent_pipeline_is_noticed() -> Result<
     start_copy(&cluster, "restore", "1Gi", from_snapshot("first")).await?;
     cluster.unschedulable("restore").await?;
     let definitions = [
-        definition(SNAPSHOTS, "v1", "VolumeSnapshot", "Namespaced"),
-        definition(SNAPSHOTS, "v1", "VolumeSnapshotContent", "Cluster"),
-        definition("local.openebs.io", "v1alpha1", "LVMSnapshot", "Namespaced"),
+        fixtures::definition(SNAPSHOTS, "v1", "VolumeSnapshot", "Namespaced"),
+        fixtures::definition(SNAPSHOTS, "v1", "VolumeSnapshotContent", "Cluster"),
+        fixtures::definition("local.openebs.io", "v1alpha1", "LVMSnapshot", "Namespaced"),
     ];
     cluster.define(definitions).await?;
     take_snapshot(&cluster, "first", &volume).await?;

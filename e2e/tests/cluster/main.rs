@@ -26,6 +26,7 @@ mod restores;
 mod runtime;
 mod scheduling;
 mod seats;
+mod snapshots;
 mod stack;
 mod traces;
 mod trust;

@@ -1,5 +1,7 @@
 //! The RBD driver's provisioner and collector on real Ceph, set up as docs/rbd.md says. Nothing is mapped.
 
+mod snapshots;
+
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
@@ -32,10 +34,10 @@ async fn claims_become_images_and_nothing_leaks() -> Result<()> {
         cluster.start_controller_manager()?;
         let stage = Stage { ceph: Ceph::start(cluster.sandbox.clone()).await?, cluster };
         let Stage { cluster, ceph } = &stage;
-        let mut secrets = stage.follow_the_manual().await?;
+        let (mut secrets, snapshots) = (stage.follow_the_manual().await?, berth_e2e::Snapshots::start(cluster).await?);
 
         let unconfigured = cluster.service(Program::Provisioner)?.start().await?;
-        stage.told("data", "without --ceph-config").await?;
+        cluster.told("data", "without --ceph-config").await?;
         unconfigured.kill();
         cluster.start_services([Program::Ranker]).await?;
         let provisioner = ceph.connect(Program::Provisioner, cluster.service(Program::Provisioner)?)?.start().await?;
@@ -44,13 +46,14 @@ async fn claims_become_images_and_nothing_leaks() -> Result<()> {
 
         scenario!(run, stage.grow_and_delete());
         scenario!(run, stage.retain());
+        scenario!(run, stage.snapshots_outlive_their_image(&snapshots));
         scenario!(run, stage.refusals());
         scenario!(run, stage.only_the_broker_unfences());
         secrets.push(stage.a_key_of_a_newer_type().await?);
         scenario!(run, stage.capacity(&collector));
         scenario!(run, stage.hang_and_kill(&provisioner));
         // Only now, since a provisioner that has just started reads the pools at once.
-        stage.told("small", "of its quota of 64Mi; writes will hang once it is full").await?;
+        cluster.told("small", "of its quota of 64Mi; writes will hang once it is full").await?;
 
         let said = provisioner.log() + &collector.log() + &serde_json::to_string(&cluster.list::<Event>().await?)?;
         assert!(secrets.iter().all(|key| !said.contains(key)));
@@ -98,7 +101,7 @@ impl Stage {
         cluster
             .patch::<PersistentVolumeClaim>("data", json!({"spec": {"resources": {"requests": {"storage": "2Gi"}}}}))
             .await?;
-        self.told("data", "its filesystem is next").await?;
+        self.cluster.told("data", "its filesystem is next").await?;
         assert_eq!(self.image_size(&name).await?, Bytes::gib(2));
         assert_eq!(json!(cluster.get::<PersistentVolume>(&name).await?)["spec"]["capacity"]["storage"], "2Gi");
 
@@ -122,7 +125,7 @@ impl Stage {
         let mut claim = fixtures::claim("raw", "kept", "8Mi");
         (claim["spec"]["volumeMode"], claim["spec"]["accessModes"]) = (json!("Block"), json!(["ReadOnlyMany"]));
         cluster.create_all([class, claim]).await?;
-        self.told("raw", "waiting for first consumer").await?;
+        self.cluster.told("raw", "waiting for first consumer").await?;
         cluster
             .patch::<PersistentVolumeClaim>("raw", json!({"metadata": {"annotations": {keys::SELECTED_NODE: "a"}}}))
             .await?;
@@ -163,8 +166,8 @@ impl Stage {
         shared["spec"]["accessModes"] = json!(["ReadWriteMany"]);
         let class = fixtures::class("typo", Driver::Rbd, json!({"pool": "no such"}));
         cluster.create_all([shared, class, fixtures::claim_on("a", "lost", "typo", "1Mi")]).await?;
-        self.told("shared", "access mode ReadWriteMany is not possible").await?;
-        self.told("lost", r#"Ceph has no pool "no such""#).await?;
+        self.cluster.told("shared", "access mode ReadWriteMany is not possible").await?;
+        self.cluster.told("lost", r#"Ceph has no pool "no such""#).await?;
         let lost = self.volume_of("lost").await?;
         cluster.delete::<PersistentVolumeClaim>("lost").await?;
         cluster.gone::<NetworkVolume>(&lost).await?;
@@ -176,7 +179,7 @@ impl Stage {
         class["volumeBindingMode"] = json!("Immediate");
         cluster.create(class).await?;
         cluster.patch::<PersistentVolumeClaim>("taken", json!({"metadata": {"labels": {"look": "again"}}})).await?;
-        self.told("taken", "Berth did not make the image").await?;
+        self.cluster.told("taken", "Berth did not make the image").await?;
         cluster.delete::<PersistentVolumeClaim>("taken").await?;
         cluster.gone::<NetworkVolume>(&taken).await?;
         assert_eq!(self.image_size(&taken).await?, Bytes::mib(3));
@@ -234,7 +237,7 @@ impl Stage {
         let usable = fs::read(&file)?;
         fs::write(&file, key)?;
         self.cluster.create(fixtures::claim("small", "ceph", "8Mi")).await?;
-        self.told("small", "is of the type aes256k").await?;
+        self.cluster.told("small", "is of the type aes256k").await?;
         fs::write(&file, usable)?;
         self.cluster.bound("small").await?;
         Ok(key.into())
@@ -248,8 +251,8 @@ impl Stage {
         };
         cluster.create(fixtures::claim("huge", "ceph", "65Mi")).await?;
         ask("1Ti").await?;
-        self.told("huge", "65Mi is larger than the whole of Ceph pool berth, which can hold 64Mi").await?;
-        self.told("small", "1Ti is larger than the whole of Ceph pool berth, which can hold 64Mi").await?;
+        self.cluster.told("huge", "65Mi is larger than the whole of Ceph pool berth, which can hold 64Mi").await?;
+        self.cluster.told("small", "1Ti is larger than the whole of Ceph pool berth, which can hold 64Mi").await?;
         let (huge, small) = (self.volume_of("huge").await?, self.volume_of("small").await?);
         assert!(!self.ceph.rbd(&["ls", "berth"]).await?.contains(&huge));
         let status = json!(cluster.get::<PersistentVolumeClaim>("small").await?.status);
@@ -257,7 +260,7 @@ impl Stage {
 
         cluster.delete::<PersistentVolumeClaim>("huge").await?;
         ask("64Mi").await?;
-        self.told("small", "its filesystem is next").await?;
+        self.cluster.told("small", "its filesystem is next").await?;
         assert_eq!(self.image_size(&small).await?, Bytes::mib(64));
         self.erased(&huge).await
     }
@@ -321,7 +324,7 @@ impl Stage {
         node.agent.kill();
         status["pools"][0]["warning"] = json!("it is 91% written");
         cluster.patch_status::<NodeStorage>("a", json!({"status": status})).await?;
-        self.told("near", "pool disk on node a: it is 91% written").await
+        self.cluster.told("near", "pool disk on node a: it is 91% written").await
     }
 
     async fn volume_of(&self, claim: &str) -> Result<String> {
@@ -347,16 +350,5 @@ impl Stage {
         self.cluster.gone::<NetworkVolume>(name).await?;
         ensure!(!self.ceph.rbd(&["ls", "berth"]).await?.contains(name), "the image {name} is left");
         Ok(())
-    }
-
-    async fn told(&self, claim: &str, words: &str) -> Result<()> {
-        eventually(&format!("{claim} to be told {words:?}"), async || {
-            let events = self.cluster.list::<Event>().await?.into_iter();
-            let own = events.filter(|event| event.involved_object.name.as_deref() == Some(claim));
-            let notes = Vec::from_iter(own.filter_map(|event| event.message));
-            ensure!(notes.iter().any(|note| note.contains(words)), "it was told {notes:?}");
-            Ok(())
-        })
-        .await
     }
 }

@@ -58,7 +58,7 @@ async fn the_playground_image_does_not_run_as_root() -> Result<()> {
 async fn the_agents_image_has_every_tool_that_the_agent_runs() -> Result<()> {
     let _turn = take_turn().await;
     let image = build(Target::NodeAgent, "berth-node-agent", "0:0")?;
-    let tools = "blkdiscard blkid debugfs e2fsck fstrim losetup lvm mkfs.ext4 mkfs.xfs modprobe mount nsenter resize2fs \
+    let tools = "blkdiscard blkid debugfs e2fsck fsfreeze fstrim losetup lvm mkfs.ext4 mkfs.xfs modprobe mount nsenter resize2fs \
         dmsetup thin_check thin_delta timeout tune2fs xfs_db xfs_growfs xfs_quota";
     let missing =
         run(&image, &["sh", "-c", "for tool in $0; do command -v $tool >/dev/null || echo $tool; done", tools])?;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use berth_crds::{Mapping, NetworkVolume, NodeStorage};
 use berth_e2e::{
-    Ceph, Cluster, Program, fixtures,
+    Ceph, Cluster, Program, Snapshots, fixtures,
     vm::{VmNode, eventually},
 };
 use berth_model::{Bytes, ClientAddress, Driver, Health};
@@ -28,6 +28,7 @@ done";
 struct Scene {
     cluster: Cluster,
     ceph: Ceph,
+    snapshots: Snapshots,
     old: VmNode,
     new: VmNode,
 }
@@ -47,6 +48,8 @@ async fn an_rbd_volume_moves_from_a_node_that_is_cut_off() -> Result<()> {
         tokio::try_join!(scene.start_writers(), on_the_new_node)?;
         scene.a_claim_that_also_lists_readers_has_one_writer().await?;
         println!("ok after {:.0?}: two writers and a reader run", began.elapsed());
+        scene.a_snapshot_restores_on_both_nodes().await?;
+        println!("ok after {:.0?}: each restore has the records of one instant", began.elapsed());
         let fenced = scene.move_the_volume().await?;
         println!("ok after {:.0?}: only the old writer is shut out, and nothing synced is lost", began.elapsed());
         // Until it learns that its pod has gone, the old kubelet tries to grow the volume too. It gets to go first.
@@ -77,7 +80,7 @@ impl Scene {
         let cluster = Cluster::start().await?;
         // Eviction looks pods up in an index that the node lifecycle controller makes.
         cluster.start_controller_manager_with(&["nodelifecycle", "taint-eviction-controller", "podgc"])?;
-        let ceph = Ceph::start(cluster.sandbox.clone()).await?;
+        let (ceph, snapshots) = (Ceph::start(cluster.sandbox.clone()).await?, Snapshots::start(&cluster).await?);
         for program in [Program::Provisioner, Program::Broker] {
             ceph.connect(program, cluster.service(program)?)?.spawn()?;
         }
@@ -112,7 +115,7 @@ impl Scene {
         };
         // The old node formats, and its discards are counted.
         let (old, new) = tokio::try_join!(boot("old", "--trim-interval 1h"), boot("new", "--trim-interval 5s"))?;
-        Ok(Self { cluster, ceph, old, new })
+        Ok(Self { cluster, ceph, snapshots, old, new })
     }
 
     /// Returns the device, which is idle and so holds no lock. The image is then set to be mapped with encryption.
@@ -174,9 +177,40 @@ impl Scene {
         Ok(())
     }
 
+    async fn a_snapshot_restores_on_both_nodes(&self) -> Result<()> {
+        let Self { cluster, snapshots, .. } = self;
+        let synced = async |more_than| {
+            let count = async || Some(self.writer_log().await?.0).filter(|it| *it > more_than).context("it has not");
+            eventually("the writer to sync", count).await
+        };
+        let before = synced(0).await?;
+        snapshots.take("data", "data").await?;
+        snapshots.ready("data").await?;
+        // One more may be on the volume, and not yet in the log.
+        let last = self.writer_log().await?.0 + 1;
+        synced(last).await?;
+        let restore = async |node: &VmNode| {
+            let name = &format!("on-{}", node.name);
+            let claim = Snapshots::restore(fixtures::claim(name, "rbd", "96Mi"), "data");
+            cluster.create_all([claim, pod_on(node, name, name)]).await?;
+            let found =
+                node.exec(name, &format!("echo $(($(stat -f -c '%b * %S' /{name}))) $(cat /{name}/records)")).await?;
+            let numbers = found.split(' ').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
+            let (size, records) = (numbers[0], &numbers[1..]);
+            let is_whole = records.iter().copied().eq(0..records.len()) && (before..=last).contains(&records.len());
+            ensure!(is_whole && size > 64 << 20, "there should be from {before} to {last} records: {found}");
+            let volume = cluster.bound(name).await?;
+            node.delete_pod(name).await?;
+            cluster.delete::<PersistentVolumeClaim>(name).await?;
+            node.gone::<NetworkVolume>(&volume).await
+        };
+        tokio::try_join!(restore(&self.old), restore(&self.new))?;
+        snapshots.delete("data").await
+    }
+
     /// Returns the old writer's client.
     async fn move_the_volume(&self) -> Result<ClientAddress> {
-        let Self { cluster, ceph, old, new } = self;
+        let Self { cluster, ceph, old, new, .. } = self;
         let client = self.client_of("data").await?;
         ceph.ceph(&["config", "set", "global", "rbd_default_map_options", "ms_mode=crc"]).await?;
         old.cut_off(cluster.api_port()).await?;

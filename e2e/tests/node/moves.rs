@@ -1,6 +1,9 @@
 //! A pod that keeps writing moves between two guests, with a volume of each kind and two that were imported.
+//! Then snapshots are taken under it, and restored on both.
 //!
 //! No TopoLVM or OpenEBS runs. Their logical volumes and PVs are named as those drivers name them.
+
+mod snapshots;
 
 use std::{
     fs::{self, Permissions},
@@ -12,7 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use berth_crds::{LocalVolume, MovePhase, VolumeMove};
 use berth_e2e::{
-    Cluster, Port, Program, Scheduler, fixtures,
+    Cluster, Port, Program, Scheduler, Snapshots, fixtures,
     vm::{VmNode, eventually},
 };
 use berth_model::{Bytes, Driver};
@@ -47,12 +50,13 @@ struct Scene {
     cluster: Cluster,
     nodes: [VmNode; 2],
     agents: [berth_e2e::Process; 2],
+    snapshots: Snapshots,
     /// Both guests see it.
     synced: PathBuf,
 }
 
 #[tokio::test]
-async fn a_pod_that_writes_moves_to_another_node_and_back() -> Result<()> {
+async fn a_pod_that_writes_is_moved_and_its_snapshots_are_restored() -> Result<()> {
     let _turn = berth_e2e::take_turn().await;
     let (began, ports) = (Instant::now(), [Port::reserve()?, Port::reserve()?]);
     let scene = Scene::start(ports.each_ref().map(Port::number)).await?;
@@ -61,14 +65,23 @@ async fn a_pod_that_writes_moves_to_another_node_and_back() -> Result<()> {
         tokio::try_join!(scene.make_own(), scene.import())?;
         println!("ok after {:.0?}: TopoLVM's and OpenEBS's volumes are imported", began.elapsed());
         scene.start_writer().await?;
-        scene.a_late_cancellation_returns_to_the_source().await?;
-        println!("ok after {:.0?}: a cancelled move has lost nothing", began.elapsed());
-        for node in scene.nodes.iter().rev() {
-            scene.carry_out(&node.name, "thick", json!({"node": node.name})).await?;
-            scene.has_every_record(node).await?;
-            println!("ok after {:.0?}: every synced record is on {}", began.elapsed(), node.name);
+        if berth_e2e::is_chosen("moves") {
+            scene.a_late_cancellation_returns_to_the_source().await?;
+            println!("ok after {:.0?}: a cancelled move has lost nothing", began.elapsed());
+            for node in scene.nodes.iter().rev() {
+                scene.carry_out(&node.name, "thick", json!({"node": node.name})).await?;
+                scene.has_every_record(node).await?;
+                println!("ok after {:.0?}: every synced record is on {}", began.elapsed(), node.name);
+            }
+            scene.nothing_is_left_behind().await?;
         }
-        scene.nothing_is_left_behind().await
+        if berth_e2e::is_chosen("snapshots") {
+            scene.snapshots_restore_on_both_nodes(began).await?;
+            println!("ok after {:.0?}: each restore has the records of one instant", began.elapsed());
+            scene.a_crash_leaves_nothing_frozen().await?;
+            println!("ok after {:.0?}: a new agent thaws what was left frozen", began.elapsed());
+        }
+        anyhow::Ok(())
     };
     let outcome = outcome.await;
     if outcome.is_err() {
@@ -85,23 +98,41 @@ fn claim((name, class, is_raw): (&str, &str, bool)) -> Value {
     if is_raw { fixtures::raw_claim(name, class, "8Mi") } else { fixtures::claim(name, class, "8Mi") }
 }
 
+fn pod_with(name: &str, volumes: &[(&str, &str, bool)]) -> Value {
+    let mut pod = VmNode::pod(name, &Vec::from_iter(volumes.iter().map(|it| it.0)));
+    let (mut mounts, mut devices) = (Vec::new(), Vec::new());
+    for (index, volume) in volumes.iter().enumerate() {
+        match volume {
+            (_, _, true) => devices.push(json!({"name": format!("v{index}"), "devicePath": file(volume)})),
+            (claim, ..) => mounts.push(json!({"name": format!("v{index}"), "mountPath": format!("/{claim}")})),
+        }
+    }
+    let main = container(&mut pod);
+    (main["volumeMounts"], main["volumeDevices"]) = (json!(mounts), json!(devices));
+    pod
+}
+
+fn pools() -> Value {
+    json!({"pools": [
+        {"volumeGroup": "vg"},
+        {"thinPool": "vg/pool", "overcommit": 20},
+        {"name": "image", "directory": "/srv/image"},
+        {"name": "directory", "directory": "/srv/directory", "layout": "directory"},
+    ]})
+}
+
 impl Scene {
     async fn start([one, other]: [u16; 2]) -> Result<Self> {
         let cluster = Cluster::start().await?;
         cluster.start_controller_manager_with(&["replicaset"])?;
-        let pools = json!({"pools": [
-            {"volumeGroup": "vg"},
-            {"thinPool": "vg/pool"},
-            {"name": "image", "directory": "/srv/image"},
-            {"name": "directory", "directory": "/srv/directory", "layout": "directory"},
-        ]});
+        let snapshots = Snapshots::start(&cluster).await?;
         let boot = async |name, own, peer| {
             let node = cluster.boot_vm_node(name, &[peer]).await?;
             node.serve(own).await?;
-            let disk = node.attach_disk("disk", Bytes::mib(256)).await?;
-            let script = format!("mkdir -p /srv/{{image,directory}}; vgcreate vg {disk}; lvcreate -T -L 64m vg/pool");
+            let disk = node.attach_disk("disk", Bytes::mib(640)).await?;
+            let script = format!("mkdir -p /srv/{{image,directory}}; vgcreate vg {disk}; lvcreate -T -L 256m vg/pool");
             tokio::try_join!(node.start_kubelet(), node.run(&script))?;
-            let agent = node.start_agent_with(&pools, &format!("--copy-host 10.0.2.100 --copy-port {own}")).await?;
+            let agent = node.start_agent_with(&pools(), &format!("--copy-host 10.0.2.100 --copy-port {own}")).await?;
             anyhow::Ok((node, agent))
         };
         let ((a, of_a), (b, of_b)) = tokio::try_join!(boot("a", one, other), boot("b", other, one))?;
@@ -123,7 +154,7 @@ impl Scene {
         fs::set_permissions(cluster.sandbox.directory("synced")?, Permissions::from_mode(0o755))?;
         let synced = cluster.sandbox.write("synced/list", "")?;
         fs::set_permissions(&synced, Permissions::from_mode(0o666))?;
-        Ok(Self { cluster, nodes: [a, b], agents: [of_a, of_b], synced })
+        Ok(Self { cluster, nodes: [a, b], agents: [of_a, of_b], snapshots, synced })
     }
 
     async fn make_own(&self) -> Result<()> {
@@ -166,18 +197,14 @@ impl Scene {
 
     async fn start_writer(&self) -> Result<()> {
         let all = [&OWN[..], &IMPORTED].concat();
-        let mut pod = VmNode::pod("db", &Vec::from_iter(all.iter().map(|it| it.0)));
-        let (mut mounts, mut devices) = (vec![json!({"name": "synced", "mountPath": "/synced"})], Vec::new());
-        for (index, volume) in all.iter().enumerate() {
-            match volume {
-                (_, _, true) => devices.push(json!({"name": format!("v{index}"), "devicePath": file(volume)})),
-                (claim, ..) => mounts.push(json!({"name": format!("v{index}"), "mountPath": format!("/{claim}")})),
-            }
-        }
+        let mut pod = pod_with("db", &all);
         let synced = json!({"name": "synced", "hostPath": {"path": self.synced.parent()}});
         pod["spec"]["volumes"].as_array_mut().context("the pod has no volumes")?.push(synced);
         let main = container(&mut pod);
-        (main["volumeMounts"], main["volumeDevices"]) = (json!(mounts), json!(devices));
+        main["volumeMounts"]
+            .as_array_mut()
+            .context("no mounts")?
+            .push(json!({"name": "synced", "mountPath": "/synced"}));
         main["env"] = json!([{"name": "FILES", "value": Vec::from_iter(all.iter().map(file)).join(" ")}]);
         main["command"] = json!(["sh", "-c", WRITER]);
         // Its successor is on the source before the pod has ended, so the kubelet never unstages the volumes.

@@ -1,5 +1,6 @@
 //! Hands the pods that use managed volumes to Berth's scheduler, and keeps their [`seats`] against every scheduler.
 
+mod contents;
 mod leader;
 mod mutate;
 mod records;
@@ -103,8 +104,9 @@ fn main() -> ExitCode {
         let seating = args.keep_seats.then(|| Seating::new(args.seat_life, scheduler.clone()));
         let shared = watches::start(&service, lease.map(|lease| (lease, args.stand_back_after)), seating);
         let mutator = Mutator::new(&service, shared.clone(), scheduler);
-        let mut router =
-            Router::new().route("/mutate", post(async move |body: Bytes| Json(mutator.review(&body).await)));
+        let mut router = Router::new()
+            .route("/mutate", post(async move |body: Bytes| Json(mutator.review(&body).await)))
+            .route("/contents", post(async |body: Bytes| Json(contents::review(&body))));
         if args.keep_seats {
             let validator = Validator::new(&service, shared.clone());
             router = router.route("/validate", post(async move |body: Bytes| Json(validator.review(&body).await)));

@@ -93,13 +93,7 @@ impl Review {
 
     /// It always allows.
     pub fn answer(&self, scheduler: Option<&str>) -> Value {
-        let mut answer = allow(&self.uid);
-        if let Some(scheduler) = scheduler {
-            let patch = json!([{"op": "add", "path": "/spec/schedulerName", "value": scheduler}]);
-            answer["response"]["patchType"] = json!("JSONPatch");
-            answer["response"]["patch"] = json!(ByteString(patch.to_string().into_bytes()));
-        }
-        answer
+        allow_with(&self.uid, scheduler.map(|it| json!([{"op": "add", "path": "/spec/schedulerName", "value": it}])))
     }
 }
 
@@ -124,6 +118,15 @@ pub fn uid(body: &[u8]) -> String {
 
 pub fn allow(uid: &str) -> Value {
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": {"uid": uid, "allowed": true}})
+}
+
+pub fn allow_with(uid: &str, patch: Option<Value>) -> Value {
+    let mut answer = allow(uid);
+    if let Some(patch) = patch {
+        answer["response"]["patchType"] = json!("JSONPatch");
+        answer["response"]["patch"] = json!(ByteString(patch.to_string().into_bytes()));
+    }
+    answer
 }
 
 /// As a conflict, since the same request may pass later.

@@ -99,7 +99,7 @@ fn add_for_seats(service: &Service, watches: &mut Watches<Apply<Cluster>>) {
         Box::new(move |cluster| cluster.seating.deployments.set(at, scale))
     });
     // Those who apply the definitions themselves may not have done so yet.
-    watches.add("seats", watch_optional(Api::<Seat>::all(service.kube())), |at, seat| {
+    watches.add("seats", watch_optional(Api::<Seat>::all(service.kube()), Default::default()), |at, seat| {
         Box::new(move |cluster| cluster.seating.set_record((*at.name).into(), seat.map(|it| it.spec), Instant::now()))
     });
 }

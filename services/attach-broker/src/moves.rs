@@ -25,7 +25,7 @@ struct Seen {
 
 pub async fn follow(client: Client, journal: Journal) -> anyhow::Result<()> {
     let (mut changes, mut ticks) =
-        (watch_optional(Api::<VolumeMove>::all(client)).boxed(), tokio::time::interval(PERIOD));
+        (watch_optional(Api::<VolumeMove>::all(client), Default::default()).boxed(), tokio::time::interval(PERIOD));
     let stalled = gauge("berth.broker.move_stalled_seconds", "The longest that a move under way has stood still");
     let mut moves = HashMap::<String, Seen>::new();
     loop {

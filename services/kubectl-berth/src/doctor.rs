@@ -8,6 +8,7 @@ mod pools;
 mod postgres;
 mod scheduler;
 mod services;
+mod snapshots;
 mod wiring;
 
 use std::path::PathBuf;
@@ -57,6 +58,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         read(if_defined(context.list::<LocalVolume>())),
     );
     let volumes = read(context.list::<PersistentVolume>()).await;
+    let snapshots = read(snapshots::read(context)).await;
     let wiring = read(wiring::find(context, file, pods.as_deref().unwrap_or_default())).await;
     let lacks_ranker = context.placement().await.is_err_and(|error| error.is::<Absent>());
 
@@ -90,6 +92,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         check("orphans", || {
             Ok(orphans::check(got(&nodes)?, got(&reports)?, got(&storages)?, got(&intents)?, got(&volumes)?))
         }),
+        check("snapshots", || Ok(snapshots::check(got(&snapshots)?.as_ref(), got(&classes)?, got(&storages)?))),
     ]);
     let checkup = Checkup { checks };
     context.print(&checkup)?;

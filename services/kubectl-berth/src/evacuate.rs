@@ -3,8 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use berth_crds::{MovePhase, NodeStorage, Origin, VolumeMove, VolumeMoveSpec};
-use kube::{Api, ResourceExt, api::Patch};
+use berth_crds::{LocalVolume, MovePhase, NodeStorage, Origin, VolumeMove, VolumeMoveSpec};
+use berth_model::VolumeName;
+use kube::{
+    Api, ResourceExt,
+    api::{ListParams, Patch},
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -78,14 +82,17 @@ async fn wait(context: &Context, origin: &Origin) -> Result<Vec<String>> {
             .get(&origin.node)
             .await
             .context("cannot read the node's storage")?;
-        let is_named =
-            |pool: &str| origin.pool.as_ref().is_none_or(|name| pool == name || pool.split('/').next() == Some(name));
         let pools =
-            storage.status.into_iter().flat_map(|status| status.pools).filter(|pool| is_named(pool.name.as_str()));
+            storage.status.into_iter().flat_map(|status| status.pools).filter(|it| origin.has_pool(it.name.as_str()));
         let left = Vec::from_iter(pools.flat_map(|pool| pool.volumes).map(|volume| volume.name));
         let moves = context.list::<VolumeMove>().await?;
         let statuses = || moves.iter().filter_map(|object| object.status.as_ref());
         let running = statuses().filter(|it| it.phase.is_under_way() && it.source.as_str() == origin.node).count();
+        // A snapshot leaves with no move, and a volume waits for the end of a copy.
+        let lent = ListParams::default().fields(&format!("spec.node={}", origin.node));
+        let lent =
+            Api::<LocalVolume>::all(context.kube()).list(&lent).await.context("cannot list the node's volumes")?;
+        let running = running + lent.iter().filter(|it| it.spec.transfer.is_some() && !it.is_moving()).count();
         let of = |name: &str| {
             moves.iter().find(|object| object.name_any() == name).and_then(|object| object.status.as_ref())
         };
@@ -99,7 +106,11 @@ async fn wait(context: &Context, origin: &Origin) -> Result<Vec<String>> {
         }
         if (left.is_empty() && running == 0) || last_busy.elapsed() > IDLE {
             let why = |name: &str| {
-                of(name).map_or("no move was made for it, as when it has no PersistentVolume", |it| &it.message)
+                let unasked = match VolumeName::from(name).is_snapshot() {
+                    true => "the snapshot has no room elsewhere, or no VolumeSnapshotContent has it",
+                    false => "no move was made for it, as when it has no PersistentVolume",
+                };
+                of(name).map_or(unasked, |it| &it.message)
             };
             return Ok(left.iter().map(|name| format!("{name}: {}", why(name.as_str()))).collect());
         }

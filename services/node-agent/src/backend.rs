@@ -17,21 +17,31 @@ pub trait Backend: Send {
     /// Takes in the pools that have the node's volumes, by the names that they last had.
     fn expect_pools(&mut self, _pools: &BTreeMap<PoolId, PoolName>) {}
 
+    /// Lets go of the writers that a crash left waiting. It needs neither a scan nor the policy.
+    fn recover(&mut self) {}
+
     fn scan(&mut self, depth: Depth) -> Vec<ScannedPool>;
 
     /// Promises the record's bytes to a volume. The allocator has checked that they fit.
     fn reserve(&mut self, pool: &PoolId, name: &VolumeName, record: &Record) -> anyhow::Result<()>;
 
+    /// As [`Self::reserve`], with the data that `source` has in the same pool and the seal Incoming.
+    /// Returns false, having done nothing, unless that can be had at once.
+    fn reserve_clone(
+        &mut self,
+        _pool: &PoolId,
+        _name: &VolumeName,
+        _: &Record,
+        _source: &VolumeName,
+    ) -> anyhow::Result<bool> {
+        Ok(false)
+    }
+
     /// Takes back the promise to a volume that was never made. It destroys no data.
     fn release(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
 
-    /// Makes a reserved volume, keeping any data that is already there.
-    fn make(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
-
-    /// As [`Self::make`], in this layout if the pool has several.
-    fn make_as(&mut self, pool: &PoolId, name: &VolumeName, _layout: Layout) -> anyhow::Result<()> {
-        self.make(pool, name)
-    }
+    /// Makes a reserved volume, keeping any data that is already there. `layout` counts if the pool has several.
+    fn make(&mut self, pool: &PoolId, name: &VolumeName, layout: Option<Layout>) -> anyhow::Result<()>;
 
     /// Raises a made volume to `bytes`, which may be in use. The allocator has checked that they fit.
     /// Returns the size that it has now. While it [is growing](Stored::is_growing), a call only carries that on.
@@ -61,7 +71,7 @@ pub trait Backend: Send {
     /// Starts to destroy a volume that is mounted nowhere, or says why not. Scans list the volume until it is gone.
     fn erase(&mut self, pool: &PoolId, name: &VolumeName) -> anyhow::Result<()>;
 
-    /// Records the seal of a made volume, or that it has none. Scans show it.
+    /// Records the seal of a volume, or that it has none. Scans show it.
     fn seal(&mut self, pool: &PoolId, name: &VolumeName, seal: Option<Seal>) -> anyhow::Result<()>;
 
     /// Fails while anything may still write to the volume.
@@ -98,12 +108,23 @@ pub trait Backend: Send {
         Ok(None)
     }
 
+    /// A view of the volume as it is now, which lasts until its snapshots are dropped. `None` if none is needed or
+    /// can be had. With each of the earlier `failures`, more room is taken for what the pod writes meanwhile.
+    fn still(&mut self, _pool: &PoolId, _name: &VolumeName, _failures: u32) -> anyhow::Result<Option<Still>> {
+        Ok(None)
+    }
+
     fn drop_snapshots(&mut self, _pool: &PoolId, _name: &VolumeName) -> anyhow::Result<()> {
         Ok(())
     }
 }
 
-/// What a move copies.
+pub struct Still {
+    pub path: PathBuf,
+    pub thin: Option<ThinDevice>,
+}
+
+/// What is copied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Contents {
     Tree(PathBuf),
@@ -175,7 +196,7 @@ pub struct Stored {
     /// Room for its growth is taken, and is being zeroed.
     pub is_growing: bool,
     pub seal: Option<Seal>,
-    /// Those that a move takes.
+    /// Those that are taken for the time of a move or a copy.
     pub has_snapshots: bool,
 }
 
@@ -188,7 +209,12 @@ impl Stored {
     pub fn listed(&self, name: &VolumeName) -> ListedVolume {
         let lacks_data_as = |stage| self.stage == Some(stage) && !self.has_data;
         let (missing, unmade) = (lacks_data_as(Stage::Made), lacks_data_as(Stage::Reserved));
-        ListedVolume { name: name.clone(), bytes: self.bytes, missing, unmade }
+        ListedVolume {
+            name: name.clone(),
+            bytes: self.bytes,
+            missing,
+            unmade: unmade || self.seal == Some(Seal::Partial),
+        }
     }
 }
 

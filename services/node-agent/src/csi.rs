@@ -25,12 +25,12 @@ use std::{
 use anyhow::Result;
 use berth_ceph::Ceph;
 use berth_csi::{Socket, registration::registration_server::RegistrationServer, v1::node_server::NodeServer};
-use berth_model::NodeName;
+use berth_model::{Driver, NodeName};
 use berth_runtime::Service;
 use tonic::service::Routes;
 
-pub use self::stage::unstage_unpublished;
 use self::{node::NodeService, rbd::Rbd, registration::Registrar, store::Store, turn::Turns};
+pub use self::{stage::unstage_unpublished, store::mount_unseen};
 use crate::volumes::SharedAllocator;
 
 const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -53,6 +53,11 @@ pub fn start_rbd(service: &Service, node: &NodeName, ceph: Ceph, kubelet_dir: Op
     start(service, node, rbd, turns, None, kubelet_dir)
 }
 
+/// Where the driver is served.
+pub fn endpoint(driver: Driver, socket: Option<PathBuf>, kubelet_dir: Option<&Path>) -> Option<PathBuf> {
+    socket.or_else(|| Some(kubelet_dir?.join("plugins").join(driver.name()).join("csi.sock")))
+}
+
 fn start(
     service: &Service,
     node: &NodeName,
@@ -62,8 +67,7 @@ fn start(
     kubelet_dir: Option<&Path>,
 ) -> Result<()> {
     let driver = store.driver();
-    let usual = kubelet_dir.map(|directory| directory.join("plugins").join(driver.name()).join("csi.sock"));
-    let Some(endpoint) = socket.or(usual).map(path::absolute).transpose()? else { return Ok(()) };
+    let Some(endpoint) = endpoint(driver, socket, kubelet_dir).map(path::absolute).transpose()? else { return Ok(()) };
     // Local volumes need only the disks, so this does not wait for the API server as the agent's readiness does.
     let identity = berth_csi::identity(driver, || true);
     let routes = Routes::new(identity).add_service(NodeServer::new(NodeService::new(node.clone(), store, turns)));

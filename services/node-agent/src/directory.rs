@@ -20,7 +20,7 @@ use anyhow::{Context, Result};
 use berth_crds::{Layout, NodeStorageSpec, PoolStatus, Seal, SpaceStatus};
 use berth_model::{Bytes, Health, PoolId, PoolKind, PoolName, VolumeName};
 pub use filesystem::{Filesystem, Gauge, Host};
-pub use image::SUFFIX as IMAGE_SUFFIX;
+pub use image::{Image, SUFFIX as IMAGE_SUFFIX};
 use tokio::sync::Notify;
 
 use self::{
@@ -128,13 +128,9 @@ impl Backend for Directories {
         self.pool(pool)?.store.release(name)
     }
 
-    fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+    fn make(&mut self, pool: &PoolId, name: &VolumeName, asked: Option<Layout>) -> Result<()> {
         let OpenPool { store, layout, .. } = self.pool(pool)?;
-        store.make(name, *layout)
-    }
-
-    fn make_as(&mut self, pool: &PoolId, name: &VolumeName, layout: Layout) -> Result<()> {
-        self.pool(pool)?.store.make(name, layout)
+        store.make(name, asked.unwrap_or(*layout))
     }
 
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {

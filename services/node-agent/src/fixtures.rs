@@ -34,7 +34,7 @@ impl Gauge for Disks {
 pub struct Node {
     root: TempDir,
     disks: Arc<Disks>,
-    allocator: Allocator,
+    pub allocator: Allocator,
     pub config: Vec<PoolConfig>,
     pub policy: NodeStorageSpec,
     pub volumes: Volumes,

@@ -7,6 +7,7 @@ mod foreign;
 mod pools;
 mod raw;
 mod report;
+mod snapshots;
 mod tags;
 mod tenants;
 #[cfg(test)]
@@ -17,7 +18,7 @@ mod zeroing;
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use berth_crds::{NodeStorageSpec, Seal};
+use berth_crds::{Layout, NodeStorageSpec, Seal};
 use berth_model::{Bytes, PoolId, VolumeName};
 use tokio::sync::Notify;
 
@@ -29,7 +30,7 @@ use self::{
 };
 pub use self::{device::is_wiped, thin::ThinDevice};
 use crate::{
-    backend::{Backend, Contents, Depth, Record, ScannedPool, Source, VolumeMode, Zeroed},
+    backend::{Backend, Contents, Depth, Record, ScannedPool, Source, Still, VolumeMode, Zeroed},
     config::LvmConfig,
 };
 
@@ -124,6 +125,7 @@ impl Lvm {
 
     /// Puts right what a reboot, an admin or an earlier release left otherwise than the agent needs it.
     fn maintain(&mut self) {
+        self.resume_suspended();
         let (mut dormant, mut unzeroed, mut unguarded) = (Vec::new(), Vec::new(), Vec::new());
         for place in self.rules.places(&self.report).filter(Place::can_be_changed) {
             let volumes = place.volumes();
@@ -190,6 +192,13 @@ impl Backend for Lvm {
         self.rules.policy.clone_from(policy);
     }
 
+    fn recover(&mut self) {
+        if !self.rules.config.is_empty() && self.read().is_ok() {
+            self.resume_suspended();
+        }
+        self.state = State::Outdated;
+    }
+
     fn scan(&mut self, depth: Depth) -> Vec<ScannedPool> {
         if self.rules.config.is_empty() {
             return Vec::new();
@@ -225,12 +234,22 @@ impl Backend for Lvm {
         }
     }
 
+    fn reserve_clone(
+        &mut self,
+        pool: &PoolId,
+        name: &VolumeName,
+        record: &Record,
+        source: &VolumeName,
+    ) -> Result<bool> {
+        self.clone_thin(pool, name, record, source)
+    }
+
     fn release(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         self.find(pool, name)?.filter(|lv| lv.has_tag(tags::RESERVED)).map_or(Ok(()), |lv| self.remove(&lv))
     }
 
     /// Wipes again, because an `lvcreate` that was killed may have stopped short of that.
-    fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+    fn make(&mut self, pool: &PoolId, name: &VolumeName, _: Option<Layout>) -> Result<()> {
         let lv = self.volume(pool, name)?;
         if !lv.has_tag(tags::RESERVED) {
             return Ok(());
@@ -345,6 +364,10 @@ impl Backend for Lvm {
         base: Option<&ThinDevice>,
     ) -> Result<Option<(Option<ThinDevice>, ThinDevice)>> {
         Some(self.volume(pool, name)?).filter(Lv::is_thin).map(|lv| self.take_snapshot(pool, &lv, base)).transpose()
+    }
+
+    fn still(&mut self, pool: &PoolId, name: &VolumeName, failures: u32) -> Result<Option<Still>> {
+        self.take_still(pool, name, failures)
     }
 
     fn drop_snapshots(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {

@@ -11,17 +11,19 @@ mod directory;
 #[cfg(test)]
 mod fixtures;
 mod in_use;
+mod instant;
 mod loop_device;
 mod lvm;
 mod mount_table;
 mod transfers;
 mod udev;
+mod unseen_mount;
 mod volumes;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use berth_ceph::CephArgs;
-use berth_model::{MAX_POOLS_PER_NODE, NodeName};
+use berth_model::{Driver, MAX_POOLS_PER_NODE, NodeName};
 use berth_runtime::CommonArgs;
 use berth_tool as tool;
 use clap::Parser;
@@ -30,6 +32,7 @@ use tokio::sync::Notify;
 use crate::{
     config::Config,
     directory::{Directories, Host},
+    instant::Holds,
     lvm::Lvm,
     transfers::{TransferArgs, Transfers},
     volumes::{Allocator, SharedAllocator},
@@ -104,13 +107,19 @@ fn main() -> ExitCode {
         println!("{pools}");
         return ExitCode::SUCCESS;
     };
-    berth_runtime::run("node-agent", common, async move |service| {
+    let endpoint = csi::endpoint(Driver::Local, csi_socket.clone(), kubelet_dir.as_deref());
+    let holds = Holds(endpoint.map(|socket| socket.with_file_name("holds")));
+    let held = holds.clone();
+    let code = berth_runtime::run("node-agent", common, async move |service| {
+        holds.release_all();
         let host = Host { kubelet_dir: kubelet_dir.clone().unwrap_or_else(|| "/var/lib/kubelet".into()) };
         let wake = Arc::new(Notify::new());
         let (directories, groups) = pools.into_pools();
         let lvm = Lvm::new(groups, MAX_POOLS_PER_NODE - directories.len(), host_proc, wake.clone());
         let directories = Directories::new(directories, Arc::new(host), wake.clone());
         let allocator = SharedAllocator::new(Allocator::new(vec![Box::new(directories), Box::new(lvm)]));
+        let recovering = allocator.clone();
+        tokio::task::spawn_blocking(move || recovering.blocking(Allocator::recover));
         if kubelet_dir.is_some() {
             if let Err(error) = udev::install_rules() {
                 tracing::warn!(%error, "cannot keep the host's udev from reading volumes");
@@ -121,8 +130,10 @@ fn main() -> ExitCode {
         if let Some(ceph) = ceph.ceph() {
             csi::start_rbd(&service, &node, ceph, kubelet_dir.as_deref())?;
         }
-        let transfers = Transfers::new(transfers, allocator.clone(), wake.clone())?;
+        let transfers = Transfers::new(transfers, allocator.clone(), holds, wake.clone())?;
         cluster::start(&service, node, allocator, transfers, wake, scan_interval);
         Ok(())
-    })
+    });
+    held.end();
+    code
 }

@@ -1,6 +1,8 @@
-//! The agent's part in moves: it sends or receives each volume whose LocalVolume says so, and reports how that goes.
+//! The agent's part in moves and copies: it sends or receives each volume whose LocalVolume says so, and reports how that goes.
 
 mod identity;
+mod lender;
+mod pass;
 mod receiver;
 mod sender;
 mod throttle;
@@ -20,7 +22,10 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
 use self::{identity::Identity, throttle::Throttle};
-use crate::volumes::{SharedAllocator, Volumes};
+use crate::{
+    instant::Holds,
+    volumes::{SharedAllocator, Volumes},
+};
 
 /// A sync of much data can take long, and nothing is said meanwhile.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -37,6 +42,9 @@ pub struct TransferArgs {
     /// The most that the agent sends in a second, for all its moves together. 0 is no limit.
     #[arg(long, env = "BERTH_COPY_RATE", default_value = "200Mi")]
     copy_rate: Bytes,
+    /// The longest that a filesystem is frozen, to end the copy of an image that is in use.
+    #[arg(long, env = "BERTH_FREEZE_LIMIT", default_value = "10s", value_parser = crate::interval)]
+    freeze_limit: Duration,
 }
 
 #[derive(Clone)]
@@ -46,6 +54,7 @@ struct Shared {
     args: TransferArgs,
     identity: Identity,
     allocator: SharedAllocator,
+    holds: Holds,
     throttle: Throttle,
     wake: Arc<Notify>,
     jobs: Mutex<HashMap<VolumeName, Arc<Job>>>,
@@ -53,7 +62,7 @@ struct Shared {
     address: Mutex<Option<String>>,
 }
 
-/// One volume's part in one move.
+/// One volume's part in one move or copy.
 struct Job {
     volume: VolumeName,
     state: Mutex<State>,
@@ -72,12 +81,13 @@ struct State {
 
 impl Transfers {
     /// `wake` is notified when there is something new to report.
-    pub fn new(args: TransferArgs, allocator: SharedAllocator, wake: Arc<Notify>) -> Result<Self> {
+    pub fn new(args: TransferArgs, allocator: SharedAllocator, holds: Holds, wake: Arc<Notify>) -> Result<Self> {
         let (identity, throttle) = (Identity::new()?, Throttle::new(args.copy_rate));
         Ok(Self(Arc::new(Shared {
             args,
             identity,
             allocator,
+            holds,
             throttle,
             wake,
             jobs: Mutex::default(),
@@ -101,9 +111,11 @@ impl Transfers {
         let state = Mutex::new(State { orders: Some(orders.clone()), progress: Progress::default(), connection: None });
         let (volume, wake) = (volume.clone(), self.0.wake.clone());
         let job = Arc::new(Job { volume, state, changed: Condvar::new(), writing: Mutex::default(), wake });
-        if orders.role == Role::Send {
-            let (shared, job) = (self.0.clone(), job.clone());
-            thread::spawn(move || sender::run(&shared, &job));
+        let (shared, own) = (self.0.clone(), job.clone());
+        match orders.role {
+            Role::Send => drop(thread::spawn(move || sender::run(&shared, &own))),
+            Role::Lend => drop(thread::spawn(move || lender::run(&shared, &own))),
+            Role::Receive | Role::Fill | Role::Import => {}
         }
         job
     }
@@ -111,7 +123,7 @@ impl Transfers {
     pub fn status(&self, volume: &VolumeName) -> Option<Box<TransferStatus>> {
         let job = self.0.jobs.lock().get(volume)?.clone();
         let (orders, mut progress) = (job.orders()?, job.state.lock().progress.clone());
-        let address = (orders.role == Role::Receive).then(|| receiver::listen(&self.0));
+        let address = receiver::is_for(&orders).then(|| receiver::listen(&self.0));
         let address =
             address.and_then(|address| address.map_err(|error| progress.delay = Some(format!("{error:#}"))).ok());
         let own = Peer { volume: volume.clone(), address, certificate: self.0.identity.pem().into() };

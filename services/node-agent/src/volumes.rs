@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod batches;
+mod copying;
 mod importing;
 mod moving;
 mod spans;
@@ -94,6 +95,7 @@ impl Allocator {
         self.failed_makes.retain(|uid, _| volumes.values().any(|volume| volume.metadata.uid == *uid));
         // Old promises are settled first, so that new ones are weighed against all of them.
         self.release_abandoned(volumes);
+        self.erase_abandoned_copies(volumes);
         let mut outcomes = BTreeMap::new();
         let mut new = Vec::new();
         for (name, volume) in volumes {
@@ -121,12 +123,17 @@ impl Allocator {
         self.scan(Depth::Quick);
         self.hold_back_batches(volumes, &mut outcomes);
         self.settle_seals(volumes, &mut outcomes);
+        self.hold_back_copies(volumes, &mut outcomes);
         for (name, outcome) in &mut outcomes {
             outcome.layout = volumes.get(name).and_then(|volume| self.found(volume)?.stored?.layout);
             outcome.is_sealed = self.seal_of(name).is_some();
         }
         // An erasure that ended during the pass is reported by the next, which its end has already asked for.
         Pass { outcomes, pools: self.pools.iter().map(|(_, pool)| report(pool)).collect(), has_more }
+    }
+
+    pub fn recover(&mut self) {
+        self.backends.iter_mut().for_each(|backend| backend.recover());
     }
 
     fn scan(&mut self, depth: Depth) {
@@ -223,7 +230,7 @@ impl Allocator {
 
     /// Returns false if the volume is spared.
     fn erase(&mut self, pool: &PoolId, name: &VolumeName, only_if_blank: bool) -> Result<bool> {
-        let is_unused_copy = self.seal_of(name) == Some(Seal::Incoming);
+        let is_unused_copy = matches!(self.seal_of(name), Some(Seal::Incoming | Seal::Partial));
         let backend = self.backend(pool)?;
         if only_if_blank && !is_unused_copy && !backend.is_blank(pool, name)? {
             return Ok(false);
@@ -285,7 +292,13 @@ impl Allocator {
 
     fn reserve(&mut self, volume: &LocalVolume, bytes: Bytes) -> Result<()> {
         let (pool, record) = (&volume.spec.pool_id, Record { bytes, claim: volume.spec.claim.clone() });
-        self.backend(pool)?.reserve(pool, &volume.volume_name(), &record)
+        let (backend, name) = (self.backend(pool)?, &volume.volume_name());
+        if let Some(source) = volume.awaited_source()
+            && backend.reserve_clone(pool, name, &record, source)?
+        {
+            return Ok(());
+        }
+        backend.reserve(pool, name, &record)
     }
 
     /// The new size, or a reason and a message.
@@ -330,10 +343,9 @@ impl Allocator {
 
     fn make(&mut self, volume: &LocalVolume, bytes: Bytes) -> Outcome {
         let pool = &volume.spec.pool_id;
-        let made = self.backend(pool).and_then(|backend| match volume.spec.layout {
-            Some(layout) => backend.make_as(pool, &volume.volume_name(), layout),
-            None => backend.make(pool, &volume.volume_name()),
-        });
+        let made = self
+            .seal_if_unfilled(volume)
+            .and_then(|()| self.backend(pool)?.make(pool, &volume.volume_name(), volume.spec.layout));
         match made.and_then(|()| self.found(volume).context("the pool has gone")) {
             Ok(found) => Outcome::ready(found.pool, bytes),
             Err(error) => Outcome::unchanged(volume, LocalVolume::MAKE_FAILED, format!("{error:#}")),
@@ -341,11 +353,12 @@ impl Allocator {
     }
 }
 
-/// Also lists a claim's data that has lost its record, so that the claim can find it.
+/// Also lists a claim's or a snapshot's data that has lost its record, so that it can be found.
 fn report(pool: &ScannedPool) -> PoolStatus {
     let mut status = pool.status.clone();
     for (name, stored) in &pool.volumes {
-        let is_unrecorded = stored.stage.is_none() && stored.has_data && name.as_str().starts_with("pvc-");
+        let is_unrecorded =
+            stored.stage.is_none() && stored.has_data && (name.as_str().starts_with("pvc-") || name.is_snapshot());
         if is_unrecorded && status.volumes.iter().all(|listed| listed.name != *name) {
             status.volumes.push(stored.listed(name));
         }

@@ -6,7 +6,8 @@ use berth_crds::ClaimReference;
 use berth_filters::Wants;
 use berth_k8s::claim;
 use berth_model::{
-    Bytes, ClaimLink, ClaimUid, ClassName, Driver, LabelSelector, NodeName, ObjectRef, Plan, PvName, VolumeName, keys,
+    Bytes, ClaimLink, ClaimUid, ClassName, DataSource, Driver, LabelSelector, NodeName, ObjectRef, Plan, PvName,
+    VolumeName, keys,
 };
 use berth_trace::Parent;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
@@ -37,6 +38,8 @@ pub struct Claim {
     pub delegated: bool,
     pub access_modes: Vec<String>,
     pub block: bool,
+    /// The claim or snapshot that it is to be a copy of.
+    pub source: Option<Box<DataSource>>,
     request: Result<Bytes, Unsupported>,
     pub size: Size,
 }
@@ -83,13 +86,15 @@ impl PendingPod {
     }
 }
 
-/// Why a claim cannot be met by a new, empty volume.
+/// Why a claim cannot be met by a new volume.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unsupported {
     #[error("the claim has a selector, so it can only be bound to an existing volume")]
     Selector,
     #[error("the claim's data source is a {0}, which Berth cannot copy; no empty volume is made in its place")]
     DataSource(String),
+    #[error("the claim's data source is in the namespace {0}, and Berth copies only within a namespace")]
+    OtherNamespace(String),
     #[error("the claim names the VolumeAttributesClass {0}, and Berth's volumes have no attributes to set")]
     AttributesClass(String),
     #[error("the claim is left to its volume populator, or to a restore")]
@@ -122,6 +127,7 @@ impl Claim {
             selector: claim::selector(claim).map(Box::new),
             delegated: claim::is_delegated(claim),
             block: spec.volume_mode.as_deref() == Some("Block"),
+            source: claim::source(claim).filter(|source| *source != DataSource::Populator).map(Box::new),
             request: request(claim),
             size: Size::read(claim),
             resource_version: claim.resource_version().unwrap_or_default(),
@@ -170,8 +176,8 @@ fn request(claim: &PersistentVolumeClaim) -> Result<Bytes, Unsupported> {
     if claim::has_populator(claim) || selector.as_ref().is_some_and(|selector| selector.mentions(VELERO)) {
         return Err(Unsupported::Populated);
     }
-    if let Some(source) = claim::data_source(claim) {
-        return Err(Unsupported::DataSource(source.kind));
+    if let Some(source) = claim::data_source(claim).filter(|_| claim::source(claim).is_none()) {
+        return Err(source.namespace.map_or(Unsupported::DataSource(source.kind), Unsupported::OtherNamespace));
     }
     if selector.is_some() {
         return Err(Unsupported::Selector);

@@ -4,6 +4,7 @@
 //! goes with the volume that its handle names.
 
 mod changes;
+mod copies;
 mod disks;
 pub mod erasures;
 mod moves;
@@ -20,7 +21,7 @@ use std::{
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
 use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, VolumeName};
 
-use self::{erasures::Erasures, moves::Moves, report_wait::ReportWait, residents::Residents};
+use self::{copies::Copies, erasures::Erasures, moves::Moves, report_wait::ReportWait, residents::Residents};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
@@ -36,6 +37,7 @@ pub struct Cluster {
     pub nodes: Nodes,
     pub rbd: rbd::objects::Objects,
     pub moves: Moves,
+    pub copies: Copies,
     /// The pods on nodes are to be watched from now on.
     pub needs_residents: bool,
     claims: HashMap<VolumeName, Claim>,
@@ -45,6 +47,7 @@ pub struct Cluster {
     selected_at: HashMap<VolumeName, Instant>,
     handed_back_at: HashMap<VolumeName, Instant>,
     short_of_room: BTreeSet<VolumeName>,
+    short_of_source: BTreeSet<VolumeName>,
     pods: HashMap<ObjectRef, PendingPod>,
     pods_by_claim: MultiMap<ObjectRef, ObjectRef>,
     residents: Residents,
@@ -189,6 +192,7 @@ impl Cluster {
         facts.presence = facts.node().map(|node| self.nodes.presence(node)).unwrap_or_default();
         facts.places = self.places_of(name);
         facts.awaits_reports = self.awaits_reports(name);
+        facts.is_source = self.copies.awaiting(name).next().is_some();
         facts.is_overdue = self.erasures.is_overdue(name);
         facts
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use berth_ceph::Ceph;
 use berth_crds::{Intent, LocalVolume};
-use berth_model::VolumeName;
+use berth_model::{Driver, VolumeName};
 use berth_runtime::{Gate, REPEAT_WARNINGS, Reminders, Service, Update, counter, is_conflict, watches_stale_since};
 use futures::{StreamExt, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Counter};
@@ -15,12 +15,14 @@ use crate::{
     actions::{Actions, PROVISIONING_FAILED},
     claim::Claim,
     cluster::Cluster,
+    copies::Write,
     decision::Decision,
     local, moves,
     queue::Queue,
     rbd,
     rbd::actions::RbdActions,
     resize::{Progress, Resize},
+    snapshots::{self, api::Content},
     timeouts::Timeouts,
     watches,
     watches::Record,
@@ -100,7 +102,7 @@ impl Controller {
                 _ = reviews.tick(), if is_synced => self.review_nodes(service.namespace()),
                 Some(update) = updates.next() => match update {
                     Update::Changed(record) => self.queue.push(record(&mut self.cluster)),
-                    Update::Listed(watches::CLAIMS | watches::LEASES) => self.cluster.listed(Instant::now()),
+                    Update::Listed(watches::CLAIMS | watches::CONTENTS | watches::LEASES) => self.cluster.listed(Instant::now()),
                     Update::Listed(_) => {}
                     Update::Synced => {
                         is_synced = true;
@@ -154,9 +156,14 @@ impl Controller {
             self.cluster.forget_admission(name);
         }
         let (rbd, actions) = (self.cluster.rbd.facts(&self.cluster, name), self.actions.clone());
-        let decision = match &rbd {
-            Some(facts) => rbd::decide(facts, self.rbd_actions.is_some()),
-            None => local::decide(&self.cluster, name, self.timeouts, now),
+        let content = snapshots::api::content_of(name).and_then(|content| self.cluster.copies.content(content));
+        let decision = match (content, &rbd) {
+            (Some(content), _) if content.driver() == Some(Driver::Rbd) => {
+                return self.advance_in_ceph(name, content.clone());
+            }
+            (Some(content), _) => snapshots::contents::decide(&self.cluster, content, now),
+            (None, Some(facts)) => rbd::decide(facts, self.rbd_actions.is_some()),
+            (None, None) => local::decide(&self.cluster, name, self.timeouts, now),
         };
         match decision {
             Decision::Idle => {
@@ -177,6 +184,25 @@ impl Controller {
             Decision::NoRoom(claim, note) => {
                 self.cluster.await_room(name);
                 self.explain(&claim, note, now);
+            }
+            Decision::NoSource(claim, note) => {
+                self.cluster.await_source(name);
+                self.explain(&claim, note, now);
+            }
+            Decision::AwaitRoom => self.cluster.await_source(name),
+            Decision::Write(write) => self.write(name, *write, now),
+            Decision::GiveUp(copy, reason, write) => {
+                let until = self.cluster.copies.set_back(&copy, reason, now);
+                let kin = self.cluster.copies.kin(&copy);
+                kin.iter().chain([&copy]).for_each(|name| self.queue.push_at(name.clone(), until));
+                self.queue.push(kin.into_iter().filter(|other| other != name));
+                self.write(name, *write, now);
+            }
+            Decision::Tell(claim, note, again) => {
+                again.into_iter().for_each(|when| self.queue.push_at(name.clone(), when));
+                if let Some(claim) = claim.filter(|_| self.warned.is_due(name.clone(), &note, now)) {
+                    actions.events.normal(&claim.object(), "Copying", note);
+                }
             }
             Decision::AwaitResidents => {
                 self.cluster.needs_residents = true;
@@ -209,6 +235,29 @@ impl Controller {
                     }
                 }
             }
+        }
+    }
+
+    fn write(&mut self, name: &VolumeName, write: Write, now: Instant) {
+        let new = if let Write::Create(new, spec) = &write { Some((new.clone(), spec.clone())) } else { None };
+        let names = [name].into_iter().chain(new.as_ref().map(|(new, _)| new)).cloned().collect();
+        let actions = self.actions.clone();
+        if self.start("copy", name, names, async move { actions.write_for_copy(write).await })
+            && let Some((new, spec)) = new
+        {
+            self.cluster.admit(&new, spec, now + EXPECT_WRITE_FOR);
+            [new, name.clone()].into_iter().for_each(|name| self.queue.push_at(name, now + EXPECT_WRITE_FOR));
+        }
+    }
+
+    fn advance_in_ceph(&mut self, key: &VolumeName, content: Content) {
+        let (Some(actions), names) = (self.rbd_actions.clone(), vec![key.clone()]) else { return };
+        if let Some(step) = rbd::snapshots::decide(&self.cluster.rbd, &content)
+            && self.queue.lock(key, &names)
+        {
+            let work =
+                async move { Finished { action: "rbd", names, outcome: actions.snapshot(&content, step).await } };
+            self.running_rbd.spawn(work);
         }
     }
 

@@ -1,8 +1,9 @@
-//! The CSI Identity and Controller services: volumes for callers that have no claim.
+//! The CSI Identity and Controller services: volumes and snapshots for callers that have no claim.
 
 mod handle;
 mod placement;
 mod request;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -19,7 +20,7 @@ use berth_csi::{
         validate_volume_capabilities_response::Confirmed,
     },
 };
-use berth_model::{Bytes, Driver, PoolKind, keys};
+use berth_model::{Driver, PoolKind, keys};
 use berth_runtime::Service;
 use kube::ResourceExt;
 use tonic::{Request, Response, Status, service::Routes};
@@ -55,7 +56,7 @@ impl Controller for Plugin {
     }
 
     async fn delete_volume(&self, request: Request<v1::DeleteVolumeRequest>) -> Reply<v1::DeleteVolumeResponse> {
-        if let Some(name) = request::volume_id(&request.get_ref().volume_id)? {
+        if let Some(name) = request::volume_id(&request.get_ref().volume_id)?.filter(|name| !name.is_snapshot()) {
             self.volumes.delete(&name).await?;
         }
         Ok(Response::new(v1::DeleteVolumeResponse {}))
@@ -83,22 +84,36 @@ impl Controller for Plugin {
 
     async fn list_volumes(&self, request: Request<v1::ListVolumesRequest>) -> Reply<v1::ListVolumesResponse> {
         let v1::ListVolumesRequest { max_entries, starting_token } = request.into_inner();
-        let limit = match usize::try_from(max_entries) {
-            Ok(0) => usize::MAX,
-            Ok(limit) => limit,
-            Err(_) => return Err(Status::invalid_argument("max_entries is negative")),
-        };
-        let after = starting_token.strip_prefix(TOKEN_PREFIX).or(starting_token.is_empty().then_some(""));
-        let after = after.ok_or_else(|| Status::aborted("the starting token is not from this service"))?;
-        let all = self.volumes.list().await?;
-        let rest = &all[all.partition_point(|volume| volume.name_any().as_str() <= after)..];
-        let page = &rest[..limit.min(rest.len())];
-        let last = page.last().filter(|_| page.len() < rest.len());
+        let (page, next_token) = page(self.volumes.list().await?, max_entries, &starting_token)?;
         let entry = |volume| v1::list_volumes_response::Entry { volume: Some(describe(volume)) };
-        Ok(Response::new(v1::ListVolumesResponse {
-            entries: page.iter().map(entry).collect(),
-            next_token: last.map(|last| format!("{TOKEN_PREFIX}{}", last.name_any())).unwrap_or_default(),
-        }))
+        Ok(Response::new(v1::ListVolumesResponse { entries: page.iter().map(entry).collect(), next_token }))
+    }
+
+    async fn create_snapshot(&self, request: Request<v1::CreateSnapshotRequest>) -> Reply<v1::CreateSnapshotResponse> {
+        let snapshot = self.volumes.take_snapshot(request.get_ref()).await?;
+        Ok(Response::new(v1::CreateSnapshotResponse { snapshot: Some(snapshots::describe(&snapshot)) }))
+    }
+
+    async fn delete_snapshot(&self, request: Request<v1::DeleteSnapshotRequest>) -> Reply<v1::DeleteSnapshotResponse> {
+        if let Some(handle) = request::snapshot_id(&request.get_ref().snapshot_id)? {
+            self.volumes.delete_snapshot(&handle).await?;
+        }
+        Ok(Response::new(v1::DeleteSnapshotResponse {}))
+    }
+
+    async fn list_snapshots(&self, request: Request<v1::ListSnapshotsRequest>) -> Reply<v1::ListSnapshotsResponse> {
+        let v1::ListSnapshotsRequest { max_entries, starting_token, source_volume_id, snapshot_id } =
+            request.into_inner();
+        let mut all = self.volumes.list_snapshots().await?;
+        all.retain(|snapshot| {
+            let found = snapshots::describe(snapshot);
+            [(&source_volume_id, found.source_volume_id), (&snapshot_id, found.snapshot_id)]
+                .iter()
+                .all(|(wanted, found)| wanted.is_empty() || *wanted == found)
+        });
+        let (page, next_token) = page(all, max_entries, &starting_token)?;
+        let entry = |snapshot| v1::list_snapshots_response::Entry { snapshot: Some(snapshots::describe(snapshot)) };
+        Ok(Response::new(v1::ListSnapshotsResponse { entries: page.iter().map(entry).collect(), next_token }))
     }
 
     async fn get_capacity(&self, request: Request<v1::GetCapacityRequest>) -> Reply<v1::GetCapacityResponse> {
@@ -137,25 +152,46 @@ impl Controller for Plugin {
         &self,
         _: Request<v1::ControllerGetCapabilitiesRequest>,
     ) -> Reply<v1::ControllerGetCapabilitiesResponse> {
-        use rpc::Type::{CreateDeleteVolume, ExpandVolume, GetCapacity, ListVolumes, SingleNodeMultiWriter};
+        use rpc::Type as Can;
         let declare =
             |rpc: rpc::Type| v1::ControllerServiceCapability { r#type: Some(Type::Rpc(Rpc { r#type: rpc.into() })) };
-        let capabilities = [CreateDeleteVolume, ListVolumes, GetCapacity, ExpandVolume, SingleNodeMultiWriter];
+        let capabilities = [
+            Can::CreateDeleteVolume,
+            Can::ListVolumes,
+            Can::GetCapacity,
+            Can::ExpandVolume,
+            Can::SingleNodeMultiWriter,
+            Can::CreateDeleteSnapshot,
+            Can::ListSnapshots,
+            Can::CloneVolume,
+        ];
         Ok(Response::new(v1::ControllerGetCapabilitiesResponse { capabilities: capabilities.map(declare).into() }))
     }
+}
+
+/// `all` is sorted by name. Returns a page of it, and the token for the next.
+fn page(mut all: Vec<LocalVolume>, max_entries: i32, token: &str) -> Result<(Vec<LocalVolume>, String), Status> {
+    let limit = match usize::try_from(max_entries) {
+        Ok(0) => usize::MAX,
+        Ok(limit) => limit,
+        Err(_) => return Err(Status::invalid_argument("max_entries is negative")),
+    };
+    let after = token.strip_prefix(TOKEN_PREFIX).or(token.is_empty().then_some(""));
+    let after = after.ok_or_else(|| Status::aborted("the starting token is not from this service"))?;
+    all.retain(|volume| volume.name_any().as_str() > after);
+    let has_more = all.len() > limit;
+    all.truncate(limit);
+    let next = all.last().filter(|_| has_more).map(|last| format!("{TOKEN_PREFIX}{}", last.name_any()));
+    Ok((all, next.unwrap_or_default()))
 }
 
 fn describe(volume: &LocalVolume) -> v1::Volume {
     let segments = [(keys::NODE_TOPOLOGY.into(), topology_value(volume.spec.node.as_str()))].into();
     v1::Volume {
-        capacity_bytes: size_of(volume).as_i64(),
+        capacity_bytes: volume.size().as_i64(),
         volume_id: volume.name_any(),
         volume_context: [(keys::POOL_ID.into(), volume.spec.pool_id.to_string())].into(),
+        content_source: volume.spec.source.as_ref().map(|source| request::content_source(&source.volume)),
         accessible_topology: vec![v1::Topology { segments }],
     }
-}
-
-/// What the volume has, or will have once it is made.
-fn size_of(volume: &LocalVolume) -> Bytes {
-    volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes)
 }

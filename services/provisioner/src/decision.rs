@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use berth_crds::{LocalVolume, LocalVolumeSpec};
+use berth_model::VolumeName;
 
-use crate::{claim::Claim, pv::Pv, resize::Resize};
+use crate::{claim::Claim, copies::Write, pv::Pv, resize::Resize};
 
 #[derive(Debug, PartialEq)]
 pub enum Decision {
@@ -15,6 +16,15 @@ pub enum Decision {
     Explain(Claim, String),
     /// As `Explain`, but to be tried again when a node or its room changes.
     NoRoom(Claim, String),
+    /// As `Explain`, but to be tried again when the claim's source may have changed.
+    NoSource(Claim, String),
+    /// For a snapshot: look again when room or a source changes.
+    AwaitRoom,
+    Write(Box<Write>),
+    /// With this write, the copy rests for this reason.
+    GiveUp(VolumeName, String, Box<Write>),
+    /// How far a copy is, for its claim if it has one, and when to look again at the latest.
+    Tell(Option<Claim>, String, Option<Instant>),
     /// With the Event's reason and note.
     Warn(Claim, &'static str, String),
     WarnOfReclaim(Pv, String),

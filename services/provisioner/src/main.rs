@@ -11,6 +11,7 @@ mod claim;
 mod class;
 mod cluster;
 mod controller;
+mod copies;
 mod csi;
 mod decision;
 #[cfg(test)]
@@ -23,6 +24,7 @@ mod pv;
 mod queue;
 mod rbd;
 mod resize;
+mod snapshots;
 mod timeouts;
 mod watches;
 

@@ -35,6 +35,7 @@ pub struct Pv {
     pub class: Option<ClassName>,
     /// Given if a claim could bind it.
     pub available: Option<Box<Available>>,
+    pub block: bool,
     pub released: bool,
     pub erase_on_release: bool,
     pub deleting: bool,
@@ -86,6 +87,7 @@ impl Pv {
             claim: pv::claim(volume).map(ClaimReference::from),
             class: pv::class(volume).map(ClassName::from),
             available: pv::available(volume).map(Box::new),
+            block: volume.spec.as_ref().and_then(|spec| spec.volume_mode.as_deref()) == Some("Block"),
             released: pv::phase(volume) == "Released",
             erase_on_release: pv::is_erased_on_release(volume),
             deleting: volume.metadata.deletion_timestamp.is_some(),
@@ -152,8 +154,7 @@ pub fn is_unpublished(intent: Intent, claim: &Option<ClaimReference>, meta: &Obj
 
 pub fn local_manifest(volume: &LocalVolume, claim: &Claim, terms: &Terms) -> serde_json::Result<PersistentVolume> {
     let (name, node) = (volume.volume_name(), volume.spec.node.as_str());
-    let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
-    let mut manifest = outline(Driver::Local, &name, bytes, claim, terms);
+    let mut manifest = outline(Driver::Local, &name, volume.size(), claim, terms);
     tie(&mut manifest, node, &volume.spec.pool_id);
     serde_json::from_value(manifest)
 }
@@ -239,7 +240,8 @@ fn outline(driver: Driver, name: &VolumeName, bytes: Bytes, claim: &Claim, terms
             "csi": {
                 "driver": driver.name(),
                 "volumeHandle": name,
-                "fsType": terms.fs_type.as_ref().filter(|_| !claim.block),
+                // A copy has its source's filesystem, whatever its own class would make.
+                "fsType": terms.fs_type.as_ref().filter(|_| !claim.block && claim.source.is_none()),
             },
         },
     })

@@ -3,6 +3,7 @@
 pub mod actions;
 pub mod lifecycle;
 pub mod objects;
+pub mod snapshots;
 
 use self::lifecycle::{Facts, Step};
 use crate::decision::Decision;
@@ -12,6 +13,7 @@ pub fn decide(facts: &Facts, is_on: bool) -> Decision {
     match facts.next_step() {
         _ if !is_on => facts.claim.clone().map_or(Decision::Idle, |claim| Decision::Explain(claim, off.into())),
         None => Decision::Idle,
+        Some(Step::Explain(claim, note)) if claim.source.is_some() => Decision::NoSource(claim.clone(), note),
         Some(Step::Explain(claim, note)) if facts.objection.is_some() => Decision::NoRoom(claim.clone(), note),
         Some(Step::Explain(claim, note)) => Decision::Explain(claim.clone(), note),
         Some(_) => Decision::Advance,

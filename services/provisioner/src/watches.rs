@@ -5,7 +5,7 @@ use std::time::Instant;
 use berth_crds::{AGENT_LEASE_SELECTOR, LocalVolume};
 use berth_filters::Wants;
 use berth_model::{Driver, VolumeName};
-use berth_runtime::{Apply, Change, Watches, api_server_time, watch};
+use berth_runtime::{Apply, Change, Watches, api_server_time, watch, watch_optional};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Pod};
 use kube::{Api, Client, runtime::watcher::Config};
@@ -19,6 +19,7 @@ use crate::{
 };
 
 pub const CLAIMS: &str = "claims";
+pub const CONTENTS: &str = "contents";
 pub const LEASES: &str = "leases";
 
 /// Records one change, and returns the volumes to look at.
@@ -56,6 +57,12 @@ pub fn all(client: &Client, namespace: &str, has_rbd: bool) -> Watches<Record> {
     watches.all("localvolumes", |at, mut volume: Option<LocalVolume>| {
         volume.iter_mut().for_each(|volume| volume.metadata.managed_fields = None);
         Box::new(move |it| it.set_volume(&(*at.name).into(), volume))
+    });
+    watches.add("snapshots", watch_optional(Api::all(client.clone()), Config::default()), |at, snapshot| {
+        Box::new(move |it| it.set_snapshot(at, snapshot))
+    });
+    watches.add(CONTENTS, watch_optional(Api::all(client.clone()), Config::default()), |at, content| {
+        Box::new(move |it| it.set_content(&at.name, content))
     });
     if has_rbd {
         watches.all("images", |at, volume| Box::new(move |it| it.rbd.set_volume(&(*at.name).into(), volume)));

@@ -127,6 +127,19 @@ fn a_copy_is_made_where_its_source_is() {
 }
 
 #[test]
+fn berths_own_copy_prefers_its_sources_node_and_may_go_to_any() {
+    let mut bench = Bench::new(berth_model::Driver::Local, &[("a", &[100]), ("b", &[20]), ("c", &[100])]);
+    let mut copy = bench.pod("copy", &[10]);
+    bench.edit("copy-0", |claim| claim.source = Some(Box::new(DataSource::Snapshot(at("nightly")))));
+    assert_eq!(bench.filter(&copy), "far-from-source far-from-source far-from-source");
+    locate(&mut bench, VolumeKey::for_snapshot(&at("nightly")), &[("b", true)]);
+    assert_eq!(bench.filter(&copy), "fits fits fits");
+    assert_eq!(bench.ledger.prioritize(&copy, &["a", "b", "c"], bench.now), Some(vec![0, 3, 0]));
+    copy.preferences = berth_model::Preferences::Full;
+    assert_eq!(bench.ledger.prioritize(&copy, &["a", "b", "c"], bench.now), Some(vec![0, 0, 0]));
+}
+
+#[test]
 fn a_confined_pod_waits_for_a_new_volumes_replicas_but_not_for_ever() {
     let mut bench = Bench::new(Linstor, &THREE);
     let pod = replicated_pod(&mut bench, "false");

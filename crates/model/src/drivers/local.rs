@@ -1,6 +1,6 @@
 //! Berth's own driver for node-local pools: directories and LVM.
 
-use super::{PoolChoice, Reach, Reporting, Rules};
+use super::{PoolChoice, Reach, Reporting, Rules, SnapshotRecords};
 use crate::{
     ClassError, ClassSource, Parameters, PoolKey, PoolKind, PoolSelector, RemoteAccess,
     class::parameters::{choice, given, pattern, refuse_unknown},
@@ -21,7 +21,15 @@ pub(super) const RULES: Rules = Rules {
     volume_size: cost::in_whole_mebibytes,
     parameters,
     serves: PoolSelector::selects,
-    snapshots: None,
+    snapshots: Some(SnapshotRecords {
+        groups: &["berth.storage"],
+        version: "v1",
+        kind: "LocalVolume",
+        label: Some(keys::SNAPSHOT),
+        handle: None,
+        node: "/spec/node",
+        separator: None,
+    }),
 };
 
 fn parameters(class: &ClassSource<'_>) -> Result<Parameters, ClassError> {

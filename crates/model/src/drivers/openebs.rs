@@ -29,6 +29,7 @@ pub(super) const RULES: Rules = Rules {
         groups: &["local.openebs.io"],
         version: "v1alpha1",
         kind: "LVMSnapshot",
+        label: None,
         handle: None,
         node: "/spec/ownerNodeID",
         separator: Some('@'),

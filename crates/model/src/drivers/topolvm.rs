@@ -32,6 +32,7 @@ pub(super) const RULES: Rules = Rules {
         groups: NAMES,
         version: "v1",
         kind: "LogicalVolume",
+        label: None,
         handle: Some("/status/volumeID"),
         node: "/spec/nodeName",
         separator: None,

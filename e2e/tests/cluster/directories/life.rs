@@ -88,13 +88,13 @@ async fn a_plan_is_followed(cluster: &Cluster, node: &DirectoryNode) -> Result<(
 async fn what_cannot_be_served_is_explained(cluster: &Cluster) -> Result<()> {
     cluster.create(fixtures::class("misspelt", Driver::Local, json!({"pool": "ten"}))).await?;
     let mut clone = fixtures::claim("clone", "local", "1Mi");
-    clone["spec"]["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": "left"});
+    clone["spec"]["dataSource"] = json!({"kind": "PersistentVolumeClaim", "name": "absent"});
     let mut selective = fixtures::claim("selective", "local", "1Mi");
     selective["spec"]["selector"] = json!({"matchLabels": {"restored": "yes"}});
     cluster.create_all([clone, selective, fixtures::claim("typo", "misspelt", "1Mi")]).await?;
 
     warned(cluster, "typo", &[r#"unknown parameter "pool""#, "pools, poolPattern"]).await?;
-    warned(cluster, "clone", &["data source"]).await?;
+    warned(cluster, "clone", &["to be cloned, does not exist"]).await?;
     warned(cluster, "selective", &["selector"]).await
 }
 

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use super::drain;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+const IMMEDIATE: &str = "eager";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 #[tokio::test]
@@ -105,7 +106,11 @@ pub async fn scheduler_sees(cluster: &Cluster, reason: &str) -> Result<()> {
 async fn foretell(cluster: &Cluster, objects: &[Value], agree: fn(&Nodes, &Nodes) -> bool) -> Result<Value> {
     let fit = ask(cluster, objects).await?;
     for object in objects {
-        cluster.apply(object).await?;
+        let applied = cluster.apply(object).await?;
+        // A scheduler that meets a pod just as its claim is bound can miss the binding, and tries again in five minutes.
+        if object["spec"]["storageClassName"] == IMMEDIATE {
+            cluster.bound(&applied.name_any()).await?;
+        }
     }
     let foretold = nodes_in(&fit);
     eventually("the scheduler to do as fit said", async || {
@@ -199,7 +204,7 @@ async fn the_schedulers_own_rules_decide_too(cluster: &Cluster) -> Result<()> {
     cluster.patch::<Node>("a", json!({"spec": {"taints": [{"key": "own", "effect": "NoSchedule"}]}})).await?;
     let mut only_a = fixtures::class("only-a", Driver::Local, json!({"pools": "ssd"}));
     only_a["allowedTopologies"] = json!([{"matchLabelExpressions": [{"key": keys::NODE_TOPOLOGY, "values": ["a"]}]}]);
-    let mut eager = fixtures::class("eager", Driver::Local, json!({"pools": "scratch"}));
+    let mut eager = fixtures::class(IMMEDIATE, Driver::Local, json!({"pools": "scratch"}));
     eager["volumeBindingMode"] = json!("Immediate");
     cluster.create_all([only_a, eager]).await?;
     scheduler_sees(cluster, "untolerated taint").await?;
@@ -228,7 +233,7 @@ async fn the_schedulers_own_rules_decide_too(cluster: &Cluster) -> Result<()> {
             Some("b"),
         ),
         ("zonal", "only-a", json!({"tolerations": any}), Some("a")),
-        ("eager", "eager", json!({"tolerations": any}), Some("a")),
+        ("eager", IMMEDIATE, json!({"tolerations": any}), Some("a")),
         ("busy", "ssd", json!({"containers": needing(json!({"cpu": "15.9"}))}), None),
         ("large", "ssd", json!({"containers": needing(json!({"memory": "64Gi"}))}), None),
     ];

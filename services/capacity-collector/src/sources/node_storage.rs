@@ -21,7 +21,8 @@ pub struct NodeStorages;
 
 impl Source for NodeStorages {
     fn observe(&self, service: &Service, _: &mut Cluster) -> BoxStream<'static, Observation> {
-        let storages = watch_optional(Api::all(service.kube())).map(|change| Input::Storage(Box::new(change)));
+        let storages =
+            watch_optional(Api::all(service.kube()), Default::default()).map(|change| Input::Storage(Box::new(change)));
         let agents = watcher::Config::default().labels(AGENT_LEASE_SELECTOR);
         let leases = watch(Api::namespaced(service.kube(), service.namespace()), agents);
         let leases = leases.map(|change| Input::Lease(Box::new(change), api_server_time()));

@@ -31,7 +31,7 @@ impl Source for OpenEbs {
         let kind = GroupVersionKind::gvk("local.openebs.io", "v1alpha1", "LVMNode");
         let api = Api::all_with(service.kube(), &ApiResource::from_gvk_with_plural(&kind, "lvmnodes"));
         let mut state = State { overcommit: self.openebs_thin_overcommit, nodes: HashMap::new() };
-        watch_optional(api).map(move |change| state.step(change)).boxed()
+        watch_optional(api, Default::default()).map(move |change| state.step(change)).boxed()
     }
 }
 

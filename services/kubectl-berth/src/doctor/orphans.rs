@@ -60,8 +60,8 @@ pub fn check(
     let known: HashSet<String> = volumes.iter().filter_map(handle).chain(in_hand).collect();
     for storage in storages {
         for pool in storage.status.iter().flat_map(|status| &status.pools) {
-            for volume in pool.volumes.iter().filter(|volume| !volume.missing && !known.contains(volume.name.as_str()))
-            {
+            let volumes = pool.volumes.iter().filter(|volume| !volume.missing && !volume.name.is_snapshot());
+            for volume in volumes.filter(|volume| !known.contains(volume.name.as_str())) {
                 let advice = "Berth never erases these. Keep the data or remove it on the node; see docs/volumes.md.";
                 let object = format!("{} ({}) in {} on {}", volume.name, volume.bytes, pool.name, storage.name_any());
                 check.note(Status::Warning, "on a disk with no PersistentVolume", advice).about(object);

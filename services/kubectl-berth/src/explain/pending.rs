@@ -289,8 +289,8 @@ fn hint(refusal: &Refusal, needs: &[Need], ledger: &Ledger) -> Option<String> {
         Reason::Offline => "Bring a node's LINSTOR satellite online; see `linstor node list`.".into(),
         Reason::FarFromData => "Give a node that it may run on an up-to-date replica of each of its volumes.".into(),
         Reason::FarFromSource => {
-            "A clone or restore is made where its source is. Check that the source exists and is ready, and let the \
-             pod run on its node."
+            "Check that the source of the clone or restore exists and is ready. With another driver than Berth's own, \
+             also let the pod run on the source's node."
                 .into()
         }
         Reason::Reserved => return None,

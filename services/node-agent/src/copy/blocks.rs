@@ -94,6 +94,11 @@ impl Sender {
     }
 }
 
+/// Ends a pass that has nothing to do.
+pub fn skip(link: &mut Link<'_>) -> Result<()> {
+    link.ask(&Request::Sync).map(drop)
+}
+
 /// Serves one pass. `allocated` gives what [`Reply::Allocated`] has.
 pub fn receive(link: &mut Link<'_>, target: &Chunks, allocated: impl Fn() -> Result<(Regions, u64)>) -> Result<()> {
     let mut buffer = Buffer::default();

@@ -76,6 +76,10 @@ impl Chunks {
         self.file.sync_all().context("cannot sync the volume")
     }
 
+    pub fn is_readable(&self) -> bool {
+        self.read_at(&mut Buffer::default().bytes()[..ALIGNMENT], 0).is_ok()
+    }
+
     fn span(&self, offset: u64) -> Range<u64> {
         offset..(offset + CHUNK).min(self.size)
     }

@@ -31,7 +31,13 @@ pub struct Hello {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Form {
     Tree,
-    Blocks { size: u64, sector_size: u32, is_blank: bool },
+    Blocks {
+        size: u64,
+        sector_size: u32,
+        is_blank: bool,
+    },
+    /// No pass: the last one left the data of one instant.
+    Whole,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

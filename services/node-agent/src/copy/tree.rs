@@ -4,13 +4,14 @@
 //! it, and follows no link: nothing outside the volume can be reached. A program that works by paths cannot promise that.
 
 mod directory;
+mod fingerprint;
 mod meta;
 mod receive;
 mod send;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{meta::Meta, receive::receive, send::send};
+pub use self::{fingerprint::fingerprint, meta::Meta, receive::receive, send::send};
 use super::chunks::Digest;
 
 /// Each level holds a file open, in a process that other volumes depend on.

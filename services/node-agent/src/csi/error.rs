@@ -67,7 +67,7 @@ impl From<Error> for Status {
             Error::Unavailable(Unavailable::Unknown | Unavailable::Erasing)
             | Error::NotMounted(_)
             | Error::NoNetworkVolume => Code::NotFound,
-            Error::Unavailable(Unavailable::Lost(_) | Unavailable::Sealed)
+            Error::Unavailable(Unavailable::Lost(_) | Unavailable::Sealed | Unavailable::Snapshot)
             | Error::NotADevice
             | Error::Detaching
             | Error::Refused(_)

@@ -63,7 +63,13 @@ pub fn identify(device: &Path, wanted: Option<FsType>) -> Result<FsType> {
     }
 }
 
+/// A copy of XFS has its source's UUID, and by default only one of the two could be mounted.
+pub fn own_options(kind: FsType) -> &'static [&'static str] {
+    if kind == FsType::Xfs { &["nouuid"] } else { &[] }
+}
+
 pub fn mount(device: &Path, point: &Path, kind: FsType, options: &str) -> anyhow::Result<()> {
+    let options = &[&[options], own_options(kind)].concat().join(",");
     tool::run(Command::new("mount").args(["-n", "-t", kind.into_str(), "-o", options]).args([device, point])).map(drop)
 }
 

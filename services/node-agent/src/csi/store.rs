@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
 use berth_crds::Layout;
 use berth_csi::{Access, Capability, Sharing};
 use berth_model::{Driver, VolumeName};
@@ -17,6 +18,7 @@ use super::{
 };
 use crate::{
     backend::{Source, VolumeMode},
+    unseen_mount::UnseenMount,
     volumes::{Opened, SharedAllocator, Unavailable},
 };
 
@@ -93,4 +95,16 @@ impl Store for SharedAllocator {
     fn open_to_expand(&self, name: &VolumeName) -> Result<Opened> {
         Ok(Store::open(self, name)?)
     }
+}
+
+/// For a device that is filled from a directory. It is formatted first, if it is blank.
+pub fn mount_unseen(allocator: &SharedAllocator, name: &VolumeName, kind: Option<&str>) -> anyhow::Result<UnseenMount> {
+    let source = allocator.on_volume(name, |backend, pool| {
+        backend.prepare(pool, name, VolumeMode::Filesystem)?;
+        backend.open(pool, name)
+    })?;
+    let Source::Device { path, is_blank } = source else { anyhow::bail!("the volume is not a device") };
+    let kind = filesystem::prepare(&path, is_blank, kind.map(str::parse).transpose()?)?;
+    allocator.on_volume(name, |backend, pool| backend.mark_used(pool, name, VolumeMode::Filesystem))?;
+    UnseenMount::new(kind.into_str(), Some(&path), filesystem::own_options(kind)).context("cannot mount the copy")
 }

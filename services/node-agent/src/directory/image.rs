@@ -104,7 +104,8 @@ impl Image {
         self.device()?.map_or(Ok(()), |device| Err(anyhow::anyhow!("a process has {} open", device.path.display())))
     }
 
-    fn device(&self) -> Result<Option<LoopDevice>> {
+    /// The one through which it can be written to.
+    pub fn device(&self) -> Result<Option<LoopDevice>> {
         // So that an agent that mounts nothing needs no `losetup`.
         let name = self.0.file_name().unwrap_or_default();
         let has_its_name = |device: fs::DirEntry| {

@@ -96,9 +96,10 @@ impl Store {
 
     pub fn reload(&mut self) -> Result<()> {
         let mut volumes = BTreeMap::<VolumeName, Stored>::new();
-        for (file, path) in self.list(RECORDS)? {
-            let Some((name, stage)) = parse_record_name(&file) else { continue };
-            let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let records = self.list(RECORDS)?;
+        for (file, path) in &records {
+            let Some((name, stage)) = parse_record_name(file) else { continue };
+            let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             match serde_json::from_slice::<Record>(&text) {
                 Ok(Record { bytes, .. }) if volumes.get(name).is_none_or(|other| other.stage < Some(stage)) => {
                     volumes.insert(name.into(), Stored::new(Some(stage), bytes));
@@ -123,7 +124,7 @@ impl Store {
             }
         }
         self.volumes = volumes;
-        self.read_seals()?;
+        self.read_seals(&records);
         self.quota = Quota::of(&self.root, &MountTable::read()?);
         Ok(())
     }

@@ -99,6 +99,10 @@ impl<'a> Place<'a> {
         self.members().filter(|lv| lv.tag_value(tags::SNAPSHOT_OF) == Some(name.as_str()))
     }
 
+    pub fn free_in_group(&self) -> Bytes {
+        self.group.free
+    }
+
     pub fn can_be_changed(&self) -> bool {
         self.group_trouble().is_none()
     }
@@ -149,7 +153,7 @@ impl<'a> Place<'a> {
     }
 
     fn promised(&self) -> Bytes {
-        // A move's snapshots hold only what is overwritten during one pass.
+        // These hold only what is overwritten during one pass.
         self.members().filter(|lv| lv.tag_value(tags::SNAPSHOT_OF).is_none()).map(|lv| lv.size).sum()
     }
 
@@ -157,7 +161,8 @@ impl<'a> Place<'a> {
         let stage = if lv.has_tag(tags::RESERVED) { Stage::Reserved } else { Stage::Made };
         let is_whole = !lv.is_partial() && !self.thin_pool.is_some_and(Lv::is_partial);
         let is_growing = self.growth_of(name).is_some();
-        let (seal, has_snapshots) = (lv.seal(), lv.is_thin() && self.snapshots_of(name).next().is_some());
+        let (seal, has_snapshots) =
+            (lv.seal(), (lv.is_thin() || lv.has_thick_snapshots()) && self.snapshots_of(name).next().is_some());
         Stored {
             has_data: stage == Stage::Made && is_whole,
             is_growing,

@@ -21,10 +21,11 @@ pub const UNZEROED: &str = "berth.storage/unzeroed";
 pub const ZEROED: &str = "berth.storage/zeroed=";
 /// Followed by a volume's name. This logical volume holds the extents that it will gain, while they are zeroed.
 pub const GROWTH_OF: &str = "berth.storage/growth-of=";
-/// Followed by a volume's name. This is a snapshot of it, by which a move learns what has changed.
+/// Followed by a volume's name. This is a snapshot of it, which lasts only while it is moved or copied.
 pub const SNAPSHOT_OF: &str = "berth.storage/move-base-of=";
-pub const SEALS: [(Seal, &str); 2] =
-    [(Seal::Outgoing, "berth.storage/outgoing"), (Seal::Incoming, "berth.storage/incoming")];
+pub const SEALS: [(Seal, &str); 3] =
+    [(Seal::Outgoing, "berth.storage/outgoing"), (Seal::Incoming, INCOMING), (Seal::Partial, "berth.storage/partial")];
+const INCOMING: &str = "berth.storage/incoming";
 
 const MAX_NAME: usize = 253;
 
@@ -56,4 +57,11 @@ pub fn of_new_volume(name: &VolumeName, record: &Record) -> Result<Vec<String>> 
     let claim = record.claim.iter().filter(|it| [&it.namespace, &it.name].iter().all(|it| is_plain_name(it, MAX_NAME)));
     let claim = claim.map(|claim| format!("berth.storage/claim={}/{}", claim.namespace, claim.name));
     Ok([of_volume(name)?, RESERVED.into(), BLANK.into()].into_iter().chain(claim).collect())
+}
+
+/// What says how the source's bytes may be shown holds for the clone's too.
+pub fn of_clone(name: &VolumeName, record: &Record, source: &Lv) -> Result<Vec<String>> {
+    let own = of_new_volume(name, record)?.into_iter().filter(|tag| tag != BLANK);
+    let inherited = [BLANK, RAW, UNZEROED].into_iter().filter(|tag| source.has_tag(tag));
+    Ok(own.chain(inherited.chain([INCOMING]).map(str::to_owned)).collect())
 }

@@ -13,8 +13,8 @@ use crate::{block_device, directory::IMAGE_SUFFIX};
 
 /// Volumes are of these kinds, and one can appear at any moment. So a kind is hidden whole, but for the node's own.
 pub const VOLUME_KINDS: &str = "(loop|rbd|nbd|drbd|zd)[0-9]";
-/// What device-mapper calls a logical volume that was made for a claim or by a CSI call.
-pub const VOLUME_MAPPINGS: &str = "[^-]-(pvc|csi)--";
+/// What device-mapper calls a logical volume that was made for a claim, for a snapshot or by a CSI call.
+pub const VOLUME_MAPPINGS: &str = "[^-]-(pvc--|csi--|snap--[0-9a-f][0-9a-f][0-9a-f][0-9a-f])";
 
 static KIND: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("^{VOLUME_KINDS}")).expect("it is valid"));
 static MAPPING: LazyLock<Regex> = LazyLock::new(|| Regex::new(VOLUME_MAPPINGS).expect("it is valid"));

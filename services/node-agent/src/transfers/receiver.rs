@@ -15,10 +15,15 @@ use super::{Job, Shared, identity};
 use crate::{
     backend::{Contents, VolumeMode},
     copy::{Chunks, Form, Hello, Link, Reply, blocks, tree},
+    csi,
 };
 
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 64;
+
+pub(super) fn is_for(orders: &Transfer) -> bool {
+    matches!(orders.role, Role::Receive | Role::Fill)
+}
 
 /// Begins to, if it does not yet. Returns the address to give to senders.
 pub(super) fn listen(shared: &Arc<Shared>) -> Result<String> {
@@ -46,7 +51,7 @@ fn accept(shared: &Arc<Shared>, listener: &TcpListener) {
                 let (shared, counted) = (shared.clone(), connections.clone());
                 thread::spawn(move || {
                     if let Err(error) = serve(&shared, socket) {
-                        warn!(%from, error = format!("{error:#}"), "a connection for a move ended");
+                        warn!(%from, error = format!("{error:#}"), "a connection for a move or a copy ended");
                     }
                     drop(counted);
                 });
@@ -59,7 +64,7 @@ fn accept(shared: &Arc<Shared>, listener: &TcpListener) {
 }
 
 fn serve(shared: &Shared, socket: TcpStream) -> Result<()> {
-    let receiving = |job: &Arc<Job>| Some((job.clone(), job.orders().filter(|orders| orders.role == Role::Receive)?));
+    let receiving = |job: &Arc<Job>| Some((job.clone(), job.orders().filter(is_for)?));
     let jobs = Vec::from_iter(shared.jobs.lock().values().filter_map(receiving));
     let peers = Vec::from_iter(jobs.iter().filter_map(|(_, orders)| Some(orders.peer.as_ref()?.certificate.clone())));
     socket.set_read_timeout(Some(HANDSHAKE))?;
@@ -91,8 +96,19 @@ fn serve(shared: &Shared, socket: TcpStream) -> Result<()> {
 
 fn receive(shared: &Shared, job: &Job, orders: &Transfer, link: &mut Link<'_>, form: Form) -> Result<()> {
     let (allocator, name) = (&shared.allocator, &job.volume);
-    let copy = allocator.blocking(|allocator| allocator.open_to_receive(name))?;
+    let copy = allocator.blocking(|allocator| allocator.open_to_receive(name, orders.role))?;
     match (form, &copy.contents) {
+        (Form::Whole, _) => {
+            allocator.blocking(|allocator| allocator.finish_copy(name))?;
+            link.send(&Reply::Done).and_then(|()| link.flush())
+        }
+        (Form::Tree, Contents::Blocks { .. }) if orders.role == Role::Fill => {
+            link.send(&Reply::Done).and_then(|()| link.flush())?;
+            let mount = csi::mount_unseen(allocator, name, copy.filesystem.as_deref())?;
+            let outcome = tree::receive(link, &mount.path());
+            drop(mount);
+            outcome.and(allocator.on_volume(name, |backend, pool| backend.close(pool, name)))
+        }
         (Form::Tree, Contents::Tree(root)) => link.send(&Reply::Done).and_then(|()| tree::receive(link, root)),
         // The copy stays blank too, and is formatted when a pod first gets it.
         (Form::Blocks { is_blank: true, .. }, Contents::Blocks { .. }) => {

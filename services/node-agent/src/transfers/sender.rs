@@ -1,31 +1,28 @@
 //! Sends a volume in passes, for as long as its LocalVolume says so.
 
-use std::{
-    net::TcpStream,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use berth_crds::{Peer, Transfer, TransferStage};
-use berth_model::Bytes;
+use anyhow::Result;
+use berth_crds::{Transfer, TransferStage};
 use tracing::{info, warn};
 
-use super::{Job, Shared};
+use super::{
+    Job, Shared,
+    pass::{Count, Route, form_of},
+};
 use crate::{
     backend::Contents,
     copy::{
-        Chunks, Form, Hello, Link, Meter,
+        Chunks, Link,
         blocks::{self, Survey},
         tree,
     },
     lvm::ThinDevice,
 };
 
-const CONNECT: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 /// The pod is down meanwhile.
 const RETRY_IF_FINAL: Duration = Duration::from_millis(200);
-const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// Between passes once there is little left, so that a move that must wait does not keep the disks busy.
 const SHORTEST_REST: Duration = Duration::from_secs(10);
 const LITTLE: u64 = 32 << 20;
@@ -41,23 +38,12 @@ struct Sender<'a> {
     backlog: Option<u64>,
 }
 
-/// Counts one pass.
-struct Count<'a> {
-    shared: &'a Shared,
-    job: &'a Job,
-    total: u64,
-    done: u64,
-    sent: u64,
-    /// When, and what was done and sent by then.
-    reported: (Instant, u64, u64),
-}
-
 pub(super) fn run(shared: &Shared, job: &Job) {
     let mut sender = Sender { shared, job, blocks: None, base: None, backlog: None };
     while let Some(orders) = job.orders() {
         let is_final = orders.stage == TransferStage::Final;
         let is_idle = is_final && job.state.lock().progress.verified;
-        let rest = match orders.peer.as_ref().filter(|_| !is_idle).map(|peer| sender.pass(&orders, peer)) {
+        let rest = match orders.peer.as_ref().filter(|_| !is_idle).map(|_| sender.pass(&orders)) {
             None => SHORTEST_REST,
             Some(Ok(rest)) => rest,
             // The orders broke it off.
@@ -75,40 +61,24 @@ pub(super) fn run(shared: &Shared, job: &Job) {
 
 impl Sender<'_> {
     /// Returns how long to rest.
-    fn pass(&mut self, orders: &Transfer, peer: &Peer) -> Result<Duration> {
+    fn pass(&mut self, orders: &Transfer) -> Result<Duration> {
         let (shared, job, is_final, began) =
             (self.shared, self.job, orders.stage == TransferStage::Final, Instant::now());
         let source = shared.allocator.blocking(|allocator| allocator.open_to_send(&job.volume, is_final))?;
         let size = source.bytes.get();
-        let form = match source.contents {
-            Contents::Tree(_) => Form::Tree,
-            Contents::Blocks { sector_size, is_blank, .. } => Form::Blocks { size, sector_size, is_blank },
-        };
-        let address = peer.address.as_deref().context("the target's agent has given no address")?;
-        let socket = TcpStream::connect_timeout(&address.parse()?, CONNECT);
-        let socket = socket.with_context(|| format!("cannot reach the target's agent at {address}"))?;
-        job.connect(&socket, orders)?;
-        let mut stream = shared.identity.connect(socket, &peer.certificate)?;
-        let link = &mut Link::new(&mut stream);
-        link.ask(&Hello::new(peer.volume.to_string(), orders.volume_move.clone(), form))?;
-
-        job.report(|progress| progress.delay = None);
-        let mut count = Count { shared, job, total: size, done: 0, sent: 0, reported: (began, 0, 0) };
-        let outcome = match &source.contents {
-            Contents::Tree(root) => tree::send(link, root, is_final, &mut count).map(|()| count.sent),
-            Contents::Blocks { is_blank: true, .. } => Ok(0),
-            Contents::Blocks { path, .. } => {
-                self.send_blocks(link, &Chunks::of_volume(path, size, false)?, size, is_final, &mut count)
-            }
-        };
-        count.report();
-        job.state.lock().disconnect();
-        let backlog = outcome.inspect_err(|error| {
-            warn!(volume = %job.volume, error = format!("{error:#}"), "a pass broke off");
-            job.report(|progress| progress.failures += 1);
-        })?;
+        let (backlog, sent) =
+            Route { shared, job, orders }.pass(form_of(&source.contents, size), size, |link, count| {
+                let backlog = match &source.contents {
+                    Contents::Tree(root) => tree::send(link, root, is_final, count).map(|()| count.sent)?,
+                    Contents::Blocks { is_blank: true, .. } => 0,
+                    Contents::Blocks { path, .. } => {
+                        self.send_blocks(link, &Chunks::of_volume(path, size, false)?, size, is_final, count)?
+                    }
+                };
+                Ok((backlog, count.sent))
+            })?;
         let (took, before) = (began.elapsed(), self.backlog.replace(backlog));
-        info!(volume = %job.volume, is_final, sent = count.sent, millis = took.as_millis() as u64, "finished a pass");
+        info!(volume = %job.volume, is_final, sent, millis = took.as_millis() as u64, "finished a pass");
         let mut is_converged = false;
         job.report(|progress| {
             progress.passes += 1;
@@ -168,34 +138,6 @@ impl Sender<'_> {
 /// Little is left, or the pod writes about as fast as is sent.
 fn has_converged(passes: u32, before: Option<u64>, backlog: u64) -> bool {
     backlog <= LITTLE || passes >= MOST_PASSES || before.is_some_and(|before| backlog >= before / 4 * 3)
-}
-
-impl Count<'_> {
-    fn report(&mut self) {
-        let (since, done, sent) = std::mem::replace(&mut self.reported, (Instant::now(), self.done, self.sent));
-        self.job.report(|progress| {
-            (progress.done_bytes, progress.total_bytes) =
-                (Bytes::new(self.done), Bytes::new(self.total.max(self.done)));
-            progress.sent_bytes += Bytes::new(self.sent - sent);
-            progress.bytes_per_second = Bytes::new(((self.done - done) as f64 / since.elapsed().as_secs_f64()) as u64);
-        });
-    }
-}
-
-impl Meter for Count<'_> {
-    fn expect(&mut self, bytes: u64) {
-        self.total = bytes;
-    }
-
-    fn advance(&mut self, done: u64, sent: u64) -> Result<()> {
-        // A pass over many small files that are equal shows that it is alive, too.
-        (self.done, self.sent) = (self.done + done.max(1), self.sent + sent);
-        self.shared.throttle.pay(sent);
-        if self.reported.0.elapsed() >= REPORT_EVERY {
-            self.report();
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]

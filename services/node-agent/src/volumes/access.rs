@@ -50,8 +50,10 @@ pub enum Unavailable {
     Lost(String),
     #[error("the volume is being erased")]
     Erasing,
-    #[error("the volume is being moved, and can be mounted once the move has ended; see kubectl get volumemoves")]
+    #[error("the volume is being moved or filled, and can be mounted once that has ended; see kubectl get volumemoves")]
     Sealed,
+    #[error("a snapshot cannot be mounted; restore it to a claim")]
+    Snapshot,
     #[error("{0:#}")]
     Failed(#[from] anyhow::Error),
 }
@@ -137,7 +139,10 @@ impl SharedAllocator {
 
 impl Allocator {
     pub fn open(&mut self, name: &VolumeName) -> Result<Opened, Unavailable> {
-        let (pool, bytes) = self.locate(name)?;
+        self.locate(name).and_then(|place| self.open_at(name, place))
+    }
+
+    fn open_at(&mut self, name: &VolumeName, (pool, bytes): (PoolId, Bytes)) -> Result<Opened, Unavailable> {
         let source = self.backend(&pool)?.open(&pool, name)?;
         let pin = self.pins.get(name).and_then(Weak::upgrade).unwrap_or_default();
         self.pins.insert(name.clone(), Arc::downgrade(&pin));
@@ -148,8 +153,12 @@ impl Allocator {
     }
 
     pub fn open_to_mount(&mut self, name: &VolumeName) -> Result<Opened, Unavailable> {
-        self.locate(name)?;
-        if self.seal_of(name).is_some() { Err(Unavailable::Sealed) } else { self.open(name) }
+        let place = self.locate(name)?;
+        match self.seal_of(name) {
+            _ if name.is_snapshot() => Err(Unavailable::Snapshot),
+            Some(_) => Err(Unavailable::Sealed),
+            None => self.open_at(name, place),
+        }
     }
 
     pub(super) fn locate(&mut self, name: &VolumeName) -> Result<(PoolId, Bytes), Unavailable> {

@@ -16,6 +16,8 @@ use crate::backend::{Contents, Depth, Stage};
 pub struct Lent {
     pub contents: Contents,
     pub bytes: Bytes,
+    /// The one to make, should a device be filled from a directory.
+    pub filesystem: Option<String>,
     _pin: Arc<()>,
 }
 
@@ -34,7 +36,9 @@ impl Allocator {
         let stored = self.found(volume).and_then(|found| found.stored);
         let Some(stored) = stored.filter(|it| it.stage == Some(Stage::Made) && it.has_data) else { return Ok(()) };
         let (wanted, is_lent) = (volume.spec.transfer.as_ref().and_then(Transfer::seal), self.lent.contains_key(&name));
-        if volume.spec.intent == Intent::Erase || (is_lent && stored.seal.is_some()) {
+        let is_new_copy = volume.spec.source.is_some() && volume.spec.intent == Intent::Create;
+        let keeps_seal = is_new_copy || stored.seal == Some(Seal::Partial) || (is_lent && stored.seal.is_some());
+        if volume.spec.intent == Intent::Erase || keeps_seal {
             return Ok(());
         }
         if stored.seal != wanted {
@@ -70,19 +74,27 @@ impl Allocator {
         self.lend(name, Role::Send)
     }
 
-    pub fn open_to_receive(&mut self, name: &VolumeName) -> Result<Lent> {
+    pub fn open_to_lend(&mut self, name: &VolumeName) -> Result<Lent> {
         self.locate(name)?;
-        ensure!(self.seal_of(name) == Some(Seal::Incoming), "the target is not sealed, so a pod may have had it");
-        self.lend(name, Role::Receive)
+        ensure!(self.seal_of(name).is_none(), "the volume is sealed, and so may not be whole");
+        self.lend(name, Role::Lend)
+    }
+
+    pub fn open_to_receive(&mut self, name: &VolumeName, role: Role) -> Result<Lent> {
+        self.locate(name)?;
+        let seal = if role == Role::Fill { Seal::Partial } else { Seal::Incoming };
+        ensure!(self.seal_of(name) == Some(seal), "the target is not sealed, so a pod may have had it");
+        self.lend(name, role)
     }
 
     fn lend(&mut self, name: &VolumeName, role: Role) -> Result<Lent> {
         let transfer = self.known.get(name).and_then(|volume| volume.spec.transfer.as_ref());
-        transfer.filter(|transfer| transfer.role == role).context("the volume is not part of a move")?;
+        transfer.filter(|transfer| transfer.role == role).context("the volume is not part of a move or a copy")?;
         let (pool, bytes) = self.locate(name)?;
         let contents = self.backend(&pool)?.contents(&pool, name)?;
         let pin = self.lent.get(name).and_then(Weak::upgrade).unwrap_or_default();
         self.lent.insert(name.clone(), Arc::downgrade(&pin));
-        Ok(Lent { contents, bytes, _pin: pin })
+        let filesystem = self.known.get(name).and_then(|volume| volume.spec.source.as_ref()?.filesystem.clone());
+        Ok(Lent { contents, bytes, filesystem, _pin: pin })
     }
 }

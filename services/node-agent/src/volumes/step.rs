@@ -54,6 +54,7 @@ pub struct Outcome {
     pub message: String,
     pub layout: Option<Layout>,
     pub is_sealed: bool,
+    pub is_copied: bool,
     pub transfer: Option<Box<TransferStatus>>,
     place: Option<(PoolName, Bytes)>,
     /// Why the volume is smaller than is asked: a reason and a message.
@@ -123,6 +124,7 @@ impl Outcome {
             message: message.into(),
             layout: None,
             is_sealed: false,
+            is_copied: false,
             transfer: None,
             place: None,
             not_resized: None,
@@ -137,6 +139,11 @@ impl Outcome {
     /// For another driver's volume, which has been found.
     pub fn importable(pool: PoolName, bytes: Bytes, reason: &str, message: impl Into<String>) -> Self {
         Self { place: Some((pool, bytes)), ..Self::new(Phase::Pending, reason, message) }
+    }
+
+    /// For a volume that is in its place, and not to be handed out yet.
+    pub fn delay(&mut self, reason: &str, message: String) {
+        (self.phase, self.reason, self.message) = (Phase::Pending, reason.into(), message);
     }
 
     pub fn not_resized(self, reason: &'static str, message: String) -> Self {
@@ -156,7 +163,7 @@ impl Outcome {
     pub fn status_of(&self, volume: &LocalVolume) -> LocalVolumeStatus {
         let mut status = LocalVolumeStatus { phase: self.phase, ..volume.status.clone().unwrap_or_default() };
         status.layout = self.layout.or(status.layout);
-        (status.sealed, status.transfer) = (self.is_sealed, self.transfer.clone());
+        (status.sealed, status.copied, status.transfer) = (self.is_sealed, self.is_copied, self.transfer.clone());
         if let Some((pool, bytes)) = &self.place {
             (status.pool_name, status.bytes, status.size) =
                 (Some(pool.to_string()), Some(*bytes), Some(bytes.to_string()));

@@ -100,9 +100,9 @@ impl Backend for Mortal {
     fn release(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
         self.step().release(pool, name)
     }
-    fn make(&mut self, pool: &PoolId, name: &VolumeName) -> Result<()> {
+    fn make(&mut self, pool: &PoolId, name: &VolumeName, layout: Option<berth_crds::Layout>) -> Result<()> {
         anyhow::ensure!(name.as_str() != "unmakeable", "the disk says no");
-        self.step().make(pool, name)
+        self.step().make(pool, name, layout)
     }
     fn grow(&mut self, pool: &PoolId, name: &VolumeName, bytes: Bytes) -> Result<Bytes> {
         self.step().grow(pool, name, bytes)
@@ -187,6 +187,39 @@ fn a_reservation_that_nobody_wants_is_released() {
     node.volumes.clear();
     node.restart();
     assert!(node.pools.iter().all(|pool| pool.volumes.is_empty()) && !node.path("1/a/volumes/x").exists());
+}
+
+#[test]
+fn a_partial_copy_is_never_ready_whatever_etcd_has_forgotten() {
+    let begin = || {
+        let mut node = node();
+        node.ask(&[("copy", "a", Bytes::mib(4))]);
+        let source = berth_crds::LocalSource { volume: "far".into(), block: false, filesystem: None };
+        node.edit("copy", |copy| copy.spec.source = Some(source.into()));
+        node.pass();
+        fs::write(node.path("1/a/volumes/copy/half"), "of it").unwrap();
+        node.restart();
+        node.pass();
+        assert!(node.phase("copy") == Phase::Pending && node.pool("a").volumes[0].unmade);
+        node
+    };
+    let mut node = begin();
+    node.edit("copy", |copy| (copy.spec.intent, copy.spec.source) = (Intent::Keep, None));
+    node.pass();
+    assert_eq!(node.phase("copy"), Phase::Lost);
+    assert!(node.allocator.open_to_mount(&"copy".into()).is_err());
+
+    let mut node = begin();
+    node.volumes.clear();
+    node.pass_until(|node| node.listed("a").is_empty());
+
+    let mut node = begin();
+    node.allocator.finish_copy(&"copy".into()).unwrap();
+    node.pass();
+    assert!(node.volumes["copy"].is_copied() && node.allocator.open_to_mount(&"copy".into()).is_err());
+    node.intend("copy", Intent::Keep);
+    node.pass();
+    assert!(node.allocator.open_to_mount(&"copy".into()).is_ok());
 }
 
 #[test]

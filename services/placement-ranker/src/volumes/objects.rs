@@ -1,13 +1,14 @@
 //! Watches the objects that say where data is, and keeps only the fields that do.
 
 use berth_k8s::pv;
-use berth_model::{Driver, ObjectRef, drivers::SnapshotRecords, keys};
+use berth_model::{Driver, ObjectRef, VolumeName, drivers::SnapshotRecords, keys};
 use berth_runtime::{Update, Watches, watch_optional};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, PartialObjectMeta},
+    runtime::watcher::Config,
 };
 
 use super::{
@@ -20,25 +21,30 @@ pub const VOLUMES: &str = "persistentvolumes";
 const SNAPSHOT_GROUP: &str = "snapshot.storage.k8s.io";
 
 pub fn watch_all(client: &Client) -> BoxStream<'static, Input> {
-    let optional = |group, version, kind| {
+    let optional = |group, version, kind, label: Option<&str>| {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        watch_optional(Api::<DynamicObject>::all_with(client.clone(), &resource))
+        watch_optional(
+            Api::<DynamicObject>::all_with(client.clone(), &resource),
+            Config { label_selector: label.map(Into::into), ..Config::default() },
+        )
     };
     let mut watches = Watches::new(client.clone());
     watches.all(NODES, |at, node: Option<PartialObjectMeta<Node>>| {
         Input::Node(at, node.map(|node| node.metadata.labels.unwrap_or_default()))
     });
     watches.all(VOLUMES, |at, object| Input::Volume(at, object.and_then(volume)));
-    watches.add("volumesnapshots", optional(SNAPSHOT_GROUP, "v1", "VolumeSnapshot"), |at, object| {
+    watches.add("volumesnapshots", optional(SNAPSHOT_GROUP, "v1", "VolumeSnapshot", None), |at, object| {
         Input::Snapshot(at, object.as_ref().map(snapshot))
     });
-    watches.add("volumesnapshotcontents", optional(SNAPSHOT_GROUP, "v1", "VolumeSnapshotContent"), |at, object| {
-        Input::Content(at, object.as_ref().map(content))
-    });
+    watches.add(
+        "volumesnapshotcontents",
+        optional(SNAPSHOT_GROUP, "v1", "VolumeSnapshotContent", None),
+        |at, object| Input::Content(at, object.as_ref().map(content)),
+    );
     for driver in Driver::ALL.iter().map(|driver| driver.rules()) {
         let Some(records) = &driver.snapshots else { continue };
         for (group, name) in records.groups.iter().zip(driver.names) {
-            watches.add(group, optional(group, records.version, records.kind), move |at, object| {
+            watches.add(group, optional(group, records.version, records.kind, records.label), move |at, object| {
                 Input::Record(group, at, object.and_then(|object| record(name, records, &object)))
             });
         }
@@ -86,7 +92,9 @@ fn content(object: &DynamicObject) -> Content {
 
 fn record(driver: &str, records: &SnapshotRecords, object: &DynamicObject) -> Option<Record> {
     let id = records.handle.map_or(object.metadata.name.as_deref(), |path| text(object, path))?;
-    Some(Record { handle: Handle { driver: driver.into(), id: id.into() }, node: text(object, records.node)?.into() })
+    // One of Berth's keeps its handle when it is copied to another node.
+    let id = VolumeName::from(id).first().to_string();
+    Some(Record { handle: Handle { driver: driver.into(), id }, node: text(object, records.node)?.into() })
 }
 
 fn text<'a>(object: &'a DynamicObject, path: &str) -> Option<&'a str> {

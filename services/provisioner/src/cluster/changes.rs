@@ -21,7 +21,7 @@ use crate::{
 
 impl Cluster {
     pub fn set_claim(&mut self, at: &ObjectRef, mut claim: Option<Claim>, now: Instant) -> Vec<VolumeName> {
-        let mut woken = Vec::new();
+        let mut woken = self.naming_source(at);
         let mut selected_at = now;
         if let Some(old) = self.claims_by_address.remove(at).and_then(|name| self.claims.remove(&name)) {
             let name = old.volume_name();
@@ -38,6 +38,7 @@ impl Cluster {
             if old.plan.is_some() && !same_choice {
                 woken.extend(self.room_changed());
             }
+            self.copies.set_claim(&old, false);
             old.class.iter().for_each(|class| self.unbound_by_class.remove(class, &name));
             old.node.iter().for_each(|node| self.waiting_by_node.remove(node, &name));
             woken.extend(self.concerned_with(&old));
@@ -50,6 +51,7 @@ impl Cluster {
             if let Some(node) = claim.waiting_on() {
                 self.waiting_by_node.insert(node, &name);
             }
+            self.copies.set_claim(&claim, true);
             self.selected_at.extend(claim.needs_volume().then(|| (name.clone(), selected_at)));
             woken.extend(self.concerned_with(&claim));
             self.claims_by_address.insert(at.clone(), name.clone());
@@ -80,9 +82,10 @@ impl Cluster {
         self.concerned_with_all(released)
     }
 
-    /// Claims or Leases have been listed, perhaps from an etcd that was restored.
+    /// Claims, contents or Leases have been listed, perhaps from an etcd that was restored.
     pub fn listed(&mut self, now: Instant) {
         let pending = self.claims.iter().filter(|(_, claim)| claim.needs_volume()).map(|(name, _)| name.clone());
+        let pending = pending.chain(self.unsettled_handles());
         // One that is under way keeps its deadline, or a watch that keeps breaking would hold claims up for ever.
         let began = self.report_wait.began().unwrap_or(now);
         self.report_wait = ReportWait::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), began);
@@ -114,8 +117,13 @@ impl Cluster {
         self.short_of_room.insert(name.clone());
     }
 
+    /// Has a copy woken by that too, and by the next volume or PV that could be its source.
+    pub fn await_source(&mut self, name: &VolumeName) {
+        self.short_of_source.insert(name.clone());
+    }
+
     pub(super) fn room_changed(&mut self) -> BTreeSet<VolumeName> {
-        std::mem::take(&mut self.short_of_room)
+        std::mem::take(&mut self.short_of_room).into_iter().chain(std::mem::take(&mut self.short_of_source)).collect()
     }
 
     pub fn set_class(&mut self, name: &ClassName, class: Option<OwnClass>) -> Vec<VolumeName> {
@@ -134,6 +142,9 @@ impl Cluster {
         before.difference(&after).for_each(|name| self.listed_by.remove(name, node));
         after.difference(&before).for_each(|name| self.listed_by.insert(name, node));
         let mut woken = self.concerned_with_all(before.symmetric_difference(&after).cloned());
+        if storage.is_some_and(|storage| storage.spec.evacuates_any()) {
+            woken.extend(after.into_iter().filter(VolumeName::is_snapshot));
+        }
         woken.extend(self.room_changed());
         woken.extend(self.waiting_by_node.get(node).filter(|name| !self.volumes.contains_key(*name)).cloned());
         woken
@@ -153,6 +164,16 @@ impl Cluster {
         let mut woken = self.concerned_with_all(of.into_iter().chain([name.clone()]));
         self.erasures.record(name, self.volumes.get(name), volume.as_ref());
         self.moves.set_volume(name, volume.as_ref());
+        if volume.is_some() {
+            self.forget_admission(name);
+        }
+        woken.extend(self.copies.set_volume(name, self.volumes.get(name), volume.as_ref()));
+        if self.volumes.get(name).map(LocalVolume::is_kept) == Some(false)
+            && volume.as_ref().is_some_and(LocalVolume::is_kept)
+        {
+            // It may be the source of a copy that waits.
+            woken.extend(std::mem::take(&mut self.short_of_source));
+        }
         woken.extend(self.erasures.surplus().cloned());
         if let Some(old) = self.volumes.remove(name) {
             self.volumes_by_node.remove(&old.spec.node, name);
@@ -166,7 +187,6 @@ impl Cluster {
             woken.extend(old.spec.together);
         }
         if let Some(volume) = volume {
-            self.admitted.remove(name).iter().for_each(|(spec, _)| self.volumes_by_node.remove(&spec.node, name));
             self.volumes_by_node.insert(&volume.spec.node, name);
             self.volumes.insert(name.clone(), volume);
         }
@@ -185,6 +205,7 @@ impl Cluster {
         let mut woken =
             pv.as_ref().and_then(|pv| pv.available.as_ref()).map_or(Vec::new(), |_| waiting.cloned().collect());
         woken.extend(self.pvs.set(name, pv));
+        woken.extend(std::mem::take(&mut self.short_of_source));
         woken
     }
 
@@ -194,12 +215,14 @@ impl Cluster {
 
     pub fn admit(&mut self, name: &VolumeName, spec: LocalVolumeSpec, until: Instant) {
         self.volumes_by_node.insert(&spec.node, name);
+        self.copies.expect(name, &spec, true);
         self.admitted.insert(name.clone(), (spec, until));
     }
 
     pub fn forget_admission(&mut self, name: &VolumeName) {
         if let Some((spec, _)) = self.admitted.remove(name) {
             self.volumes_by_node.remove(&spec.node, name);
+            self.copies.expect(name, &spec, false);
         }
     }
 
@@ -208,8 +231,11 @@ impl Cluster {
         self.resizing.set(name.clone(), bytes);
     }
 
-    fn concerned_with_all(&self, names: impl IntoIterator<Item = VolumeName>) -> Vec<VolumeName> {
-        let concerned = |name| self.claims.get(&name).map_or_else(|| vec![name], |claim| self.concerned_with(claim));
+    pub(super) fn concerned_with_all(&self, names: impl IntoIterator<Item = VolumeName>) -> Vec<VolumeName> {
+        let concerned = |name| match self.claims.get(&name) {
+            Some(claim) => self.concerned_with(claim),
+            None => [self.copies.kin(&name), vec![name]].concat(),
+        };
         names.into_iter().flat_map(concerned).collect()
     }
 

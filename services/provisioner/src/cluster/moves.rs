@@ -24,12 +24,12 @@ pub struct Moves {
 
 impl Moves {
     pub(super) fn set_policy(&mut self, node: &NodeName, policy: Option<&NodeStorageSpec>) {
-        let policy = policy.filter(|it| it.evacuate || it.pools.values().any(|pool| pool.evacuate));
+        let policy = policy.filter(|policy| policy.evacuates_any());
         self.evacuated.set(node.clone(), policy.cloned());
     }
 
     pub(super) fn set_volume(&mut self, name: &VolumeName, volume: Option<&LocalVolume>) {
-        match volume.is_some_and(|volume| volume.spec.transfer.is_some()) {
+        match volume.is_some_and(LocalVolume::is_moving) {
             true => self.transferring.insert(name.clone()),
             false => self.transferring.remove(name),
         };
@@ -75,17 +75,17 @@ impl Cluster {
         recent.any(|(name, _)| self.volumes.contains_key(name) || self.listed_by.get(name).any(|on| on == node))
     }
 
+    pub fn is_evacuated(&self, volume: &LocalVolume) -> bool {
+        let Some(policy) = self.moves.evacuated.get(&volume.spec.node) else { return false };
+        policy.evacuate || self.pool_of(volume).is_some_and(|pool| policy.evacuates(pool.name.as_str()))
+    }
+
     /// The PVs whose volumes are in pools that are being evacuated.
     pub fn evacuees(&self) -> impl Iterator<Item = &Pv> {
-        self.moves.evacuated.iter().flat_map(move |(node, policy)| {
-            let is_evacuated = move |volume: &LocalVolume| {
-                policy.evacuate || self.pool_of(volume).is_some_and(|it| policy.evacuates(it.name.as_str()))
-            };
-            self.pvs_by_node
-                .get(node)
-                .filter(move |name| self.volume(name).is_some_and(is_evacuated))
-                .filter_map(|name| self.pvs.of(name))
-        })
+        let names = self.moves.evacuated.keys().flat_map(|node| self.pvs_by_node.get(node));
+        names
+            .filter(|name| self.volume(name).is_some_and(|it| self.is_evacuated(it)))
+            .filter_map(|name| self.pvs.of(name))
     }
 
     /// The PVs whose growth their nodes have refused, and whose classes let them move for that.

@@ -10,11 +10,27 @@ use tonic::{Result, Status};
 use super::request::{Needs, Wanted};
 use crate::{
     cluster::Cluster,
+    copies::source::{Local, whole},
     local::room::{Request, Room},
 };
 
-/// The first preferred node where the volume fits, or else the allowed node with the most room.
+/// The first preferred node where the volume fits, or else its source's, or else the allowed node with the most room.
 pub fn place(cluster: &Cluster, wanted: &Wanted) -> Result<LocalVolumeSpec> {
+    let Some(id) = &wanted.source else { return place_empty(cluster, wanted) };
+    let found = if id.is_snapshot() { cluster.snapshot(id) } else { cluster.volume(id) };
+    let name = found.ok_or_else(|| Status::not_found(format!("there is no source {id}")))?.volume_name();
+    let volume = whole(cluster, &name).map_err(|why| Status::failed_precondition(format!("{id} {why}")))?;
+    let mut wanted = wanted.clone();
+    wanted.range.required = wanted.range.required.max(volume.size());
+    wanted.preferred.push(topology_value(volume.spec.node.as_str()));
+    let source = Local { volume, block: wanted.needs.block, filesystem: wanted.needs.filesystem() };
+    if source.block && source.is_directory() {
+        return Err(Status::invalid_argument(format!("{id} is a directory, which cannot become a raw device")));
+    }
+    place_empty(cluster, &wanted).map(|spec| source.fill(spec))
+}
+
+fn place_empty(cluster: &Cluster, wanted: &Wanted) -> Result<LocalVolumeSpec> {
     let nodes = live_nodes(cluster).filter(|node| wanted.allows(node));
     let mut offers: Vec<_> = nodes.map(|node| (node, pools_for(cluster, node, &wanted.needs))).collect();
     offers.retain(|(_, pools)| !pools.is_empty());

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use berth_crds::topology_value;
-use berth_csi::{Access, Capability, FsType, v1};
+use berth_crds::{LocalVolume, topology_value};
+use berth_csi::{
+    Access, Capability, FsType, v1,
+    v1::volume_content_source::{SnapshotSource, Type, VolumeSource},
+};
 use berth_model::{Bytes, Class, ClassSource, Driver, NodeName, Pool, VolumeName, keys};
 use sha2::{Digest, Sha256};
 use tonic::{Result, Status};
+
+use crate::snapshots::contents::is_handle;
 
 const DEFAULT_SIZE: Bytes = Bytes::gib(1);
 const MAX_OBJECT_NAME: usize = 253;
@@ -17,6 +22,8 @@ pub struct Wanted {
     pub name: VolumeName,
     pub range: Range,
     pub needs: Needs,
+    /// The id of a volume or of a snapshot.
+    pub source: Option<VolumeName>,
     /// Topology values. If there are no requisite ones, any node will do.
     pub requisite: Vec<String>,
     pub preferred: Vec<String>,
@@ -42,15 +49,13 @@ impl Wanted {
             return Err(Status::invalid_argument("the name is missing"));
         }
         require_capabilities(&request.volume_capabilities)?;
-        if request.volume_content_source.is_some() {
-            return Err(Status::invalid_argument("a volume cannot be made from a snapshot or from another volume"));
-        }
         if let Some(key) = request.mutable_parameters.keys().next() {
             return Err(Status::invalid_argument(format!("unknown mutable parameter {key:?}; there are none")));
         }
         let topology = request.accessibility_requirements.clone().unwrap_or_default();
         Ok(Self {
-            name: name_for(&request.name),
+            name: format!("csi-{}", digest(&request.name)).into(),
+            source: request.volume_content_source.as_ref().map(source_id).transpose()?,
             range: Range::read(request.capacity_range.unwrap_or_default())?,
             needs: Needs::read(&request.volume_capabilities, &request.parameters)?,
             requisite: topology.requisite.iter().map(node_of).collect::<Result<_>>()?,
@@ -60,6 +65,12 @@ impl Wanted {
 
     pub fn allows(&self, node: &NodeName) -> bool {
         self.requisite.is_empty() || self.requisite.contains(&topology_value(node.as_str()))
+    }
+
+    pub fn other_source(&self, volume: &LocalVolume) -> Option<String> {
+        let first = |name: &VolumeName| name.first();
+        let is_same = volume.spec.source.as_ref().map(|it| first(&it.volume)) == self.source.as_ref().map(first);
+        (!is_same).then(|| "it has another source".into())
     }
 
     /// Why a volume that has this name already is not the one asked for.
@@ -87,6 +98,10 @@ impl Needs {
         let class = Class::parse(ClassSource { name: "", uid: "", provisioner, parameters, annotations });
         let class = class.map_err(invalid)?.ok_or_else(|| Status::internal("the driver is unknown"))?;
         Ok(Self { class, block, xfs })
+    }
+
+    pub fn filesystem(&self) -> Option<String> {
+        self.xfs.then(|| "xfs".into()).or(self.class.filesystem.clone())
     }
 
     /// A capability's filesystem counts only where a volume would be formatted.
@@ -136,15 +151,36 @@ pub fn volume_id(id: &str) -> Result<Option<VolumeName>> {
     Ok((id.len() <= MAX_OBJECT_NAME && id.split('.').all(is_label)).then(|| id.into()))
 }
 
+/// As [`volume_id`].
+pub fn snapshot_id(id: &str) -> Result<Option<VolumeName>> {
+    if id.is_empty() { Err(invalid("the snapshot id is missing")) } else { Ok(Some(id.into()).filter(is_handle)) }
+}
+
+fn source_id(source: &v1::VolumeContentSource) -> Result<VolumeName> {
+    let (id, name) = match &source.r#type {
+        Some(Type::Snapshot(SnapshotSource { snapshot_id: id })) => (id, snapshot_id(id)?),
+        Some(Type::Volume(VolumeSource { volume_id: id })) => (id, volume_id(id)?.filter(|name| !name.is_snapshot())),
+        None => return Err(invalid("the content source is empty")),
+    };
+    name.ok_or_else(|| Status::not_found(format!("there is no source {id:?}")))
+}
+
+pub fn content_source(source: &VolumeName) -> v1::VolumeContentSource {
+    let r#type = Some(match source.is_snapshot() {
+        true => Type::Snapshot(SnapshotSource { snapshot_id: source.first().to_string() }),
+        false => Type::Volume(VolumeSource { volume_id: source.to_string() }),
+    });
+    v1::VolumeContentSource { r#type }
+}
+
 pub fn node_of(topology: &v1::Topology) -> Result<String> {
     let node = topology.segments.get(keys::NODE_TOPOLOGY).cloned();
     node.ok_or_else(|| invalid(format!("a topology lacks the key {}", keys::NODE_TOPOLOGY)))
 }
 
 /// A CSI name may be any text. Its digest suits objects, directories and LVs, and is never the name of a claim's volume.
-fn name_for(name: &str) -> VolumeName {
-    let digest: String = Sha256::digest(name).iter().take(16).map(|byte| format!("{byte:02x}")).collect();
-    format!("csi-{digest}").into()
+pub fn digest(name: &str) -> String {
+    Sha256::digest(name).iter().take(16).map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn invalid(cause: impl ToString) -> Status {

@@ -6,12 +6,11 @@ use berth_crds::{Intent, LocalVolume, Phase};
 use berth_model::{Bytes, Driver, Pool, VolumeName};
 use berth_runtime::{Service, is_overtaken};
 use kube::{Api, ResourceExt, api::ListParams};
-use tonic::{Result, Status};
+use tonic::{Code, Result, Status};
 
 use super::{
     ClusterHandle, placement,
     request::{self, Range, Wanted},
-    size_of,
 };
 use crate::{actions::Actions, controller::EXPECT_WRITE_FOR, local::growth, pv::Pv};
 
@@ -21,20 +20,20 @@ const POLL: Duration = Duration::from_millis(100);
 const ERASE_FAILED: &str = "EraseFailed";
 
 pub struct Volumes {
-    api: Api<LocalVolume>,
-    actions: Actions,
-    cluster: ClusterHandle,
+    pub(super) api: Api<LocalVolume>,
+    pub(super) actions: Actions,
+    pub(super) cluster: ClusterHandle,
 }
 
 /// Paces the passes of a call that waits for an agent.
-struct Wait(Instant);
+pub(super) struct Wait(Instant);
 
 impl Wait {
-    fn begin() -> Self {
+    pub fn begin() -> Self {
         Self(Instant::now() + AGENT_WAIT)
     }
 
-    async fn pause(&self, name: &VolumeName, last_word: &str) -> Result<()> {
+    pub async fn pause(&self, name: &VolumeName, last_word: &str) -> Result<()> {
         if Instant::now() > self.0 {
             return Err(Status::deadline_exceeded(format!("{name} still waits for its node's agent. {last_word}")));
         }
@@ -78,8 +77,12 @@ impl Volumes {
         let (name, wait) = (&wanted.name, Wait::begin());
         loop {
             let Some(volume) = self.get(name).await? else {
-                self.begin(wanted.clone()).await?;
-                wait.pause(name, "").await?;
+                let delay = match self.begin(wanted.clone()).await {
+                    // The watch may not have shown yet that the source is kept.
+                    Err(status) if status.code() == Code::FailedPrecondition => status.message().to_owned(),
+                    begun => begun.map(|()| String::new())?,
+                };
+                wait.pause(name, &delay).await?;
                 continue;
             };
             if volume.spec.intent == Intent::Erase || volume.is_deleting() {
@@ -91,11 +94,18 @@ impl Volumes {
                 return Err(Status::resource_exhausted(refusal));
             }
             let pool = self.pool_of(&volume).await?;
-            if let Some(difference) = wanted.difference_from(&volume.spec.node, &pool, size_of(&volume)) {
+            if let Some(difference) =
+                wanted.other_source(&volume).or_else(|| wanted.difference_from(&volume.spec.node, &pool, volume.size()))
+            {
                 return Err(Status::already_exists(format!("{name} has this name, but {difference}")));
             }
             match volume.phase() {
                 Phase::Lost => return Err(Status::internal(format!("{name} is lost: {}", volume.message()))),
+                Phase::Ready
+                    if wanted.source.is_some() && volume.spec.intent == Intent::Create && !volume.is_copied() =>
+                {
+                    wait.pause(name, "It is of a release that makes no copies").await?
+                }
                 Phase::Ready if self.reach(&volume, Intent::Keep).await? => return Ok(volume),
                 _ => wait.pause(name, volume.message()).await?,
             }
@@ -111,6 +121,10 @@ impl Volumes {
                 self.ensure_unclaimed(name).await?;
             }
             let Some(volume) = volume else { return Ok(()) };
+            let own = name.clone();
+            if let Some(copy) = self.cluster.read(move |it| it.copies.awaiting(&own).next().cloned()).await? {
+                return Err(Status::failed_precondition(format!("{name} is being copied to {copy}")));
+            }
             if volume.reason() == ERASE_FAILED {
                 let message = format!("{name} cannot be erased yet: {}", volume.message());
                 return Err(Status::failed_precondition(message));
@@ -124,8 +138,8 @@ impl Volumes {
     pub async fn expand(&self, mut volume: LocalVolume, pool: &Pool, range: Range) -> Result<Bytes> {
         let (name, wait) = (volume.volume_name(), Wait::begin());
         let bytes = pool.cost(range.required);
-        if size_of(&volume) >= range.required {
-            return Ok(size_of(&volume));
+        if volume.size() >= range.required {
+            return Ok(volume.size());
         }
         if bytes > range.limit {
             return Err(Status::out_of_range(format!("pool {} would round the size up to {bytes}", pool.name)));
@@ -139,13 +153,13 @@ impl Volumes {
                 self.cluster.read(move |cluster| placement::room(cluster, &node).can_grow(&id, extra)).await?;
             verdict.map_err(|refusal| Status::resource_exhausted(format!("{name} cannot grow: {refusal}")))?;
         }
-        while size_of(&volume) < range.required {
+        while volume.size() < range.required {
             if volume.phase() != Phase::Ready {
                 return Err(Status::failed_precondition(format!("{name} cannot grow: {}", volume.message())));
             }
             if let Some(refusal) = growth::refusal(&volume) {
                 // Withdrawn, or the agent would grow it whenever room appears.
-                if self.set_bytes(&volume, size_of(&volume)).await? && volume.spec.bytes <= bytes {
+                if self.set_bytes(&volume, volume.size()).await? && volume.spec.bytes <= bytes {
                     return Err(Status::resource_exhausted(format!("node {} refused: {refusal}", volume.spec.node)));
                 }
             } else if volume.spec.bytes < bytes {
@@ -154,7 +168,7 @@ impl Volumes {
             wait.pause(&name, "").await?;
             volume = self.find(name.as_str()).await?;
         }
-        Ok(size_of(&volume))
+        Ok(volume.size())
     }
 
     async fn get(&self, name: &VolumeName) -> Result<Option<LocalVolume>> {
@@ -204,7 +218,9 @@ impl Volumes {
 
 /// Whether the volume has been made, and not given up.
 fn exists(volume: &LocalVolume) -> bool {
-    matches!(volume.phase(), Phase::Ready | Phase::Lost) && volume.spec.intent != Intent::Erase
+    matches!(volume.phase(), Phase::Ready | Phase::Lost)
+        && volume.spec.intent != Intent::Erase
+        && !volume.volume_name().is_snapshot()
 }
 
 fn written(outcome: kube::Result<()>) -> Result<bool> {
@@ -215,6 +231,6 @@ fn written(outcome: kube::Result<()>) -> Result<bool> {
     }
 }
 
-fn unavailable(error: kube::Error) -> Status {
+pub(super) fn unavailable(error: kube::Error) -> Status {
     Status::unavailable(format!("the Kubernetes API: {error}"))
 }

@@ -139,6 +139,9 @@ impl Actions {
 
     pub async fn create_volume(&self, mut volume: LocalVolume) -> Result<()> {
         volume.finalizers_mut().push(LocalVolume::FINALIZER.into());
+        if volume.volume_name().is_snapshot() {
+            volume.labels_mut().insert(keys::SNAPSHOT.into(), "true".into());
+        }
         let LocalVolumeSpec { node, pool_id, bytes, intent, .. } =
             self.api().create(&Default::default(), &volume).await?.spec;
         info!(volume = volume.name_any(), %node, pool = %pool_id, %bytes, ?intent, "asked the agent");

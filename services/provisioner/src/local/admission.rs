@@ -16,6 +16,7 @@ use crate::{
     claim::Claim,
     class::OwnClass,
     cluster::Cluster,
+    copies::source,
     decision::Decision,
     local::room::{NoRoom, Request, Room},
     timeouts::Timeouts,
@@ -28,6 +29,8 @@ struct Member<'a> {
     claim: &'a Claim,
     class: &'a OwnClass,
     request: Request<'a>,
+    /// `None` also if it cannot be found, in which case no volume of the pod's is made.
+    source: Option<source::Local<'a>>,
 }
 
 pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Instant) -> Decision {
@@ -46,6 +49,9 @@ pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Ins
     }
     if cluster.awaits_reports(name) {
         return Decision::Idle;
+    }
+    if let Err(why) = source::local(cluster, claim) {
+        return Decision::NoSource(claim.clone(), why);
     }
     let (node, since) = match Choice::of(cluster, claim, own.class) {
         Choice::NotYet => return reminder(cluster, claim, now),
@@ -135,7 +141,9 @@ fn obstacle(cluster: &Cluster, claim: &Claim) -> Option<String> {
 fn sibling_obstacle<'a>(cluster: &Cluster, pod: impl IntoIterator<Item = &'a VolumeName>) -> Option<String> {
     let unmade = pod.into_iter().filter(|other| !cluster.is_begun(other)).filter_map(|other| cluster.claim(other));
     unmade.filter(|other| other.needs_volume()).find_map(|other| {
-        Some(format!("no volume is made while the pod's claim {} waits: {}", other.at.name, obstacle(cluster, other)?))
+        let why =
+            obstacle(cluster, other).or_else(|| cluster.class_of(other).and(source::local(cluster, other).err()))?;
+        Some(format!("no volume is made while the pod's claim {} waits: {why}", other.at.name))
     })
 }
 
@@ -143,7 +151,9 @@ fn member<'a>(cluster: &'a Cluster, name: &VolumeName) -> Option<Member<'a>> {
     let claim = cluster.claim(name).filter(|claim| claim.needs_volume())?;
     let class = cluster.class_of(claim)?;
     let (placement, bytes) = class.request(claim).ok()?;
-    Some(Member { claim, class, request: Request { class: placement, bytes, block: claim.block } })
+    let source = source::local(cluster, claim).ok().flatten();
+    let bytes = source.as_ref().map_or(bytes, |source| source.volume.size().max(bytes));
+    Some(Member { claim, class, request: Request { class: placement, bytes, block: claim.block }, source })
 }
 
 /// The gateway annotates claims one at a time, so a claim's plan may so far be only on another.
@@ -198,13 +208,14 @@ fn place(cluster: &Cluster, node: &NodeName, members: &[Member<'_>], plan: Optio
             return Decision::HandBack(selected, format!("node {node} refused: {reason}"));
         }
     };
-    intents(node, claims.zip(places).filter(|(claim, _)| claim.node.is_some()).collect())
+    intents(node, members.iter().zip(places).filter(|(member, _)| member.claim.node.is_some()).collect())
 }
 
-fn intents(node: &NodeName, placed: Vec<(&Claim, (PoolId, Bytes))>) -> Decision {
-    let together: Vec<_> = placed.iter().map(|(claim, _)| claim.volume_name()).filter(|_| placed.len() > 1).collect();
-    let intent = |(claim, (pool, bytes)): (&Claim, _)| {
-        (claim.clone(), LocalVolumeSpec { together: together.clone(), ..spec_for(claim, node, pool, bytes) })
+fn intents(node: &NodeName, placed: Vec<(&Member<'_>, (PoolId, Bytes))>) -> Decision {
+    let together: Vec<_> = placed.iter().map(|(it, _)| it.claim.volume_name()).filter(|_| placed.len() > 1).collect();
+    let intent = |(Member { claim, source, .. }, (pool, bytes)): (&Member<'_>, _)| {
+        let spec = LocalVolumeSpec { together: together.clone(), ..spec_for(claim, node, pool, bytes) };
+        (Claim::clone(claim), source.iter().fold(spec, |spec, source| source.fill(spec)))
     };
     Decision::Create(placed.into_iter().map(intent).collect())
 }

@@ -32,6 +32,8 @@ pub struct Facts {
     pub places: Vec<Place>,
     /// A report that lists it may be on its way.
     pub awaits_reports: bool,
+    /// A copy of it is not whole yet.
+    pub is_source: bool,
     /// An erasure has waited long enough for its pool, or a tombstone is one too many.
     pub is_overdue: bool,
 }
@@ -143,7 +145,7 @@ impl Facts {
             return is_dropped.then_some(Step::Abandon(volume, None));
         }
         // Its move decides what becomes of it. Once it is to be erased, it is nothing to its claim's PV.
-        if volume.spec.transfer.is_some() {
+        if volume.is_moving() {
             return self.abandonment(volume).filter(|_| volume.spec.intent == Intent::Erase && !self.aliased);
         }
         let bound = self.claim.as_ref().is_some_and(|claim| claim.bound_to == Some(volume.volume_name().pv()));
@@ -178,6 +180,15 @@ impl Facts {
             (Phase::Pending, Some(claim)) if volume.reason() == LocalVolume::MAKE_FAILED => {
                 let note =
                     format!("node {} cannot make the volume, and tries again: {}", volume.spec.node, volume.message());
+                Some(Step::Explain(claim, note))
+            }
+            (Phase::Ready, Some(claim))
+                if claim.source.is_some() && volume.spec.intent == Intent::Create && !volume.is_copied() =>
+            {
+                let note = format!(
+                    "the volume is still empty: the agent of node {}, or Berth's CRDs, are of a release that makes no copies",
+                    volume.spec.node
+                );
                 Some(Step::Explain(claim, note))
             }
             (Phase::Ready, Some(claim)) if !volume.is_deleting() && !self.awaits_reports => {
@@ -234,6 +245,7 @@ impl Facts {
             Some(volume) if volume.phase() == Phase::Erased => drop_finalizer,
             Some(volume) if is_gone && volume.spec.intent == Intent::Erase => drop_finalizer,
             Some(volume) if volume.spec.intent == Intent::Erase => None,
+            Some(_) if self.is_source => None,
             Some(volume) if is_undone => Some(Step::Undo(volume)),
             Some(volume) => Some(Step::Erase(volume)),
             None if is_undone => pv.has_finalizer().then_some(Step::Restore(pv, place, Intent::Keep)),

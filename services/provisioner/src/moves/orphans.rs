@@ -29,6 +29,7 @@ pub fn settle(volume: &LocalVolume, handle: Option<&str>) -> Option<Write> {
         Role::Import if volume.spec.intent == Intent::Create => Some(undo(volume)),
         // Otherwise the copy may be in use, and the source stays sealed for an admin to judge.
         Role::Send | Role::Import => (handle == Some(&volume.name_any())).then(|| unlock(volume)),
+        Role::Lend | Role::Fill => None,
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{
     cluster::Cluster,
     local::room::{Request, Room},
     pv::Pv,
+    snapshots::placement,
 };
 
 const REFUSALS_SHOWN: usize = 4;
@@ -60,10 +61,7 @@ struct Traveller<'a> {
 pub fn origin(cluster: &Cluster, spec: &VolumeMoveSpec) -> Result<(NodeName, Vec<PvName>), NoPlan> {
     if let Some(origin) = &spec.all_of {
         let node = NodeName::from(origin.node.as_str());
-        let is_named = |pool: &Pool| {
-            origin.pool.as_ref().is_none_or(|name| [pool.name.as_str(), pool.group()].contains(&name.as_str()))
-        };
-        let pools = Vec::from_iter(cluster.pools(&node).iter().filter(|pool| is_named(pool)));
+        let pools = Vec::from_iter(cluster.pools(&node).iter().filter(|pool| origin.has_pool(pool.name.as_str())));
         if pools.is_empty() {
             return Err(NoPlan::Refused(format!("node {node} reports no such pool of Berth's")));
         }
@@ -111,6 +109,8 @@ fn traveller<'a>(cluster: &'a Cluster, name: &PvName) -> Result<Traveller<'a>, N
         Err(refuse(&format!("is on node {}, which {trouble}", volume.spec.node)))
     } else if volume.phase() != Phase::Ready {
         Err(refuse(&format!("is not whole: {}", volume.message())))
+    } else if volume.spec.transfer.is_some() {
+        Err(NoPlan::NotYet(format!("volume {name} is being copied")))
     } else if claim.is_some_and(|claim| claim.deleting) {
         Err(refuse("has a claim that is being deleted"))
     } else {
@@ -139,6 +139,9 @@ pub fn pvs_of<'a>(cluster: &'a Cluster, pod: &Pod) -> impl Iterator<Item = &'a P
 
 impl<'a> Planner<'a> {
     pub fn plan(&mut self, name: &PvName) -> Result<Plan, NoPlan> {
+        if self.spec.dry_run && VolumeName::from(name.as_str()).is_snapshot() {
+            return self.plan_snapshot(name);
+        }
         let first = traveller(self.cluster, name)?;
         let is_its_own = |pod: &Pod| {
             berth_k8s::pod::claims(pod)
@@ -188,6 +191,30 @@ impl<'a> Planner<'a> {
         self.coming.extend(pods.iter().filter(|_| !is_staying).filter_map(|pod| Some((node.clone(), wants(pod)?))));
         self.rooms.insert(node, room);
         Ok(Plan { volumes, pods: pods.into_iter().cloned().collect() })
+    }
+
+    /// Only to say whether it fits: a snapshot leaves an evacuated pool with no move.
+    fn plan_snapshot(&mut self, handle: &PvName) -> Result<Plan, NoPlan> {
+        let refuse = || NoPlan::Refused(format!("snapshot {handle} is not whole, or no VolumeSnapshotContent has it"));
+        let (volume, origin) = (self.cluster.snapshot(&handle.as_str().into()).ok_or_else(refuse)?, &self.spec.all_of);
+        let is_left = |pool: &Pool| origin.as_ref().is_some_and(|origin| origin.has_pool(pool.name.as_str()));
+        let spec = placement::of_moved(self.cluster, volume, &mut self.rooms, is_left).map_err(NoPlan::Refused)?;
+        let (from, pool) =
+            (volume.volume_name(), self.cluster.pools(&spec.node).iter().find(|it| it.id == spec.pool_id));
+        let moved = MovedVolume {
+            persistent_volume: handle.clone(),
+            claim: None,
+            to: from.copy(from.copy_number() + 1),
+            from,
+            pool: pool.map(|pool| pool.name.to_string()).unwrap_or_default(),
+            node: spec.node,
+            pool_id: spec.pool_id,
+            bytes: spec.bytes,
+            layout: None,
+            origin: None,
+            replacement: None,
+        };
+        Ok(Plan { volumes: vec![moved], pods: Vec::new() })
     }
 
     fn users(&self, pvs: &BTreeSet<&PvName>) -> Vec<&'a Pod> {
@@ -295,8 +322,7 @@ impl<'a> Planner<'a> {
 
     /// By the evacuation that is being planned, which has closed no pool yet.
     fn is_evacuated(&self, pool: &Pool) -> bool {
-        let is_named = |name: &String| [pool.name.as_str(), pool.group()].contains(&name.as_str());
-        self.spec.all_of.as_ref().is_some_and(|origin| origin.pool.as_ref().is_none_or(is_named))
+        self.spec.all_of.as_ref().is_some_and(|origin| origin.has_pool(pool.name.as_str()))
     }
 }
 

@@ -234,6 +234,7 @@ impl Move<'_> {
             verified: all.verified && one.verified,
             final_pass_millis: all.final_pass_millis.max(one.final_pass_millis),
             failures: all.failures.max(one.failures),
+            gave_up: false,
             delay: all.delay.or(one.delay),
         };
         let mut all = self.sources().map(of).reduce(add).unwrap_or_default();

@@ -62,7 +62,7 @@ impl Drop for Running {
 }
 
 pub async fn run(actions: Actions, cluster: ClusterHandle, limits: Limits) -> Result<()> {
-    let mut changes = watch_optional(actions.api::<VolumeMove>()).boxed();
+    let mut changes = watch_optional(actions.api::<VolumeMove>(), Default::default()).boxed();
     let (mut requests, mut orphans) = (Requests::default(), Orphans::default());
     let mut queue =
         Queue { actions, cluster, limits, moves: BTreeMap::new(), running: HashMap::new(), pods: HashMap::new() };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use berth_ceph::{Ceph, Error as CephError, Image};
-use berth_crds::{Intent, LocalVolume, NetworkVolume, NetworkVolumeStatus, Phase, set_condition};
+use berth_ceph::{Ceph, Error as CephError, Image, Origin, Snapshot};
+use berth_crds::{ImageSource, Intent, LocalVolume, NetworkVolume, NetworkVolumeStatus, Phase, set_condition};
 use berth_model::{Bytes, Driver, VolumeName};
 use berth_runtime::set_finalizer;
 use kube::{Api, ResourceExt};
@@ -21,23 +21,28 @@ use crate::{
 
 /// Also the most programs that a hung Ceph can keep waiting.
 const MAX_RUNNING: usize = 8;
+/// Beside those, since a copy can take hours.
+const MAX_COPYING: usize = 2;
 
 #[derive(Clone)]
 pub struct RbdActions {
-    shared: Actions,
+    pub(super) shared: Actions,
     volumes: Api<NetworkVolume>,
-    ceph: Ceph,
-    turns: Arc<Semaphore>,
+    pub(super) ceph: Ceph,
+    pub(super) turns: Arc<Semaphore>,
+    copies: Arc<Semaphore>,
 }
 
 impl RbdActions {
     pub fn new(shared: Actions, ceph: Ceph) -> Self {
-        Self { volumes: Api::all(shared.client.clone()), shared, ceph, turns: Semaphore::new(MAX_RUNNING).into() }
+        let [turns, copies] = [MAX_RUNNING, MAX_COPYING].map(|permits| Semaphore::new(permits).into());
+        Self { volumes: Api::all(shared.client.clone()), shared, ceph, turns, copies }
     }
 
     /// Takes the step that the live objects call for, and returns whether there was one.
     pub async fn advance(&self, name: &VolumeName, cached: Facts) -> Result<bool> {
-        let _turn = self.turns.acquire().await?;
+        let is_copy = matches!(cached.next_step(), Some(Step::MakeImage(volume)) if volume.spec.source.is_some());
+        let _turn = if is_copy { &self.copies } else { &self.turns }.acquire().await?;
         let watched = cached.pv.clone();
         let facts = self.read_again(name, cached).await?;
         let may_miss_alias = Pv::is_newer_than(facts.pv.as_ref(), watched.as_ref());
@@ -49,10 +54,13 @@ impl RbdActions {
                 volume.finalizers_mut().push(FINALIZER.into());
                 self.volumes.create(&Default::default(), &volume).await?;
             }
-            Some(Step::MakeImage(volume)) => self.make(volume).await?,
+            Some(Step::MakeImage(volume)) => self.make(volume, facts.claim.as_ref()).await?,
             Some(Step::FindImage(volume)) => self.find(volume).await?,
             Some(Step::Publish(volume, claim, class)) => {
                 let bytes = volume.status.as_ref().and_then(|status| status.bytes).unwrap_or(volume.spec.bytes);
+                if volume.spec.source.is_some() {
+                    self.call(volume, Ceph::adopt_draft).await??;
+                }
                 let note = format!("made {name} of {bytes} in Ceph pool {}", volume.spec.pool);
                 self.shared.publish(Some(volume), &rbd_manifest(name, bytes, claim, class)?, claim, note).await?;
             }
@@ -84,10 +92,23 @@ impl RbdActions {
         Ok(Facts { volume, pv, claim, ..cached })
     }
 
-    async fn make(&self, volume: &NetworkVolume) -> Result<()> {
-        let wanted = volume.spec.bytes;
-        match self.call(volume, move |ceph, image| ceph.create(image, wanted)).await? {
-            Ok(bytes) => self.record(volume, |status| set_size(status, bytes)).await,
+    async fn make(&self, volume: &NetworkVolume, claim: Option<&Claim>) -> Result<()> {
+        let (wanted, origin) = (volume.spec.bytes, volume.spec.source.as_ref().map(origin).transpose()?);
+        if let Some((ImageSource { pool, image, .. }, claim)) = volume.spec.source.as_ref().zip(claim) {
+            self.shared.events.normal(&claim.object(), "Copying", format!("copying {pool}/{image} within Ceph"));
+        }
+        let make = move |ceph: &Ceph, image: &Image| match origin {
+            Some(origin) => ceph.copy_to_draft(&origin, image, wanted),
+            None => ceph.create(image, wanted).map(|bytes| (bytes, false)),
+        };
+        match self.call(volume, make).await? {
+            Ok((bytes, has_data)) => {
+                let made = |status: &mut NetworkVolumeStatus| {
+                    set_size(status, bytes);
+                    status.used |= has_data;
+                };
+                self.record(volume, made).await
+            }
             Err(error) => Err(self.failed(volume, error).await),
         }
     }
@@ -129,9 +150,14 @@ impl RbdActions {
 
     async fn remove(&self, volume: &NetworkVolume, pv: Option<&Pv>) -> Result<()> {
         let only_if_blank = erases_only_if_blank(volume);
-        let remove = move |ceph: &Ceph, image: &Image| match only_if_blank && ceph.holds_data(image)? {
-            true => Ok(false),
-            false => ceph.remove(image).map(|()| true),
+        // Once it has been published, nothing of it is left on its source.
+        let origin = volume.spec.source.as_ref().filter(|_| only_if_blank).map(origin).transpose()?;
+        let remove = move |ceph: &Ceph, image: &Image| {
+            if only_if_blank && ceph.holds_data(image)? {
+                return Ok(false);
+            }
+            ceph.remove(image)?;
+            origin.iter().try_for_each(|origin| ceph.forget_origin(origin, image)).map(|()| true)
         };
         match self.call(volume, remove).await? {
             Ok(true) => info!(volume = volume.name_any(), pool = volume.spec.pool, "removed the image"),
@@ -203,4 +229,12 @@ impl RbdActions {
 fn set_size(status: &mut NetworkVolumeStatus, bytes: Bytes) {
     (status.phase, status.bytes, status.size) = (Phase::Ready, Some(bytes), Some(bytes.to_string()));
     set_condition(&mut status.conditions, NetworkVolume::READY, true, "Made", "");
+}
+
+fn origin(ImageSource { pool, image, snapshot }: &ImageSource) -> berth_ceph::Result<Origin> {
+    let image = Image::new(pool, image)?;
+    Ok(match snapshot {
+        Some(name) => Origin::Snapshot(Snapshot::new(image, name)?),
+        None => Origin::Image(image),
+    })
 }

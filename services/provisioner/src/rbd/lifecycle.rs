@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use berth_crds::{Intent, LocalVolume, NetworkVolume, NetworkVolumeSpec, Phase};
+use berth_crds::{ImageSource, Intent, LocalVolume, NetworkVolume, NetworkVolumeSpec, Phase};
 use berth_model::{Bytes, Driver, cost};
 use kube::ResourceExt;
 
@@ -26,12 +26,15 @@ pub struct Facts {
     pub class: Option<OwnClass>,
     /// The claim need wait for no choice of node.
     pub is_due: bool,
-    /// Why the node that was chosen will not do.
+    /// Why the node that was chosen, or the claim's source, will not do.
     pub objection: Option<String>,
+    pub source: Option<ImageSource>,
     /// A PV of another name refers to the same image.
     pub aliased: bool,
     /// A VolumeAttachment names the PV.
     pub attached: bool,
+    /// A copy of it is not whole yet.
+    pub is_source: bool,
 }
 
 #[derive(Debug)]
@@ -76,8 +79,9 @@ impl Facts {
             bytes: placement.volume_size(request),
             intent: Intent::Create,
             claim: Some(claim.reference()),
+            source: self.source.clone(),
         };
-        self.is_due.then_some(Step::WriteIntent(spec))
+        (self.is_due && claim.source.is_some() == spec.source.is_some()).then_some(Step::WriteIntent(spec))
     }
 
     fn before_publishing<'a>(&'a self, volume: &'a NetworkVolume) -> Option<Step<'a>> {
@@ -99,6 +103,10 @@ impl Facts {
         }
         Some(match (self.claim.as_ref().filter(|claim| claim.needs_volume() && !volume.is_deleting()), &self.class) {
             (None, _) => Step::Undo(volume),
+            (Some(claim), _) if claim.source.is_some() && volume.spec.source.is_none() => Step::Explain(
+                claim,
+                "Berth's CRDs are of a release that makes no copies. Upgrade them, and make the claim again".into(),
+            ),
             _ if volume.phase() != Phase::Ready => Step::MakeImage(volume),
             (Some(claim), Some(class)) => Step::Publish(volume, claim, class),
             (Some(claim), None) => {
@@ -129,7 +137,8 @@ impl Facts {
     }
 
     fn erasure<'a>(&self, volume: &'a NetworkVolume) -> Option<Step<'a>> {
-        (volume.may_erase() && !self.attached && !is_spared(volume)).then_some(Step::RemoveImage(volume))
+        (volume.may_erase() && !self.attached && !self.is_source && !is_spared(volume))
+            .then_some(Step::RemoveImage(volume))
     }
 
     fn expansion<'a>(&'a self, volume: &'a NetworkVolume, pv: &Pv) -> Option<Step<'a>> {

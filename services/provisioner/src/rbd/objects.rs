@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use berth_crds::NetworkVolume;
+use berth_crds::{Intent, NetworkVolume, Phase};
 use berth_model::{ClassName, Driver, MultiMap, SetOrRemove, VolumeName};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 
@@ -11,12 +11,15 @@ use crate::{
     choice::{Choice, objection},
     class::OwnClass,
     cluster::{Cluster, pvs::Pvs},
+    copies::source,
 };
 
 #[derive(Default)]
 pub struct Objects {
     classes: HashMap<ClassName, OwnClass>,
     volumes: HashMap<VolumeName, NetworkVolume>,
+    /// The images that are still to be copied from each.
+    copies: MultiMap<VolumeName, VolumeName>,
     pub pvs: Pvs,
     attachments: HashMap<String, VolumeName>,
     attachments_by_volume: MultiMap<VolumeName, String>,
@@ -28,8 +31,15 @@ impl Objects {
     }
 
     pub fn set_volume(&mut self, name: &VolumeName, volume: Option<NetworkVolume>) -> Vec<VolumeName> {
+        let awaited = |volume: &NetworkVolume| {
+            let is_unfinished = volume.spec.intent == Intent::Create && volume.phase() == Phase::Pending;
+            volume.spec.source.as_ref().filter(|_| is_unfinished).map(|source| VolumeName::from(source.image.as_str()))
+        };
+        let before = self.volumes.get(name).and_then(awaited);
+        before.iter().for_each(|source| self.copies.remove(source, name));
+        volume.iter().filter_map(awaited).for_each(|source| self.copies.insert(&source, name));
         self.volumes.set(name.clone(), volume);
-        vec![name.clone()]
+        before.into_iter().chain([name.clone()]).collect()
     }
 
     pub fn set_attachment(&mut self, name: String, attachment: Option<VolumeAttachment>) -> Vec<VolumeName> {
@@ -41,6 +51,11 @@ impl Objects {
             self.attachments.insert(name, volume);
         }
         Vec::from_iter(old)
+    }
+
+    /// One that has an image, which is not being removed.
+    pub fn kept(&self, name: &VolumeName) -> Option<&NetworkVolume> {
+        self.volumes.get(name).filter(|volume| volume.spec.intent == Intent::Keep)
     }
 
     /// `None` if the volume is not of this driver.
@@ -62,14 +77,18 @@ impl Objects {
                 }
                 Some(_) => (true, None),
             };
+        let source = claim.filter(|_| class.is_some() && volume.is_none()).map(|claim| source::image(cluster, claim));
+        let (source, objection) = source.unwrap_or(Ok(None)).map_or_else(|why| (None, Some(why)), |it| (it, objection));
         (volume.is_some() || pv.is_some() || class.is_some()).then(|| Facts {
             is_due,
             objection,
+            source,
             volume: volume.cloned(),
             pv: pv.cloned(),
             claim: claim.cloned(),
             class: class.cloned(),
             aliased: self.pvs.is_aliased(name),
+            is_source: self.copies.get(name).next().is_some(),
             attached: self.attachments_by_volume.get(name).next().is_some(),
         })
     }

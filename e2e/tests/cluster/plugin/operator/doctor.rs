@@ -23,7 +23,9 @@ pub async fn finds_nothing(stack: &Stack) -> Result<()> {
     let checks = ["services", "history", "scheduler", "extender", "pods", "sources", "pools", "classes", "orphans"];
     eventually("every check to pass", async || {
         let shown = stack.plugin.json(["doctor"]).await?;
-        ensure!(columns(&shown["checks"], &["name", "status"]) == json!(checks.map(|name| [name, "ok"])), "{shown}");
+        // This cluster has no VolumeSnapshot CRDs.
+        let expected = Vec::from_iter(checks.map(|name| [name, "ok"]).into_iter().chain([["snapshots", "skipped"]]));
+        ensure!(columns(&shown["checks"], &["name", "status"]) == json!(expected), "{shown}");
         Ok(())
     })
     .await?;

@@ -18,6 +18,9 @@ use crate::copy::{
 /// The agent holds one directory's entries at a time, and a tenant chooses what they are.
 const LONGEST_LISTING: usize = 384 << 20;
 
+/// It also holds the path of every file that has several names.
+const MOST_LINKED: usize = 128 << 20;
+
 struct Pass<'a, 'b> {
     link: &'a mut Link<'b>,
     meter: &'a mut dyn Meter,
@@ -27,6 +30,8 @@ struct Pass<'a, 'b> {
     path: Vec<Vec<u8>>,
     /// By inode: where a file with several names was first met.
     linked: HashMap<u64, Vec<Vec<u8>>>,
+    /// About the memory that those take.
+    linked_weight: usize,
     buffer: Buffer,
 }
 
@@ -34,7 +39,7 @@ struct Pass<'a, 'b> {
 pub fn send(link: &mut Link<'_>, root: &Path, is_final: bool, meter: &mut dyn Meter) -> Result<()> {
     let root = Directory::open(root).context("cannot open the volume")?;
     let (device, path, linked) = (root.file.metadata()?.dev(), Vec::new(), HashMap::new());
-    let mut pass = Pass { link, meter, is_final, device, path, linked, buffer: Buffer::default() };
+    let mut pass = Pass { link, meter, is_final, device, path, linked, linked_weight: 0, buffer: Buffer::default() };
     // The names are a tenant's, so they are quoted.
     let outcome = pass.directory(&root);
     outcome.with_context(|| format!("in {:.200?}", format!("/{}", String::from_utf8_lossy(&pass.path.join(&b'/')))))?;
@@ -53,6 +58,7 @@ impl Pass<'_, '_> {
             let Some(entry) = self.unless_gone(entry)? else { continue };
             weight += entry.weight();
             ensure!(weight <= LONGEST_LISTING, "the directory has too many names or attributes to be listed");
+            ensure!(self.linked_weight <= MOST_LINKED, "the volume has too many files with several names");
             entries.push(entry);
             self.meter.advance(0, 0)?;
         }
@@ -108,7 +114,7 @@ impl Pass<'_, '_> {
         match self.linked.entry(status.ino()) {
             hash_map::Entry::Occupied(first) => Some(first.get().clone()),
             hash_map::Entry::Vacant(place) => {
-                place.insert([&self.path[..], &[name.to_vec()]].concat());
+                self.linked_weight += weight_of(place.insert([&self.path[..], &[name.to_vec()]].concat()));
                 None
             }
         }
@@ -176,9 +182,13 @@ impl Entry {
     fn weight(&self) -> usize {
         let beyond = match &self.kind {
             Kind::Symlink(target) => target.len(),
-            Kind::Link(path) => path.iter().map(|step| size_of::<Vec<u8>>() + step.len()).sum(),
+            Kind::Link(path) => weight_of(path),
             _ => 0,
         };
         size_of::<Self>() + self.name.len() + self.meta.weight() + beyond
     }
+}
+
+fn weight_of(path: &[Vec<u8>]) -> usize {
+    path.iter().map(|step| 2 * size_of::<Vec<u8>>() + step.len()).sum()
 }

@@ -1,4 +1,6 @@
-//! `records/NAME.outgoing` or `records/NAME.incoming` exists while a move keeps the volume from being mounted.
+//! `records/NAME.outgoing`, `.incoming` or `.partial` exists while the volume may not be mounted.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use berth_crds::Seal;
@@ -6,25 +8,26 @@ use berth_model::VolumeName;
 
 use super::{RECORDS, Store, remove_durably, write_durably};
 
-const SEALS: [(Seal, &str); 2] = [(Seal::Outgoing, ".outgoing"), (Seal::Incoming, ".incoming")];
+/// A crash in the midst of a change leaves two, of which the later in this list counts.
+const SEALS: [(Seal, &str); 3] =
+    [(Seal::Outgoing, ".outgoing"), (Seal::Incoming, ".incoming"), (Seal::Partial, ".partial")];
 
 impl Store {
     pub fn seal(&mut self, name: &VolumeName, seal: Option<Seal>) -> Result<()> {
-        for (kind, suffix) in SEALS {
-            let path = self.root.join(RECORDS).join(format!("{name}{suffix}"));
-            if Some(kind) == seal { write_durably(&path, b"")? } else { remove_durably(&path)? }
-        }
+        let path = |suffix| self.root.join(RECORDS).join(format!("{name}{suffix}"));
+        let (own, others): (Vec<_>, Vec<_>) = SEALS.into_iter().partition(|(kind, _)| Some(*kind) == seal);
+        own.into_iter().try_for_each(|(_, suffix)| write_durably(&path(suffix), b""))?;
+        others.into_iter().try_for_each(|(_, suffix)| remove_durably(&path(suffix)))?;
         self.volumes.entry(name.clone()).and_modify(|stored| stored.seal = seal);
         Ok(())
     }
 
-    pub(super) fn read_seals(&mut self) -> Result<()> {
-        for (file, _) in self.list(RECORDS)? {
-            for (name, seal) in SEALS.into_iter().filter_map(|(seal, suffix)| Some((file.strip_suffix(suffix)?, seal)))
-            {
+    /// `records` has the name of each file there.
+    pub(super) fn read_seals(&mut self, records: &[(String, PathBuf)]) {
+        for (seal, suffix) in SEALS {
+            for name in records.iter().filter_map(|(file, _)| file.strip_suffix(suffix)) {
                 self.volumes.entry(name.into()).and_modify(|stored| stored.seal = Some(seal));
             }
         }
-        Ok(())
     }
 }

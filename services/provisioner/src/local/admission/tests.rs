@@ -207,7 +207,8 @@ fn a_half_written_batch_is_undone_before_a_new_one_is_formed() {
 
 #[test]
 fn a_claim_that_asks_for_more_than_an_empty_volume_gets_none() {
-    let snapshot = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "s"});
+    let snapshot =
+        json!({"namespace": "other", "apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": "s"});
     let mut world = World::new(&[pool("p", 10)]);
     let mut decide_with = |field: &str, value: Value| {
         let mut claim = claim("x", 1);
@@ -216,8 +217,8 @@ fn a_claim_that_asks_for_more_than_an_empty_volume_gets_none() {
         world.decide("x", LATER)
     };
     for (field, value, named) in [
-        ("dataSource", json!({"kind": "PersistentVolumeClaim", "name": "c"}), "PersistentVolumeClaim"),
-        ("dataSourceRef", snapshot, "VolumeSnapshot"),
+        ("dataSource", json!({"kind": "ConfigMap", "name": "c"}), "ConfigMap"),
+        ("dataSourceRef", snapshot, "only within a namespace"),
         ("selector", json!({"matchLabels": {"a": "b"}}), "selector"),
         ("accessModes", json!(["ReadWriteOnce", "ReadWriteMany"]), "ReadWriteMany"),
         ("accessModes", json!(["ReadOnlyMany", "ReadWriteOnce"]), "ReadOnlyMany"),

@@ -53,7 +53,7 @@ fn on_named_node(cluster: &Cluster, node: &NodeName, members: &[Member<'_>]) -> 
     let requests: Vec<_> = members.iter().map(|member| member.request).collect();
     let room = Room::on(cluster, node).less_plans(cluster, node);
     let places = room.fit(&requests).map_err(|reason| format!("refused: {reason}"))?;
-    Ok(intents(node, members.iter().map(|member| member.claim).zip(places).collect()))
+    Ok(intents(node, members.iter().zip(places).collect()))
 }
 
 /// The scheduler takes up a pod only once its Immediate claims are bound, so their node is chosen here, for all of them.
@@ -116,14 +116,15 @@ fn on_best_node(cluster: &Cluster, pod: Option<&PendingPod>, members: &[Member<'
     // A busy node is better than none: until its claims are bound, a pod cannot even preempt.
     let soonest = fitting.clone().filter_map(|(node, _)| prospect(node)).max();
     let mut fitting = fitting.filter(|(node, _)| prospect(node) == soonest);
-    let best = match own.request.class.policy {
+    let beside_source = fitting.clone().find(|(node, _)| own.source.as_ref().is_some_and(|it| it.node() == *node));
+    let best = beside_source.or_else(|| match own.request.class.policy {
         Policy::Balanced | Policy::Spread => fitting.next_back(),
         Policy::Binpack => fitting.next(),
-    };
+    });
     let note = match (best, tried.last(), fixed) {
         (Some((node, places)), ..) => {
             let placed = members.iter().zip(places).filter(|(it, _)| it.claim.delegated && !it.class.waits_for_pod);
-            return intents(node, placed.map(|(member, place)| (member.claim, place.clone())).collect());
+            return intents(node, placed.map(|(member, place)| (member, place.clone())).collect());
         }
         (None, Some((_, node, Err(reason))), None) => {
             format!("no node can take the claim; the roomiest, {node}, refused: {reason}")

@@ -9,8 +9,10 @@ use crate::{
 
 fn volume(intent: Intent) -> NetworkVolume {
     let claim = Some(ClaimReference { namespace: "default".into(), name: "x".into(), uid: "x".into() });
-    let mut volume =
-        NetworkVolume::new("pvc-x", NetworkVolumeSpec { pool: "p".into(), bytes: Bytes::gib(1), intent, claim });
+    let mut volume = NetworkVolume::new(
+        "pvc-x",
+        NetworkVolumeSpec { pool: "p".into(), bytes: Bytes::gib(1), intent, claim, source: None },
+    );
     volume.finalizers_mut().push(FINALIZER.into());
     volume.edit_status(|status| status.phase = Phase::Ready);
     volume
