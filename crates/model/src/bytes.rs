@@ -45,6 +45,24 @@ impl Bytes {
         Self(self.0 - self.0 % step.0.max(1))
     }
 
+    /// For people, and never more than it is: a claim of the size shown fits in this much room.
+    pub fn shown_as_room(self) -> String {
+        self.shown(|bytes, unit| bytes / unit)
+    }
+
+    /// For people, and never less than it is: room of the size shown meets this need.
+    pub fn shown_as_need(self) -> String {
+        self.shown(u128::div_ceil)
+    }
+
+    /// To two decimals. It is a valid quantity.
+    fn shown(self, divide: fn(u128, u128) -> u128) -> String {
+        let unit = self.0.max(1).ilog2() / 10;
+        let hundredths = divide(u128::from(self.0) * 100, 1 << (10 * unit));
+        let number = format!("{}.{:02}", hundredths / 100, hundredths % 100);
+        format!("{}{}", number.trim_end_matches('0').trim_end_matches('.'), UNITS[unit as usize])
+    }
+
     /// The exact size as a Kubernetes quantity. `Display` is for people, and rounds.
     pub fn to_quantity(self) -> String {
         let unit = if self.0 == 0 { 0 } else { self.0.trailing_zeros() / 10 };
@@ -56,9 +74,7 @@ const UNITS: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 impl fmt::Display for Bytes {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unit = self.0.max(1).ilog2() / 10;
-        let scaled = format!("{:.2}", self.0 as f64 / (1u64 << (10 * unit)) as f64);
-        out.pad(&format!("{}{}", scaled.trim_end_matches('0').trim_end_matches('.'), UNITS[unit as usize]))
+        out.pad(&self.shown(|bytes, unit| (bytes + unit / 2) / unit))
     }
 }
 
@@ -133,6 +149,13 @@ mod tests {
         assert_eq!(Bytes::gib(u64::MAX), Bytes::MAX);
         assert_eq!(Bytes::MAX * 3, Bytes::MAX);
         assert_eq!(Bytes::MAX.round_up_to(Bytes::gib(1)), Bytes::MAX);
+    }
+
+    #[test]
+    fn room_rounds_down_and_need_rounds_up() {
+        let (short, over) = (Bytes::gib(123) - Bytes::mib(1), Bytes::mib(488_449));
+        assert_eq!([short.shown_as_room(), short.shown_as_need()], ["122.99Gi", "123Gi"]);
+        assert_eq!([over.shown_as_room(), over.shown_as_need()], ["477Gi", "477.01Gi"]);
     }
 
     #[test]

@@ -99,7 +99,7 @@ impl fmt::Display for Reason {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}: {} needed, {} free", self.reason, self.needed, self.free)?;
+        write!(out, "{}: {} needed, {} free", self.reason, self.needed.shown_as_need(), self.free.shown_as_room())?;
         if self.held > Bytes::ZERO {
             write!(out, " after {} held for other claims", self.held)?;
         }

@@ -20,9 +20,13 @@ pub enum Refusal {
     Cordoned(PoolName),
     #[error("pool {pool} already holds something named {volume}")]
     NameTaken { pool: PoolName, volume: VolumeName },
-    #[error("{needed} is needed in pool {pool}, which has {room} to give")]
+    #[error("{} is needed in pool {pool}, which has {} to give", .needed.shown_as_need(), .room.shown_as_room())]
     PoolFull { pool: PoolName, needed: Bytes, room: Bytes },
-    #[error("{needed} is needed in the space that pool {pool} shares, which has {room} to give")]
+    #[error(
+        "{} is needed in the space that pool {pool} shares, which has {} to give",
+        .needed.shown_as_need(),
+        .room.shown_as_room()
+    )]
     SharedSpaceFull { pool: PoolName, needed: Bytes, room: Bytes },
     #[error("pool {pool} has {used} of the {max} logical volumes that its group allows")]
     TooManyVolumes { pool: PoolName, used: u32, max: u32 },

@@ -39,7 +39,7 @@ pub enum NoRoom {
     OnlyDirectories,
     #[error("{}", Reason::Unhealthy(*.0))]
     Unhealthy(Health),
-    #[error("not enough room: {extra} more needed, {free} free")]
+    #[error("not enough room: {} more needed, {} free", .extra.shown_as_need(), .free.shown_as_room())]
     CannotGrow { extra: Bytes, free: Bytes },
     #[error("{0}")]
     Refused(berth_placement::Refusal),
