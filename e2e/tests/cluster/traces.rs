@@ -136,7 +136,7 @@ async fn metrics_name_no_object(scene: &Scene) -> Result<()> {
             }
         }
     }
-    let bounded = "action channel days driver health kind le outcome percent phase reason source table verb";
+    let bounded = "action channel days driver health kind le outcome percent phase reason source state table verb zone";
     assert!(names.contains("verb") && names.iter().all(|name| bounded.split(' ').any(|it| it == name)), "{names:?}");
     Ok(())
 }

@@ -25,6 +25,10 @@ pub struct ClusterNode {
     pub internal_ips: Vec<String>,
     /// Its kubelet has stopped reporting.
     pub is_unreachable: bool,
+    /// It is ready, and not cordoned.
+    pub is_schedulable: bool,
+    /// Only some pods may run on it.
+    pub is_tainted: bool,
 }
 
 impl From<Node> for ClusterNode {
@@ -32,6 +36,8 @@ impl From<Node> for ClusterNode {
         let name = node.name_any().into();
         let status = node.status.unwrap_or_default();
         let is_unreachable = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "Unknown");
+        let is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+        let spec = node.spec.unwrap_or_default();
         let addresses = status.addresses.unwrap_or_default();
         let of_type = |wanted: &str| {
             addresses.iter().filter(|given| given.type_ == wanted).map(|given| given.address.clone()).collect()
@@ -44,6 +50,8 @@ impl From<Node> for ClusterNode {
             hostnames: of_type("Hostname"),
             internal_ips: of_type("InternalIP"),
             is_unreachable,
+            is_schedulable: is_ready && spec.unschedulable != Some(true),
+            is_tainted: spec.taints.iter().flatten().any(|taint| taint.effect != "PreferNoSchedule"),
         }
     }
 }

@@ -37,6 +37,7 @@ use crate::{
     sources::{Finding, Observation, Sources},
     storage_capacity::{self, label_key},
     volumes::Volumes,
+    zones::Zones,
 };
 
 /// Without the earlier reports history gets one repeat per pool, which is not worth a longer wait for NATS.
@@ -134,6 +135,7 @@ struct Outputs {
     node_count: Gauge<u64>,
     fault_count: Gauge<u64>,
     metrics: Metrics,
+    zones: Zones,
 }
 
 impl Outputs {
@@ -152,6 +154,7 @@ impl Outputs {
             node_count: gauge("berth.collector.nodes", "Nodes that have a report"),
             fault_count: gauge("berth.collector.faults", "Objects, pools and settings that are set aside now"),
             metrics: Metrics::new(),
+            zones: Zones::new(),
         }
     }
 
@@ -306,6 +309,7 @@ impl Collector {
         }
         let not_found = self.inventory.pools_not_found() + self.cross_check.run(&self.reports, &self.audit.nodes);
         self.outputs.metrics.record(self.reports.all(), self.inventory.thin_use(), not_found);
+        self.outputs.zones.record(self.reports.all(), &self.audit.nodes);
         self.outputs.node_count.record(self.reports.all().len() as u64, &[]);
         self.outputs.fault_count.record(self.faults.values().map(|faults| faults.len() as u64).sum(), &[]);
     }

@@ -16,6 +16,7 @@ mod samples;
 mod sources;
 mod storage_capacity;
 mod volumes;
+mod zones;
 
 use std::process::ExitCode;
 

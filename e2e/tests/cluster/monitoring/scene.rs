@@ -12,7 +12,10 @@ use berth_e2e::{
 use berth_model::{Bytes, Driver};
 use futures::future::try_join_all;
 use k8s_openapi::{
-    api::{core::v1::Pod, storage::v1::VolumeAttachment},
+    api::{
+        core::v1::{Node, Pod},
+        storage::v1::VolumeAttachment,
+    },
     jiff::{SignedDuration, Timestamp},
 };
 use serde_json::{Value, json};
@@ -83,6 +86,7 @@ async fn add_pools(cluster: &Cluster) -> Result<OpenEbs> {
         openebs.add_node(node, &[VolumeGroup::new("vg", Bytes::gib(32))]).await?;
     }
     cluster.create_all(["own", "silent", "thin"].map(fixtures::node)).await?;
+    cluster.patch::<Node>("n0", json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "east"}}})).await?;
     cluster.create(fixtures::class("lvm", Driver::OpenEbsLvm, json!({"volgroup": "vg"}))).await?;
     cluster.create(fixtures::class("local", Driver::Local, json!({}))).await?;
     let thin_pool = json!({"name": "fast_thinpool", "size": "100Gi", "free": "4Gi"});

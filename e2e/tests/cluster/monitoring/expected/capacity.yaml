@@ -28,6 +28,10 @@
       - {Node: own, Pool: b, Full: 0.8, Reserve: 1Gi, Room: 2Gi}
       - {Node: own, Pool: a, Full: 0.4}
       - {Node: own, Pool: data/thin, Full: 0.25}
+    Used by zone: {east: 28Gi, none: 323Gi}
+    Usable by zone: {east: 4Gi, none: 170Gi}
+    Behind taints by zone: {east: 0, none: 0}
+    Unusable by zone: {east: 0, none: 21Gi}
     Classes that fill first:
       - {Class: lvm, Outlook: filling, Days left: 12, Room: 12Gi, Growth a day: 1Gi, Days of history: 28}
       - {Class: local, Outlook: filling, Days left: 389..391, Room: 158Gi}
