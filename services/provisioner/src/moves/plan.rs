@@ -221,7 +221,7 @@ impl<'a> Planner<'a> {
         self.pods.iter().filter(|pod| pvs_of(self.cluster, pod).any(|name| pvs.contains(name))).collect()
     }
 
-    /// It, and every local volume that shares a pod with it or with one of those.
+    /// It, and every volume on the source that shares a pod with it or with one of those.
     fn companions<'n>(&self, name: &'n PvName) -> BTreeSet<&'n PvName>
     where
         'a: 'n,
@@ -229,13 +229,19 @@ impl<'a> Planner<'a> {
         let mut all = BTreeSet::from([name]);
         loop {
             let (known, theirs) = (all.len(), self.users(&all).into_iter().flat_map(|pod| pvs_of(self.cluster, pod)));
-            for name in theirs.filter(|name| self.cluster.pv(name).is_some()) {
+            for name in theirs.filter(|name| self.is_on_source(name)) {
                 all.insert(name);
             }
             if all.len() == known {
                 return all;
             }
         }
+    }
+
+    /// A pod that waits may have volumes on several nodes. One whose node is not known is taken along, and refused.
+    fn is_on_source(&self, name: &PvName) -> bool {
+        let node = |pv: &Pv| self.cluster.volume(&pv.handle).map(|volume| &volume.spec.node);
+        self.cluster.pv(name).is_some_and(|pv| node(pv).is_none_or(|node| node == self.source))
     }
 
     /// As the end of a sentence about the node.
