@@ -69,6 +69,40 @@ jobs:
           path: target/dist/
           if-no-files-found: error
 
+  plugin:
+    needs: names
+    strategy:
+      matrix:
+        include:
+          - { platform: linux-amd64, runner: ubuntu-22.04 }
+          - { platform: linux-arm64, runner: ubuntu-22.04-arm }
+          - { platform: darwin-amd64, runner: macos-15, target: x86_64-apple-darwin }
+          - { platform: darwin-arm64, runner: macos-15 }
+          - { platform: windows-amd64, runner: windows-2022, suffix: .exe }
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    env:
+      ARCHIVE: kubectl-berth-${{ needs.names.outputs.version }}-${{ matrix.platform }}.tar.gz
+      PROGRAM: kubectl-berth${{ matrix.suffix }}
+      TRIPLE: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: |
+          rustup toolchain install 1.95 --profile minimal ${TRIPLE:+--target "$TRIPLE"}
+          cargo +1.95 build --locked --release --package kubectl-berth ${TRIPLE:+--target "$TRIPLE"}
+          cp "target/$TRIPLE/release/$PROGRAM" .
+          "./$PROGRAM" --version
+          tar -czf "$ARCHIVE" "$PROGRAM" LICENSE
+      - uses: actions/upload-artifact@v4
+        with:
+          name: archive-plugin-${{ matrix.platform }}
+          path: ${{ env.ARCHIVE }}
+          if-no-files-found: error
+
   images:
     needs: [names, checks, archive]
     strategy:
@@ -113,7 +147,7 @@ jobs:
           publish node-agent "$IMAGE-node-agent"
 
   publish:
-    needs: [names, images]
+    needs: [names, images, plugin]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -122,6 +156,9 @@ jobs:
       IMAGE: ${{ needs.names.outputs.image }}
       VERSION: ${{ needs.names.outputs.version }}
     steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
           pattern: archive-*
@@ -143,7 +180,11 @@ jobs:
           archive=berth-$VERSION-linux-amd64
           tar --extract --file "$archive.tar.gz" --strip-components 1 "$archive/berth-$VERSION.tgz"
           helm push "berth-$VERSION.tgz" "oci://$IMAGE/charts"
+      - name: Write the krew manifest
+        run: deploy/krew.sh "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$VERSION" kubectl-berth-*.tar.gz > berth.yaml
       - name: Make the release
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes berth-*
+        run: |
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes \
+            berth-* kubectl-berth-* berth.yaml

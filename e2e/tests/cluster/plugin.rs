@@ -4,3 +4,4 @@ mod drain;
 mod explain;
 mod fit;
 mod operator;
+mod release;
