@@ -5,6 +5,8 @@
 
 mod neighbours;
 mod resources;
+mod rivalry;
+mod skew;
 mod spread;
 mod taints;
 #[cfg(test)]
@@ -15,15 +17,17 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use anyhow::Result;
 use berth_model::{Labels, NodeName, ObjectRef};
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Taint};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Taint, Toleration};
 
 use self::{
     neighbours::Neighbours,
+    skew::Skew,
     taints::{repelling, tolerates},
 };
 pub use self::{
     neighbours::{PodTerm, label_selector},
     resources::Resources,
+    rivalry::{Argument, Rival},
     wants::{Wants, unweighed},
 };
 
@@ -42,6 +46,8 @@ pub enum Obstacle {
     PodAffinity,
     PodAntiAffinity,
     OthersAntiAffinity,
+    /// Over this label.
+    Spread(String),
 }
 
 /// The chances of a pod on a host that nothing lasting keeps it from, worst first.
@@ -62,6 +68,8 @@ pub struct Host {
     is_cordoned: bool,
     /// It takes no pod, not even one that tolerates a cordon.
     pub is_leaving: bool,
+    /// It is leaving, and no longer counts among the domains that pods are spread over.
+    pub is_gone: bool,
     taints: Vec<Taint>,
     allocatable: Resources,
     requested: Resources,
@@ -69,6 +77,7 @@ pub struct Host {
 }
 
 /// Nodes, and the pods that are on them.
+#[derive(Clone)]
 pub struct Cluster {
     hosts: Vec<Host>,
     namespaces: BTreeMap<String, Labels>,
@@ -107,17 +116,22 @@ impl Cluster {
     /// For each host, the first thing that keeps the pod off it.
     pub fn obstacles(&self, pod: &Wants) -> Vec<Option<Obstacle>> {
         // A pod that names its node meets no scheduler, only the kubelet's checks.
-        let neighbours = pod.node_name.is_none().then(|| Neighbours::of(pod, self));
-        self.hosts.iter().map(|host| host.obstacle(pod).or_else(|| neighbours.as_ref()?.obstacle(host))).collect()
+        let others = pod.node_name.is_none().then(|| (Neighbours::of(pod, self), Skew::of(pod, self)));
+        let of_others = |host| {
+            let (neighbours, skew) = others.as_ref()?;
+            neighbours.obstacle(host).or_else(|| skew.obstacle(host))
+        };
+        self.hosts.iter().map(|host| host.obstacle(pod).or_else(|| of_others(host))).collect()
     }
 
     /// For each host, how soon the pod could run there, or what keeps it off for as long as its neighbours stay.
     pub fn prospects(&self, pod: &Wants) -> Vec<Result<Prospect, Obstacle>> {
-        let neighbours = Neighbours::of(pod, self);
+        let (neighbours, skew) = (Neighbours::of(pod, self), Skew::of(pod, self));
         let prospect = |host| match Host::unsuitability(host, pod).or_else(|| neighbours.repulsion(host)) {
             Some(obstacle) => Err(obstacle),
             None if pod.requests.lacking(&host.allocatable, &Resources::default()).is_some() => Ok(Prospect::TooLarge),
             None if host.crowding(pod).or_else(|| neighbours.obstacle(host)).is_some() => Ok(Prospect::Later),
+            None if pod.node_name.is_none() && skew.obstacle(host).is_some() => Ok(Prospect::Later),
             None => Ok(Prospect::Now),
         };
         self.hosts.iter().map(prospect).collect()
@@ -139,6 +153,7 @@ impl Host {
             is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             is_cordoned: spec.and_then(|spec| spec.unschedulable).unwrap_or_default(),
             is_leaving: false,
+            is_gone: false,
             taints: spec.and_then(|spec| spec.taints.clone()).unwrap_or_default(),
             allocatable: Resources::read(status.and_then(|status| status.allocatable.as_ref()))?,
             requested: Resources::default(),
@@ -148,6 +163,37 @@ impl Host {
 
     pub fn is_open(&self) -> bool {
         self.is_ready && !self.is_cordoned && !self.is_leaving
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.is_cordoned
+    }
+
+    pub fn uncordon(&mut self) {
+        self.is_cordoned = false;
+        self.untaint(CORDON);
+    }
+
+    pub fn untaint(&mut self, key: &str) {
+        self.taints.retain(|taint| taint.key != key);
+    }
+
+    /// Whether a taint keeps off a pod with these tolerations.
+    pub fn repels(&self, tolerations: &[Toleration]) -> bool {
+        repelling(&self.taints, tolerations, true).is_some()
+    }
+
+    /// Whether the pod could run here if no other did.
+    pub fn suits(&self, pod: &Wants) -> bool {
+        self.unsuitability(pod).is_none()
+    }
+
+    pub fn residents(&self) -> &[Arc<Wants>] {
+        &self.residents
     }
 
     pub fn admit(&mut self, pod: impl Into<Arc<Wants>>) {
@@ -192,7 +238,13 @@ impl Host {
             Some(Obstacle::Cordoned)
         } else if let Some(taint) = repelling(&self.taints, &pod.tolerations, is_scheduled) {
             Some(Obstacle::Taint(taint.key.clone()))
-        } else if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
+        } else {
+            self.mismatch(pod)
+        }
+    }
+
+    fn mismatch(&self, pod: &Wants) -> Option<Obstacle> {
+        if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
             Some(Obstacle::NodeSelector)
         } else if pod.node_affinity.as_ref().is_some_and(|terms| !terms.matches_node(self.name.as_str(), &self.labels))
         {
@@ -207,6 +259,19 @@ impl Host {
         let clash = pod.ports.iter().find(|port| taken().any(|other| port.clashes_with(other)));
         let lack = || pod.requests.lacking(&self.allocatable, &self.requested);
         clash.map(|port| Obstacle::HostPort(port.number)).or_else(|| Some(Obstacle::Insufficient(lack()?.into())))
+    }
+}
+
+impl Obstacle {
+    /// Whether placing more pods can remove it.
+    pub fn may_lift(&self) -> bool {
+        matches!(self, Self::PodAffinity | Self::Spread(_))
+    }
+
+    /// Whether evicting pods can remove it.
+    pub fn is_of_residents(&self) -> bool {
+        use Obstacle::*;
+        matches!(self, HostPort(_) | Insufficient(_) | PodAntiAffinity | OthersAntiAffinity | Spread(_))
     }
 }
 
@@ -225,6 +290,7 @@ impl fmt::Display for Obstacle {
             Self::PodAffinity => write!(out, "the pod's affinity finds no such pod there"),
             Self::PodAntiAffinity => write!(out, "the pod's anti-affinity rules it out"),
             Self::OthersAntiAffinity => write!(out, "another pod's anti-affinity rules it out"),
+            Self::Spread(key) => write!(out, "the pod's spread over {key} rules it out"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Required affinity and anti-affinity between pods.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::{Context, Result};
 use berth_model::{LabelSelector, Labels};
@@ -19,23 +19,12 @@ pub struct PodTerm {
 
 impl PodTerm {
     pub fn of(term: &PodAffinityTerm, namespace: &str, labels: &Labels) -> Result<Self> {
-        let mut pods = term.label_selector.clone();
-        // The API server does this when it creates a pod.
-        for (keys, operator) in [(&term.match_label_keys, "In"), (&term.mismatch_label_keys, "NotIn")] {
-            let own = keys.iter().flatten().filter_map(|key| labels.get_key_value(key));
-            let more = own.map(|(key, value)| meta::LabelSelectorRequirement {
-                key: key.clone(),
-                operator: operator.into(),
-                values: Some(vec![value.clone()]),
-            });
-            pods.iter_mut().for_each(|pods| pods.match_expressions.get_or_insert_default().extend(more.clone()));
-        }
         let mut namespaces = term.namespaces.clone().unwrap_or_default();
         if namespaces.is_empty() && term.namespace_selector.is_none() {
             namespaces.push(namespace.into());
         }
         Ok(Self {
-            pods: pods.as_ref().map(label_selector).transpose()?,
+            pods: selector_with_keys(&term.label_selector, &term.match_label_keys, &term.mismatch_label_keys, labels)?,
             namespaces,
             namespace_selector: term.namespace_selector.as_ref().map(label_selector).transpose()?,
             topology_key: term.topology_key.clone(),
@@ -63,6 +52,27 @@ pub fn label_selector(selector: &meta::LabelSelector) -> Result<LabelSelector> {
     berth_k8s::selector(selector).context("label selector")
 }
 
+/// With the pod's own values of these keys added, as the API server does when it creates a pod.
+pub fn selector_with_keys(
+    selector: &Option<meta::LabelSelector>,
+    matching: &Option<Vec<String>>,
+    differing: &Option<Vec<String>>,
+    labels: &Labels,
+) -> Result<Option<LabelSelector>> {
+    let Some(mut selector) = selector.clone() else { return Ok(None) };
+    for (keys, operator) in [(matching, "In"), (differing, "NotIn")] {
+        for (key, value) in keys.iter().flatten().filter_map(|key| labels.get_key_value(key)) {
+            let (key, operator, values) = (key.clone(), operator.into(), Some(vec![value.clone()]));
+            let (all, own) = (
+                selector.match_expressions.get_or_insert_default(),
+                meta::LabelSelectorRequirement { key, operator, values },
+            );
+            all.extend((!all.contains(&own)).then_some(own));
+        }
+    }
+    label_selector(&selector).map(Some)
+}
+
 /// A topology key and its value.
 type Domain<'a> = (&'a String, &'a String);
 
@@ -73,7 +83,7 @@ pub struct Neighbours<'a> {
     avoided: HashSet<Domain<'a>>,
     unwelcome: HashSet<Domain<'a>>,
     /// The first pod of a group that keeps together may start anywhere.
-    is_first: bool,
+    pub is_first: bool,
 }
 
 impl<'a> Neighbours<'a> {
@@ -107,10 +117,28 @@ impl<'a> Neighbours<'a> {
     }
 }
 
+impl Host {
+    /// Whether it has the labels by which the pod's required affinity finds a friend on it.
+    pub fn can_host_friends(&self, pod: &Wants) -> bool {
+        pod.affinity.iter().all(|term| term.domain(self).is_some())
+    }
+}
+
 impl Cluster {
+    /// Whether the other pod is one that the pod's required affinity seeks.
+    pub fn seeks(&self, pod: &Wants, other: &Wants) -> bool {
+        pod.follows_others() && pod.affinity.iter().all(|term| term.matches(other, self))
+    }
+
     /// Whether either pod's required anti-affinity names the other.
     pub fn keeps_apart(&self, one: &Wants, other: &Wants) -> bool {
-        let shuns = |pod: &Wants, other| pod.anti_affinity.iter().any(|term| term.matches(other, self));
-        shuns(one, other) || shuns(other, one)
+        !self.keys_apart(one, other).is_empty()
+    }
+
+    /// The labels in whose values the two must differ.
+    pub(crate) fn keys_apart<'a>(&self, one: &'a Wants, other: &'a Wants) -> BTreeSet<&'a str> {
+        let shunning =
+            |pod: &'a Wants, other: &'a Wants| pod.anti_affinity.iter().filter(move |term| term.matches(other, self));
+        shunning(one, other).chain(shunning(other, one)).map(|term| term.topology_key.as_str()).collect()
     }
 }

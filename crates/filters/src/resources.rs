@@ -66,6 +66,10 @@ impl Resources {
         self.0.get(name).copied().unwrap_or_default()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.combine(other, u64::saturating_add);
     }

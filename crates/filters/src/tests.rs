@@ -125,3 +125,40 @@ fn a_prospect_tells_what_passes_from_what_lasts() {
     assert_eq!(prospects("1"), [Err(Obstacle::PodAntiAffinity), Ok(Prospect::Later), Ok(Prospect::Now)]);
     assert_eq!(prospects("3")[1..], [Ok(Prospect::TooLarge), Ok(Prospect::TooLarge)]);
 }
+
+#[test]
+fn a_hard_spread_counts_domains_as_the_scheduler_does() {
+    let old = || pod("new", json!({"nodeName": "a"}));
+    let spread = |changes: Value| {
+        let mut rule = json!({"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"});
+        rule["labelSelector"] = json!({"matchLabels": {"app": "new"}});
+        changes.as_object().unwrap().iter().for_each(|(field, value)| rule[field] = value.clone());
+        json!({"topologySpreadConstraints": [rule]})
+    };
+    let cluster_of_one = plain(&[old()]);
+    for (changes, expected) in [
+        (json!({}), "c"),
+        (json!({"maxSkew": 2}), "abc"),
+        (json!({"topologyKey": "host"}), "bc"),
+        (json!({"topologyKey": "rack"}), ""),
+        (json!({"whenUnsatisfiable": "ScheduleAnyway"}), "abc"),
+        (json!({"labelSelector": {}}), "abc"),
+    ] {
+        assert_eq!(allowed(&cluster_of_one, spread(changes.clone())), expected, "{changes}");
+    }
+    let even = plain(&[old(), pod("new", json!({"nodeName": "c"}))]);
+    assert_eq!([json!({}), json!({"minDomains": 3})].map(|it| allowed(&even, spread(it))), ["abc", ""]);
+
+    let tainted = cluster([json!({}), json!({}), json!({"taints": [{"key": "k", "effect": "NoSchedule"}]})], &[old()]);
+    assert_eq!([json!({}), json!({"nodeTaintsPolicy": "Honor"})].map(|it| allowed(&tainted, spread(it))), ["", "ab"]);
+    for (policy, expected) in [("Honor", "ab"), ("Ignore", "")] {
+        let mut spec = spread(json!({"nodeAffinityPolicy": policy}));
+        spec["nodeSelector"] = json!({"zone": "1"});
+        assert_eq!(allowed(&cluster_of_one, spec), expected);
+    }
+    let mut leaving = old();
+    leaving.metadata.deletion_timestamp = from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+    assert_eq!(allowed(&plain(&[leaving]), spread(json!({}))), "abc");
+    let prospects = cluster_of_one.prospects(&Wants::of(&pod("new", spread(json!({})))).unwrap());
+    assert_eq!(prospects, [Prospect::Later, Prospect::Later, Prospect::Now].map(Ok));
+}

@@ -30,6 +30,14 @@ pub fn request(claim: &PersistentVolumeClaim) -> Option<Result<Bytes, SizeError>
     storage(claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref())
 }
 
+/// Why its driver or its kubelet could not grow its volume.
+pub fn resize_error(claim: &PersistentVolumeClaim) -> Option<&str> {
+    let mut conditions = claim.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let error = conditions
+        .find(|it| it.status == "True" && ["ControllerResizeError", "NodeResizeError"].contains(&&*it.type_))?;
+    Some(error.message.as_deref().unwrap_or(&error.type_))
+}
+
 /// `None` for a bound claim, whose plan has been carried out.
 pub fn plan(claim: &PersistentVolumeClaim) -> Option<Plan> {
     let plan = annotation(&claim.metadata, keys::PLAN).filter(|_| pv(claim).is_none())?.parse();

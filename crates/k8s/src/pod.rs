@@ -56,6 +56,20 @@ pub fn phase(pod: &v1::Pod) -> Option<&str> {
     pod.status.as_ref()?.phase.as_deref()
 }
 
+/// Whether it has no node, and may still get one.
+pub fn is_waiting(pod: &v1::Pod) -> bool {
+    node(pod).is_none() && pod.metadata.deletion_timestamp.is_none() && !has_ended(pod)
+}
+
+pub fn is_ready(pod: &v1::Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+pub fn scheduler(pod: &v1::Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| given(&spec.scheduler_name)).unwrap_or("default-scheduler")
+}
+
 pub fn has_ended(pod: &v1::Pod) -> bool {
     is_final(phase(pod))
 }

@@ -62,7 +62,7 @@ pub use state::{
     outside::OutsideChange,
     unwritable::WriteFailure,
 };
-pub use trial::Landing;
+pub use trial::{Growth, Landing};
 pub use verdict::{NodeVerdict, UNWRITABLE, Unanswerable, Unknown};
 pub use what_if::{NODES_WITH_RIVALS, Supposition};
 pub use writes::{PendingWrites, PlanWrite, Revocation, Totals};

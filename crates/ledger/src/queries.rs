@@ -85,7 +85,7 @@ impl Ledger {
         pools
     }
 
-    fn pools_on(&self, slot: Slot, ranking: &NodeRanking) -> Vec<PoolUse> {
+    pub(crate) fn pools_on(&self, slot: Slot, ranking: &NodeRanking) -> Vec<PoolUse> {
         let account = &self.nodes[slot].account;
         let (mut bins, mut holders) = (account.bins.clone(), vec![Vec::new(); ranking.pools.len()]);
         let mut entries = self.entries_on(slot, ranking);

@@ -31,7 +31,7 @@ pub use self::{
     unwritable::Unwritable,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ledger {
     pub(crate) classes: HashMap<ClassName, ClassEntry>,
     pub(crate) nodes: Nodes,
@@ -78,6 +78,7 @@ pub struct Ledger {
     pub(crate) stale_since: Option<Instant>,
 }
 
+#[derive(Clone)]
 pub struct KnownPv {
     pub volume: Pv,
     /// From when every report must include it.

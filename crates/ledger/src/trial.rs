@@ -2,10 +2,14 @@
 
 use std::time::Instant;
 
-use berth_model::{Claim, NodeName, ObjectRef, Pod, PoolName, PvName};
+use berth_model::{
+    Bytes, Claim, NodeName, ObjectRef, Pod, Pool, PoolName, PvName,
+    cost::{NoGrowth, growth_fits},
+};
 
 use crate::{
     answer::{Answer, Survey},
+    queries::PoolUse,
     state::{Ledger, Need, Slot},
     verdict::Unanswerable,
 };
@@ -21,7 +25,50 @@ pub enum Landing {
     MaybeRemote,
 }
 
+/// What a larger request asks of one pool that has the volume.
+#[derive(Clone, Debug)]
+pub struct Growth {
+    pub node: NodeName,
+    pub pool: Pool,
+    pub extra: Bytes,
+    /// What the pool would have left for others.
+    pub outcome: Result<Bytes, NoGrowth>,
+}
+
 impl Ledger {
+    /// One for each replica of the claim's volume. It is empty if the volume's pool, or that pool's room, is not known.
+    pub fn growth_to(&mut self, at: &ObjectRef, request: Bytes, now: Instant) -> Vec<Growth> {
+        let Some(claim) = self.claims.get(at).cloned() else { return Vec::new() };
+        let Some((name, volume)) = claim.volume.as_ref().and_then(|name| self.volumes.get_key_value(name)) else {
+            return Vec::new();
+        };
+        let (name, volume) = (name.clone(), volume.volume.clone());
+        // The room that is held for this very growth is not in its way.
+        self.set_claim(at.clone(), Some(Claim { request: volume.bytes, ..claim.clone() }), now);
+        self.refresh(now);
+        let has_it = |(slot, _): &(Slot, _)| {
+            self.nodes.drawing_on(*slot).any(|node| node.volumes.contains(&name))
+                || volume.replicated.as_ref().is_some_and(|it| self.nodes[*slot].replicas.contains(&it.key))
+        };
+        let growths = self.nodes.iter().filter(has_it).filter_map(|(slot, node)| {
+            let ranking = node.ranking.as_ref()?;
+            let pools = self.pools_of(&volume, ranking);
+            let position = pools.iter().next().filter(|_| pools.len() == 1)?;
+            let PoolUse { node, pool, free, .. } = self.pools_on(slot, ranking).swap_remove(position);
+            let (free, extra) =
+                (free?, self.cost_of(&volume, request, &pool) - self.cost_of(&volume, volume.bytes, &pool));
+            Some(Growth {
+                outcome: growth_fits(extra, &pool, free).map(|()| free - pool.reserve - extra),
+                node,
+                pool,
+                extra,
+            })
+        });
+        let growths = growths.collect();
+        self.set_claim(at.clone(), Some(claim), now);
+        growths
+    }
+
     /// As [`Ledger::filter`], but it offers nothing and never waits.
     pub fn verdicts(&mut self, pod: &Pod, nodes: &[impl AsRef<str>], now: Instant) -> Result<Answer, Unanswerable> {
         Ok(self.survey(pod, nodes, now)?.map_or(Answer::Indifferent, Survey::into_answer))

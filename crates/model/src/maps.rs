@@ -6,6 +6,7 @@ use std::{
 };
 
 /// Sets by key. A key goes with its last value.
+#[derive(Clone)]
 pub struct MultiMap<K, V>(HashMap<K, BTreeSet<V>>);
 
 impl<K, V> Default for MultiMap<K, V> {

@@ -1,5 +1,7 @@
 //! `kubectl berth` against the real stack.
 
+mod differential;
+mod doctor;
 mod drain;
 mod explain;
 mod fit;

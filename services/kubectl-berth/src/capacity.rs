@@ -1,73 +1,127 @@
-//! `capacity`: how full the pools and classes are, and for how long they will last.
+//! `capacity`: how full the pools and classes are, how much of the rest is of use, and for how long it will last.
 
 mod figures;
+mod namespaces;
+mod reach;
 mod render;
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Result, bail};
-use berth_proto::v1::{Forecast, ListForecastsRequest};
+use berth_model::LabelSelector;
+use kube::ResourceExt;
 
 use self::figures::Capacity;
 pub use self::render::{bar, health};
 use crate::{
     Outcome,
     advice::Problem,
-    api::{all_pages, pages},
-    capture::{Capture, Objects, Rankings},
-    context::Context,
+    dump::{Replay, Source},
     names,
-    output::some_of,
+    output::{self, some_of},
+    selector,
+    state::{RANKINGS, State},
 };
 
-#[derive(Default, clap::Args)]
+/// What `--by` takes besides a label.
+const BY_NAMESPACE: [&str; 3] = ["namespace", "namespaces", "ns"];
+
+#[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    view: View,
+
+    #[command(flatten)]
+    pub replay: Replay,
+}
+
+#[derive(Default, clap::Args)]
+struct View {
     /// Only the pools of these nodes
     #[arg(long = "node", value_name = "NODE", value_delimiter = ',', value_parser = names::node)]
     nodes: Vec<String>,
 
+    /// Only the pools of the nodes with these labels
+    #[arg(short = 'l', long, value_parser = selector::parse)]
+    selector: Option<LabelSelector>,
+
     /// Only these StorageClasses and their pools
     #[arg(long = "class", value_name = "CLASS", value_delimiter = ',', value_parser = names::class)]
     classes: Vec<String>,
+
+    /// Sum each class by the values of this node label, or show its use by `namespace`
+    #[arg(long, value_name = "LABEL")]
+    by: Option<String>,
 }
 
-pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
-    let mut capture = capture(context).await?;
-    let is_known = |node: &&String| {
-        capture.nodes.iter().any(|known| known.metadata.name.as_ref() == Some(node))
-            || capture.rankings.iter().any(|ranking| ranking.node.as_str() == *node)
-    };
-    if let Some(node) = args.nodes.iter().find(|node| !is_known(node)) {
-        bail!(Problem::new(format!("there is no node {node}"), "See `kubectl get nodes`."));
+pub async fn run(source: &Source, Args { view, .. }: Args) -> Result<Outcome> {
+    if let Some(context) = source.context() {
+        context.services.locate().await?;
     }
-    let is_followed = |class| berth_k8s::class::parse(class).is_ok_and(|class| class.is_some());
-    let classes = Vec::from_iter(capture.classes.iter().filter(|(_, class)| is_followed(class)).map(|(name, _)| name));
-    if let Some(class) = args.classes.iter().find(|class| !classes.contains(class)) {
-        let advice = format!("It follows [{}]. `kubectl berth doctor` finds invalid ones.", some_of(&classes, 10));
-        bail!(Problem::new(format!("Berth follows no class {class}"), advice));
+    let mut state = source.state(false).await?;
+    if let Some(cause) = state.unread.get(RANKINGS) {
+        output::warn(format!("these are the collector's figures, not the scheduler's: {cause}"));
     }
-    let forecasts = forecasts(context).await.unwrap_or_else(|error| {
-        context.warn(format!("there are no forecasts: {}", Problem::of(&error)));
-        Vec::new()
-    });
-    let pools = capture.ledger.pools(capture.now);
-    context.print(&Capacity::new(pools, classes.into_iter().map(String::as_str), &forecasts, &args))?;
+    state.gaps(&["nodestorages"]).into_iter().for_each(output::warn);
+    view.check(&state)?;
+    if let Some((figures, context)) = state.figures.as_mut().zip(source.context()) {
+        figures.add_forecasts(context).await;
+    }
+    source.print(&Capacity::new(&state, &view)?)?;
     Ok(Outcome::Yes)
 }
 
-/// The collector knows the pools even while the ranker or NATS is away.
-async fn capture(context: &Context) -> Result<Capture> {
-    context.services.locate().await?;
-    let rankings = match Rankings::read(context).await {
-        Ok(rankings) => rankings,
-        Err(error) => {
-            let reports = Rankings::read_reports(context).await?;
-            context.warn(format!("these are the collector's figures, not the scheduler's: {}", Problem::of(&error)));
-            reports
-        }
-    };
-    Capture::of(Objects::read(context).await?, rankings)
+/// The names of the classes whose pools Berth follows.
+fn followed(state: &State) -> Vec<String> {
+    let is_followed = |class: &&_| berth_k8s::class::parse(class).is_ok_and(|class| class.is_some());
+    let mut names = Vec::from_iter(state.classes.iter().filter(is_followed).map(ResourceExt::name_any));
+    names.sort();
+    names
 }
 
-async fn forecasts(context: &Context) -> Result<Vec<Forecast>> {
-    let mut collector = context.capacity().await?;
-    all_pages(pages!(collector.list_forecasts(ListForecastsRequest::default()).forecasts)).await
+impl View {
+    fn check(&self, state: &State) -> Result<()> {
+        let is_reported =
+            |node: &String| state.figures.iter().flat_map(|it| &it.reports).any(|report| report.node == *node);
+        if let Some(node) = self.nodes.iter().find(|node| state.node(node).is_err() && !is_reported(node)) {
+            bail!(Problem::new(format!("there is no node {node}"), "See `kubectl get nodes`."));
+        }
+        let classes = followed(state);
+        if let Some(class) = self.classes.iter().find(|class| !classes.contains(class)) {
+            let advice = format!("It follows [{}]. `kubectl berth doctor` finds invalid ones.", some_of(&classes, 10));
+            bail!(Problem::new(format!("Berth follows no class {class}"), advice));
+        }
+        let mut labels = state.nodes.iter().map(ResourceExt::labels);
+        let is_unmet =
+            self.selector.as_ref().is_some_and(|selector| !labels.clone().any(|labels| selector.matches(labels)));
+        match self.label().filter(|key| !labels.any(|labels| labels.contains_key(*key))) {
+            _ if is_unmet => bail!(Problem::new("no node has those labels", "See `kubectl get nodes --show-labels`.")),
+            Some(key) => {
+                bail!(Problem::new(format!("no node has the label {key}"), "See `kubectl get nodes --show-labels`."))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn is_by_namespace(&self) -> bool {
+        self.by.as_ref().is_some_and(|by| names::is_spelling(&BY_NAMESPACE, by.trim()))
+    }
+
+    fn label(&self) -> Option<&str> {
+        self.by.as_deref().map(str::trim).filter(|_| !self.is_by_namespace())
+    }
+
+    fn is_of_all_nodes(&self) -> bool {
+        self.nodes.is_empty() && self.selector.is_none()
+    }
+
+    /// `labels` are missing if no such node exists.
+    fn has_node(&self, name: &str, labels: Option<&berth_model::Labels>) -> bool {
+        (self.nodes.is_empty() || self.nodes.iter().any(|node| node == name))
+            && self.selector.as_ref().is_none_or(|selector| labels.is_some_and(|labels| selector.matches(labels)))
+    }
+
+    fn has_class(&self, name: &str) -> bool {
+        self.classes.is_empty() || self.classes.iter().any(|class| class == name)
+    }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::{Arg, Command, CommandFactory, Parser};
 use clap_complete::Shell;
 use k8s_openapi::api::{
+    apps::v1::StatefulSet,
     core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
     storage::v1::StorageClass,
 };
@@ -15,9 +16,9 @@ use tokio::time::timeout;
 
 use crate::{
     Cli, Outcome,
-    capture::Rankings,
     context::{Context, Flags},
     kubeconfig, output,
+    state::figures::Figures,
 };
 
 const PROGRAM: &str = "kubectl-berth";
@@ -51,7 +52,7 @@ pub fn run(args: Args) -> Result<Outcome> {
 /// The words to complete, if this program was started under the completer's name.
 pub fn asked_by_kubectl() -> Option<Vec<String>> {
     let mut args = env::args_os();
-    let is_asked = Path::new(&args.next()?).file_name()? == COMPLETER;
+    let is_asked = Path::new(&args.next()?).file_stem()? == COMPLETER;
     is_asked.then(|| args.map(|word| word.to_string_lossy().into_owned()).collect())
 }
 
@@ -139,7 +140,11 @@ async fn names(kind: &str, typed: &str, globals: Vec<String>) -> Result<Vec<Stri
     let prefix = typed.split_inclusive('/').next().filter(|prefix| prefix.ends_with('/')).unwrap_or_default();
     match (kind, prefix) {
         ("CONTEXT", _) => {
-            return Ok(kubeconfig::read(flags.kubeconfig.as_deref())?.contexts.into_iter().map(|it| it.name).collect());
+            return Ok(kubeconfig::read(flags.access.kubeconfig.as_deref())?
+                .contexts
+                .into_iter()
+                .map(|it| it.name)
+                .collect());
         }
         ("KIND/NAME", "") => return Ok(["node/", "pool/", "pv/", "pvc/"].map(String::from).into()),
         _ => {}
@@ -149,6 +154,8 @@ async fn names(kind: &str, typed: &str, globals: Vec<String>) -> Result<Vec<Stri
     let names = match (kind, prefix) {
         ("NAMESPACE", _) => names_in(Api::<Namespace>::all(kube)).await?,
         ("CLASS", _) => names_in(Api::<StorageClass>::all(kube)).await?,
+        ("POD", "pvc/") => names_in(Api::<PersistentVolumeClaim>::namespaced(kube, namespace)).await?,
+        ("POD", "sts/") => names_in(Api::<StatefulSet>::namespaced(kube, namespace)).await?,
         ("POD", _) => names_in(Api::<Pod>::namespaced(kube, namespace)).await?,
         ("NODE", _) | ("KIND/NAME", "node/") => names_in(Api::<Node>::all(kube)).await?,
         ("KIND/NAME", "pv/") => names_in(Api::<PersistentVolume>::all(kube)).await?,
@@ -165,7 +172,7 @@ async fn names_in<K: Resource + Clone + Debug + DeserializeOwned>(api: Api<K>) -
 }
 
 async fn pool_names(context: &Context) -> Result<Vec<String>> {
-    let reports = Rankings::read_reports(context).await?.reports;
+    let reports = Figures::of_collector(context).await?.reports;
     let names = reports.iter().flat_map(|report| &report.pools).map(|pool| pool.name.to_string());
     Ok(Vec::from_iter(BTreeSet::from_iter(names)))
 }

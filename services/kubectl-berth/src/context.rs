@@ -1,10 +1,6 @@
 //! What every command is given: the cluster, Berth's services, and a way to answer.
 
-use std::{
-    fmt::{Debug, Display},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{fmt::Debug, time::Duration};
 
 use anyhow::{Context as _, Result};
 use berth_proto::v1::{
@@ -26,7 +22,7 @@ use tower::timeout::TimeoutLayer;
 use crate::{
     api::{self, Service, Services},
     kubeconfig, names,
-    output::{self, Format, Report, Text, Tone},
+    output::{self, Format, Report},
 };
 
 const OBJECTS_PER_PAGE: u32 = 500;
@@ -38,19 +34,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 pub struct Flags {
     /// The namespace of the pod or claim [default: the context's]
     #[arg(short, long, global = true, value_parser = names::namespace)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 
     /// Print more, or print for programs
     #[arg(short, long, global = true, ignore_case = true, value_name = "FORMAT")]
-    output: Option<Format>,
+    pub output: Option<Format>,
 
-    /// The kubeconfig's context to use
-    #[arg(long, global = true, value_name = "CONTEXT")]
-    context: Option<String>,
-
-    /// The kubeconfig to use [default: those in KUBECONFIG, or ~/.kube/config]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    pub access: kubeconfig::Access,
 
     /// Where Berth runs [default: berth-system, or wherever its Leases are]
     #[arg(long, global = true, env = "BERTH_NAMESPACE", value_name = "NAMESPACE", value_parser = names::namespace)]
@@ -86,7 +77,7 @@ pub struct Context {
 impl Context {
     /// Reads the kubeconfig. Nothing is contacted until it is needed.
     pub async fn new(flags: Flags) -> Result<Self> {
-        let mut config = kubeconfig::choose(flags.kubeconfig.as_deref(), flags.context.as_deref()).await?;
+        let mut config = kubeconfig::choose(flags.access).await?;
         let usual = Some(config.default_namespace.clone()).filter(|name| !name.is_empty());
         let namespace = flags.namespace.or(usual).unwrap_or_else(|| "default".into());
         config.read_timeout = Some(flags.request_timeout);
@@ -116,11 +107,6 @@ impl Context {
         self.list_in(Api::all(self.kube()), ListParams::default()).await
     }
 
-    /// Those that a field selector picks.
-    pub async fn list_where<K: Object>(&self, fields: &str) -> Result<Vec<K>> {
-        self.list_in(Api::all(self.kube()), ListParams::default().fields(fields)).await
-    }
-
     pub async fn list_in<K: Object>(&self, api: Api<K>, selection: ListParams) -> Result<Vec<K>> {
         let objects = api::all_pages(async |token| {
             let continue_token = Some(token).filter(|token| !token.is_empty());
@@ -144,11 +130,5 @@ impl Context {
 
     pub fn print(&self, report: &impl Report) -> Result<()> {
         output::print(report, self.format)
-    }
-
-    pub fn warn(&self, warning: impl Display) {
-        let mut text = Text::new(false);
-        text.line(Tone::Warning.paint("warning: ") + warning);
-        output::write_to_stderr(text);
     }
 }

@@ -4,11 +4,13 @@ mod checkup;
 mod classes;
 mod orphans;
 mod pods;
+mod policies;
 mod pools;
 mod postgres;
 mod scheduler;
 mod services;
 mod snapshots;
+mod volumes;
 mod wiring;
 
 use std::path::PathBuf;
@@ -26,8 +28,8 @@ use crate::{
     Outcome,
     advice::Problem,
     api::{Absent, is_refusal},
-    capture::Rankings,
     context::Context,
+    state::figures::Figures,
 };
 
 #[derive(clap::Args)]
@@ -47,7 +49,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         services::check(context),
         services::check_history(context),
         read(services::sources(context)),
-        read(async { Ok(Rankings::read_reports(context).await?.reports) }),
+        read(async { Figures::of_collector(context).await?.node_reports() }),
     );
     let (storages, classes, nodes, pods, claims, intents) = tokio::join!(
         read(if_defined(context.list::<NodeStorage>())),
@@ -60,6 +62,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
     let volumes = read(context.list::<PersistentVolume>()).await;
     let snapshots = read(snapshots::read(context)).await;
     let wiring = read(wiring::find(context, file, pods.as_deref().unwrap_or_default())).await;
+    let time = read(async { Ok(context.server_time().await?.unwrap_or_else(Timestamp::now)) }).await;
     let lacks_ranker = context.placement().await.is_err_and(|error| error.is::<Absent>());
 
     let history = postgres::check(history, pods.as_deref().unwrap_or_default(), claims.as_deref().unwrap_or_default());
@@ -72,16 +75,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
             let leader = leader.await;
             checks.push(check("scheduler", || leader));
             checks.push(check("extender", || Ok(scheduler::check_extender(got(&wiring)?.as_ref()))));
-            let time = read(context.server_time()).await;
             checks.push(check("pods", || {
                 let ours = got(&wiring)?.as_ref().and_then(|wiring| wiring.schedulers.as_deref());
-                Ok(pods::check(
-                    got(&pods)?,
-                    got(&claims)?,
-                    got(&classes)?,
-                    ours,
-                    got(&time)?.unwrap_or_else(Timestamp::now),
-                ))
+                Ok(pods::check(got(&pods)?, got(&claims)?, got(&classes)?, ours, *got(&time)?))
             }));
         }
     }
@@ -92,8 +88,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         check("orphans", || {
             Ok(orphans::check(got(&nodes)?, got(&reports)?, got(&storages)?, got(&intents)?, got(&volumes)?))
         }),
+        check("policies", || Ok(policies::check(got(&storages)?, got(&reports)?))),
+        check("volumes", || Ok(volumes::check(got(&claims)?, got(&volumes)?, *got(&time)?))),
         check("snapshots", || Ok(snapshots::check(got(&snapshots)?.as_ref(), got(&classes)?, got(&storages)?))),
     ]);
+    // Berth's own programs are mended through the chart, and the place to start is their pods.
+    for check in checks
+        .iter_mut()
+        .filter(|check| ["services", "history", "scheduler", "extender", "sources"].contains(&check.name))
+    {
+        let bare = check.findings.iter_mut().filter(|it| it.commands.is_empty() && it.status == Status::Fault);
+        bare.for_each(|finding| finding.run(&["get", "pods", "-A", "-l", "app.kubernetes.io/name=berth"]));
+    }
     let checkup = Checkup { checks };
     context.print(&checkup)?;
     match (checkup.count(Status::Fault), checkup.count(Status::Failed)) {

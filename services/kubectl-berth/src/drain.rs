@@ -1,4 +1,4 @@
-//! `drain-check`: which pods cannot leave a node, and why?
+//! `drain-check`: what waits while these nodes reboot, and what must move if they go for good?
 
 mod budgets;
 mod plan;
@@ -6,25 +6,49 @@ mod report;
 #[cfg(test)]
 mod tests;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use berth_model::LabelSelector;
+use kube::ResourceExt;
 
-use crate::{Outcome, context::Context, names, trial::Trial};
+use crate::{
+    Outcome,
+    dump::{Replay, Source},
+    names, selector,
+};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The node to be drained
-    #[arg(value_parser = names::node)]
-    node: String,
+    /// The nodes, which go together
+    #[arg(value_name = "NODE", value_parser = names::node, required_unless_present = "selector")]
+    nodes: Vec<String>,
 
-    /// The name, if it is given apart from its kind
-    #[arg(value_parser = names::object, hide = true)]
-    name: Option<String>,
+    /// The nodes with these labels
+    #[arg(short = 'l', long, value_parser = selector::parse)]
+    selector: Option<LabelSelector>,
+
+    /// Exit 0 if every pod can be evicted, even if some then wait for their node and data stays on it
+    #[arg(long)]
+    reboot: bool,
+
+    #[command(flatten)]
+    pub replay: Replay,
 }
 
-pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
-    let node = names::after_kind(names::NODE, args.node, args.name)?;
-    let (trial, pods) = Trial::read(context).await?;
-    let drain = plan::plan(&node, trial, &pods, &context.list().await?)?;
-    context.print(&drain)?;
-    Ok(if drain.drainable { Outcome::Yes } else { Outcome::No })
+pub async fn run(source: &Source, Args { mut nodes, selector, reboot, .. }: Args) -> Result<Outcome> {
+    let state = source.state(false).await?;
+    if nodes.len() > 1 && names::is_spelling(names::NODE, &nodes[0]) && state.node(&nodes[0]).is_err() {
+        nodes.remove(0);
+    }
+    if let Some(selector) = selector {
+        let chosen = Vec::from_iter(
+            state.nodes.iter().filter(|node| selector.matches(node.labels())).map(ResourceExt::name_any),
+        );
+        ensure!(!chosen.is_empty(), "no node has those labels; `kubectl get nodes --show-labels` lists them");
+        nodes.extend(chosen);
+    }
+    nodes.sort();
+    nodes.dedup();
+    let drain = plan::plan(nodes, &state)?;
+    source.print(&drain)?;
+    Ok(if reboot { drain.for_reboot() } else { drain.for_wiping() }.into())
 }

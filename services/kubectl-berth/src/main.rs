@@ -1,6 +1,6 @@
 //! `kubectl berth`: why a pod is where it is, and how full the pools are. Only `move`, `evacuate` and `import` change
-//! anything. A **capture** is the cluster at one moment, with a ledger of its own, and a **trial** places pods in a
-//! capture on paper.
+//! anything. The **state** is what is read of a cluster, a **capture** is a state with a ledger of its own, and a
+//! **trial** places pods in a capture on paper.
 
 mod advice;
 mod api;
@@ -10,6 +10,7 @@ mod completion;
 mod context;
 mod doctor;
 mod drain;
+mod dump;
 mod evacuate;
 mod explain;
 mod fit;
@@ -18,6 +19,8 @@ mod kubeconfig;
 mod moves;
 mod names;
 mod output;
+mod selector;
+mod state;
 mod trial;
 
 use std::process::ExitCode;
@@ -25,13 +28,19 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::context::{Context, Flags};
+use crate::{
+    context::{Context, Flags},
+    dump::Source,
+};
 
 const ERROR: u8 = 2;
+const UNCHECKED: u8 = 3;
 
 #[derive(Parser)]
 #[command(name = "kubectl-berth", bin_name = "kubectl berth", version, about)]
-#[command(after_help = "Exit status: 0; 1 if the answer is no or a fault was found; 2 on an error.")]
+#[command(
+    after_help = "Exit status: 0; 1 if the answer is no or a fault was found; 2 on an error; 3 if the answer is not known."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -41,11 +50,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Say why a pod is pending and what would let it fit, or why it is on its node
+    /// Say where the data of a pod, claim or StatefulSet is, why it waits, and what would help
     Explain(explain::Args),
-    /// Say whether StatefulSets, Deployments, pods and claims would fit now, and where
+    /// Say whether workloads and claims would fit, now or with other nodes, and where
     Fit(fit::Args),
-    /// Say which pods could not leave a node, and why
+    /// Say what waits while nodes reboot, and what must move if they go for good
     DrainCheck(drain::Args),
     /// Move a local volume, with its pod's others, to another node or pool
     Move(moves::Args),
@@ -59,6 +68,8 @@ enum Command {
     History(history::Args),
     /// Check the scheduler's wiring, the sources, the classes and the volumes
     Doctor(doctor::Args),
+    /// Print what the answers depend on, without secrets, to be replayed with --from
+    Dump,
     /// Print a shell's completion script
     Completion(completion::Args),
 }
@@ -68,6 +79,8 @@ enum Command {
 pub enum Outcome {
     Yes,
     No,
+    /// It depends on something that could not be weighed.
+    Unchecked,
 }
 
 fn main() -> ExitCode {
@@ -85,6 +98,7 @@ fn main() -> ExitCode {
     match outcome.unwrap_or_else(|error| Err(error.into())) {
         Ok(Outcome::Yes) => ExitCode::SUCCESS,
         Ok(Outcome::No) => ExitCode::FAILURE,
+        Ok(Outcome::Unchecked) => ExitCode::from(UNCHECKED),
         Err(error) => {
             advice::print(&error);
             ExitCode::from(ERROR)
@@ -93,17 +107,19 @@ fn main() -> ExitCode {
 }
 
 async fn run(Cli { command, flags }: Cli) -> Result<Outcome> {
-    let context = async || Context::new(flags).await;
+    let context = async || Context::new(flags.clone()).await;
+    let source = async |replay: &dump::Replay| Source::new(flags.clone(), replay).await;
     match command {
-        Command::Explain(args) => explain::run(&context().await?, args).await,
-        Command::Fit(args) => fit::run(&context().await?, args).await,
-        Command::DrainCheck(args) => drain::run(&context().await?, args).await,
+        Command::Explain(args) => explain::run(&source(&args.replay).await?, args).await,
+        Command::Fit(args) => fit::run(&source(&args.replay).await?, args).await,
+        Command::DrainCheck(args) => drain::run(&source(&args.replay).await?, args).await,
         Command::Move(args) => moves::run(&context().await?, args).await,
         Command::Evacuate(args) => evacuate::run(&context().await?, args).await,
         Command::Import(args) => moves::import(&context().await?, args).await,
-        Command::Capacity(args) => capacity::run(&context().await?, args).await,
+        Command::Capacity(args) => capacity::run(&source(&args.replay).await?, args).await,
         Command::History(args) => history::run(&context().await?, args).await,
         Command::Doctor(args) => doctor::run(&context().await?, args).await,
+        Command::Dump => dump::run(&context().await?).await,
         Command::Completion(args) => completion::run(args),
     }
 }

@@ -170,7 +170,7 @@ pub fn tell(said: &mut String, line: String) {
     }
 }
 
-fn progress(status: &VolumeMoveStatus) -> String {
+pub fn progress(status: &VolumeMoveStatus) -> String {
     let Progress { passes, done_bytes: done, total_bytes: total, bytes_per_second: rate, .. } = status.progress;
     if !matches!(status.phase, MovePhase::Copying | MovePhase::Finishing) || done >= total || rate == Bytes::ZERO {
         return status.message.clone();

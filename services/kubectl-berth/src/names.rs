@@ -6,14 +6,11 @@ const LONGEST_NAME: usize = 253;
 pub type Spellings = &'static [&'static str];
 
 pub const POD: Spellings = &["pod", "pods", "po"];
+pub const SET: Spellings = &["sts", "statefulset", "statefulsets", "statefulset.apps", "statefulsets.apps"];
 pub const NODE: Spellings = &["node", "nodes", "no"];
 pub const CLAIM: Spellings = &["pvc", "pvcs", "claim", "claims", "persistentvolumeclaim", "persistentvolumeclaims"];
 pub const VOLUME: Spellings = &["pv", "pvs", "volume", "volumes", "persistentvolume", "persistentvolumes"];
 pub const CLASS: Spellings = &["sc", "class", "storageclass", "storageclasses", "storageclass.storage.k8s.io"];
-
-pub fn pod(text: &str) -> Result<String, String> {
-    of_kind(POD, text)
-}
 
 pub fn node(text: &str) -> Result<String, String> {
     of_kind(NODE, text)
@@ -29,13 +26,6 @@ pub fn namespace(text: &str) -> Result<String, String> {
 
 pub fn is_spelling(kind: Spellings, word: &str) -> bool {
     kind.iter().any(|spelling| spelling.eq_ignore_ascii_case(word))
-}
-
-/// The name in one word or two, each of which has been read as a name.
-pub fn after_kind(kind: Spellings, first: String, second: Option<String>) -> anyhow::Result<String> {
-    let Some(name) = second else { return Ok(first) };
-    anyhow::ensure!(is_spelling(kind, &first), "expected one {}, but got {first} and {name}", kind[0]);
-    Ok(name)
 }
 
 fn of_kind(kind: Spellings, text: &str) -> Result<String, String> {
@@ -62,18 +52,10 @@ mod tests {
     #[test]
     fn a_name_may_bring_its_own_kind_and_no_other() {
         for text in ["db-0", " pod/db-0\r\n", "Pods/db-0", "po/db-0"] {
-            assert_eq!(pod(text).unwrap(), "db-0");
+            assert_eq!(of_kind(POD, text).unwrap(), "db-0");
         }
         for text in ["", "pod/", "node/db-0", "pod/a/b", "..", "db?watch=1"] {
-            assert!(pod(text).is_err(), "{text}");
+            assert!(of_kind(POD, text).is_err(), "{text}");
         }
-    }
-
-    #[test]
-    fn a_kind_may_stand_before_the_name_but_a_second_name_may_not() {
-        let named = |first: &str, second: Option<&str>| after_kind(POD, first.into(), second.map(Into::into));
-        assert_eq!(named("po", Some("db-0")).unwrap(), "db-0");
-        assert_eq!(named("pod", None).unwrap(), "pod");
-        assert_eq!(named("db-0", Some("db-1")).unwrap_err().to_string(), "expected one pod, but got db-0 and db-1");
     }
 }

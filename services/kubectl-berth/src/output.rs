@@ -4,7 +4,10 @@ mod table;
 mod text;
 mod words;
 
-use std::io::{self, Write};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -32,6 +35,21 @@ pub fn print(report: &impl Report, format: Option<Format>) -> Result<()> {
     write(&formatted(report, format)?)
 }
 
+/// As JSON, whatever the format.
+pub fn print_data(data: &impl Serialize) -> Result<()> {
+    write(&as_json(data)?)
+}
+
+pub fn warn(warning: impl Display) {
+    let mut text = Text::new(false);
+    text.line(Tone::Warning.paint("warning: ") + warning);
+    write_to_stderr(text);
+}
+
+fn as_json(data: &impl Serialize) -> Result<String> {
+    Ok(escape_within_quotes(&serde_json::to_string_pretty(data)?) + "\n")
+}
+
 /// Writes to standard output, without colour unless that is a terminal that wants it.
 pub fn write(text: &str) -> Result<()> {
     let mut out = anstream::stdout().lock();
@@ -48,7 +66,7 @@ pub fn write_to_stderr(text: Text) {
 
 fn formatted(report: &impl Report, format: Option<Format>) -> Result<String> {
     Ok(match format {
-        Some(Format::Json) => escape_within_quotes(&serde_json::to_string_pretty(report)?) + "\n",
+        Some(Format::Json) => as_json(report)?,
         Some(Format::Yaml) => escape_within_quotes(&serde_saphyr::to_string(report)?),
         Some(Format::Wide) | None => {
             let mut text = Text::new(format.is_some());

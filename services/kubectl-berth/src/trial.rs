@@ -1,60 +1,118 @@
 //! Places pods on paper, one after another, each holding its room against the next.
 
 mod claims;
+mod departure;
 #[cfg(test)]
 pub mod fixtures;
-mod obstacles;
+mod margin;
 mod refusals;
+mod seats;
+mod settle;
+mod task;
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{cmp::Reverse, collections::HashSet, rc::Rc};
 
 use anyhow::Result;
 use berth_filters::{Cluster, Obstacle, Wants};
 use berth_ledger::{Answer, Landing, NodeVerdict};
-use berth_model::{NodeName, ObjectRef, PodClaim, keys};
-use k8s_openapi::api::core::v1::{Namespace, Pod};
+use berth_model::{NodeName, ObjectRef, keys};
 use kube::ResourceExt;
+use serde::Serialize;
 
 use self::{claims::ClaimTerms, refusals::Refusals};
 pub use self::{
-    claims::{ClaimOutcome, ClaimState},
+    claims::{ClaimOutcome, ClaimState, new_claim, set_request},
+    departure::{Data, Stranded, controller, is_fixture, successor},
     refusals::{Cause, Refused},
+    task::Task,
 };
-use crate::{
-    capture::{Capture, ledger_pod},
-    context::Context,
-};
+use crate::{Outcome, capture::Capture, state::State};
 
 /// What one point of the gateway's score is worth to the scheduler, at extender weight 5.
 const POINT: u64 = 50;
 
+#[derive(Clone)]
 pub struct Trial {
     pub capture: Capture,
     pub cluster: Cluster,
     /// Claims whose volumes have been made on paper.
     made: HashSet<ObjectRef>,
+    /// The names of the schedulers that are taken to follow the rules that are weighed here.
+    schedulers: Rc<HashSet<String>>,
     invented: u64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Placement {
     pub node: Option<NodeName>,
     pub claims: Vec<ClaimOutcome>,
     /// Empty if it has a node.
     pub refusals: Vec<Refused>,
+    /// Why the opposite may happen.
+    pub doubts: Vec<String>,
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Exists,
+    Fits,
+    Unchecked,
+    DoesNotFit,
+}
+
+/// What every host says to one task.
+pub struct Survey {
+    /// With only the claims that the ledger is asked about.
+    asking: berth_model::Pod,
+    claims: Vec<ClaimOutcome>,
+    /// What no host could help.
+    faults: Vec<Refused>,
+    /// One for each host, unless there are faults.
+    pub causes: Vec<Option<Cause>>,
+}
+
+impl Placement {
+    pub fn refused(message: String) -> Self {
+        Self { refusals: vec![Refused::outright(message)], ..Self::default() }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self.claims.iter().any(|claim| claim.state == ClaimState::Unchecked) {
+            _ if !self.doubts.is_empty() => Verdict::Unchecked,
+            _ if !self.refusals.is_empty() => Verdict::DoesNotFit,
+            true => Verdict::Unchecked,
+            false => Verdict::Fits,
+        }
+    }
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Exists | Verdict::Fits => Self::Yes,
+            Verdict::Unchecked => Self::Unchecked,
+            Verdict::DoesNotFit => Self::No,
+        }
+    }
+}
+
+impl Survey {
+    /// The positions of the hosts that would take it.
+    pub fn open(&self) -> impl Iterator<Item = usize> {
+        self.causes.iter().enumerate().filter(|(_, cause)| cause.is_none()).map(|(position, _)| position)
+    }
 }
 
 impl Trial {
-    /// Also returns every pod.
-    pub async fn read(context: &Context) -> Result<(Self, Vec<Pod>)> {
-        let capture = Capture::take(context).await?;
-        let (pods, namespaces) = tokio::try_join!(context.list(), context.list())?;
-        Ok((Self::new(capture, &pods, &namespaces)?, pods))
-    }
-
-    pub fn new(capture: Capture, pods: &[Pod], namespaces: &[Namespace]) -> Result<Self> {
-        let cluster = Cluster::new(&capture.nodes, pods, namespaces)?;
-        Ok(Self { capture, cluster, made: HashSet::new(), invented: 0 })
+    pub fn new(state: &State) -> Result<Self> {
+        let capture = Capture::of(state)?;
+        let cluster = Cluster::new(&capture.nodes, &state.pods, &state.namespaces)?;
+        let schedulers = task::known_schedulers(&capture, &state.pods).into();
+        let mut trial = Self { capture, cluster, made: HashSet::new(), schedulers, invented: 0 };
+        trial.keep_seats(state)?;
+        Ok(trial)
     }
 
     /// A UID for an object that exists only here.
@@ -63,83 +121,99 @@ impl Trial {
         format!("on-paper-{}", self.invented)
     }
 
-    /// Takes a pod off its node, and returns what is needed to put it back.
+    pub fn position_of(&self, node: &str) -> Option<usize> {
+        self.cluster.hosts().binary_search_by(|host| host.name.as_str().cmp(node)).ok()
+    }
+
+    /// Takes a pod or its seat off its node, and returns what is needed to put it back.
     pub fn evict(&mut self, at: &ObjectRef) -> Option<(usize, Wants)> {
         (0..self.cluster.hosts().len()).find_map(|host| Some((host, self.cluster.host_mut(host).evict(at)?)))
     }
 
-    /// Places the pod on the best node that takes it, if one does. The pod needs a UID.
-    pub fn place(&mut self, pod: &Pod) -> Result<Placement> {
-        let (wants, asking) = (Wants::of(pod)?, ledger_pod(pod)?);
-        self.create_ephemeral_claims(pod);
+    /// Places the task on the best node that takes it, if one does.
+    pub fn place(&mut self, task: &Task) -> Result<Placement> {
         let mut early = Vec::new();
-        for claim in &asking.claims {
+        for claim in task.asking.claims.iter().filter(|_| task.is_pod) {
             if self.is_made_without_its_pod(&claim.at) {
-                let made = self.place_claim(&claim.at)?;
+                let alone = self.task_for_claim(&claim.at)?;
+                let made = self.place(&alone)?;
                 if made.node.is_none() {
                     return Ok(made);
                 }
                 early.extend(made.claims);
             }
         }
-        let obstacles = self.cluster.obstacles(&wants).into_iter().map(|it| it.map(Cause::Scheduler));
-        let (mut placement, host) = self.choose(asking, &wants, obstacles.collect())?;
-        if let Some(host) = host {
-            self.cluster.host_mut(host).admit(wants);
-        }
+        let survey = self.survey(task)?;
+        let mut placement = match self.best(&survey.asking, &task.wants, &survey.causes) {
+            Some(host) => self.commit(task, &survey, host),
+            None => self.refusal(task, survey),
+        };
         for made in early {
             placement.claims.iter_mut().filter(|claim| claim.name == made.name).for_each(|claim| *claim = made.clone());
         }
         Ok(placement)
     }
 
-    /// Places a claim where its driver would if it binds at once, and otherwise as for a pod that asks for nothing else.
-    pub fn place_claim(&mut self, at: &ObjectRef) -> Result<Placement> {
-        let user = Pod::default();
-        let (wants, mut asking) = (Wants::of(&user)?, ledger_pod(&user)?);
-        asking.uid = self.invent_uid().into();
-        asking.claims.push(PodClaim { at: at.clone(), ephemeral: false });
-        let obstacles = match self.is_made_at_once(at) {
-            true => Vec::from_iter(self.cluster.hosts().iter().map(|host| (!host.is_open()).then_some(Cause::Closed))),
-            false => self.cluster.obstacles(&wants).into_iter().map(|it| it.map(Cause::Scheduler)).collect(),
-        };
-        Ok(self.choose(asking, &wants, obstacles)?.0)
+    /// For each host, what kube-scheduler refuses before it asks Berth.
+    pub fn obstacles(&self, task: &Task) -> Result<Vec<Option<Cause>>> {
+        Ok(self.causes(task, &self.terms_of(task)?))
     }
 
-    /// `causes` has an entry for each host. Also returns the position of the one chosen.
-    fn choose(
-        &mut self,
-        mut pod: berth_model::Pod,
-        wants: &Wants,
-        mut causes: Vec<Option<Cause>>,
-    ) -> Result<(Placement, Option<usize>)> {
-        let mut seen = HashSet::new();
-        pod.claims.retain(|claim| seen.insert(claim.at.clone()));
-        let all_terms = pod.claims.iter().map(|claim| self.terms(claim, &pod)).collect::<Result<Vec<_>>>()?;
-        let mut claims = Vec::from_iter(all_terms.iter().map(|terms| terms.outcome.clone()));
-        let unusable = Vec::from_iter(all_terms.iter().filter_map(|it| it.fault.clone()).map(Refused::outright));
-        if !unusable.is_empty() {
-            return Ok((Placement { node: None, claims, refusals: unusable }, None));
+    fn terms_of(&self, task: &Task) -> Result<Vec<ClaimTerms>> {
+        task.asking.claims.iter().map(|claim| self.terms(claim, &task.asking)).collect()
+    }
+
+    /// A claim that binds at once goes to any open node. A volume's place comes first: nothing else matters elsewhere.
+    fn causes(&self, task: &Task, terms: &[ClaimTerms]) -> Vec<Option<Cause>> {
+        let is_alone = !task.is_pod && self.is_made_at_once(&task.at);
+        let hosts = self.cluster.hosts().iter().zip(self.cluster.obstacles(&task.wants));
+        let causes = hosts.map(|(host, obstacle)| match obstacle {
+            Some(Obstacle::Leaving) => Some(Cause::Scheduler(Obstacle::Leaving)),
+            _ if is_alone => (!host.is_open()).then_some(Cause::Closed).or_else(|| terms[0].keeps_off(host)),
+            obstacle => terms.iter().find_map(|terms| terms.keeps_off(host)).or(obstacle.map(Cause::Scheduler)),
+        });
+        causes.collect()
+    }
+
+    pub fn survey(&mut self, task: &Task) -> Result<Survey> {
+        let (terms, mut asking) = (self.terms_of(task)?, task.asking.clone());
+        let claims = terms.iter().map(|terms| terms.outcome.clone()).collect();
+        let mut faults = Vec::from_iter(terms.iter().filter_map(|it| it.fault.clone()).map(Refused::outright));
+        let asked = asking.claims.iter().zip(&terms).filter(|(_, terms)| terms.concerns_ledger);
+        asking.claims = asked.map(|(claim, _)| claim.clone()).collect();
+        let mut causes = self.causes(task, &terms);
+        if faults.is_empty() {
+            faults
+                .extend(self.ask_ledger(&asking, &mut causes).err().map(|error| Refused::outright(error.to_string())));
         }
-        let asked = pod.claims.iter().zip(&all_terms).filter(|(_, terms)| terms.concerns_ledger);
-        pod.claims = asked.map(|(claim, _)| claim.clone()).collect();
-        for (cause, host) in causes.iter_mut().zip(self.cluster.hosts()).filter(|(cause, _)| cause.is_none()) {
-            *cause = all_terms.iter().find_map(|terms: &ClaimTerms| terms.keeps_off(host));
-        }
-        if let Err(error) = self.ask_ledger(&pod, &mut causes) {
-            return Ok((Placement { node: None, claims, refusals: vec![Refused::outright(error.to_string())] }, None));
-        }
-        let Some(host) = self.best(&pod, wants, &causes) else {
-            let refusals = self.cluster.hosts().iter().map(|host| &host.name).zip(causes.into_iter().flatten());
-            let refusals = refusals.filter(|(_, cause)| !matches!(cause, Cause::Scheduler(Obstacle::Leaving)));
-            return Ok((Placement { node: None, claims, refusals: Refusals::from_iter(refusals).finish() }, None));
-        };
-        let node = self.cluster.hosts()[host].name.clone();
-        for (at, landing) in self.capture.ledger.suppose_placed(&pod, &node, self.capture.now) {
+        causes.retain(|_| faults.is_empty());
+        Ok(Survey { asking, claims, faults, causes })
+    }
+
+    fn commit(&mut self, task: &Task, survey: &Survey, host: usize) -> Placement {
+        let (node, mut claims) = (self.cluster.hosts()[host].name.clone(), survey.claims.clone());
+        for (at, landing) in self.capture.ledger.suppose_placed(&survey.asking, &node, self.capture.now) {
             self.record(&at, &landing, &node);
             claims.iter_mut().filter(|claim| *claim.name == *at.name).for_each(|claim| claim.land(&landing));
         }
-        Ok((Placement { node: Some(node), claims, refusals: Vec::new() }, Some(host)))
+        if task.is_pod {
+            self.cluster.host_mut(host).admit(task.wants.clone());
+        }
+        Placement { node: Some(node), claims, refusals: Vec::new(), doubts: task.doubts.clone() }
+    }
+
+    fn refusal(&self, task: &Task, Survey { claims, faults, causes, .. }: Survey) -> Placement {
+        if !faults.is_empty() {
+            return Placement { claims, refusals: faults, ..<_>::default() };
+        }
+        let causes = Vec::from_iter(self.cluster.hosts().iter().zip(causes.into_iter().flatten()));
+        let has_victim = causes.iter().any(|(host, cause)| {
+            matches!(cause, Cause::Scheduler(obstacle) if obstacle.is_of_residents())
+                && host.residents().iter().any(|other| other.priority < task.wants.priority)
+        });
+        let doubt = (task.may_preempt && has_victim).then(|| "it may evict pods of lower priority".into());
+        let shown = causes.into_iter().filter(|(host, _)| !host.is_leaving).map(|(host, cause)| (&host.name, cause));
+        Placement { node: None, claims, refusals: Refusals::from_iter(shown).finish(), doubts: Vec::from_iter(doubt) }
     }
 
     /// As the scheduler does, asks only about the nodes that are left.
@@ -159,6 +233,9 @@ impl Trial {
     /// The scheduler breaks a tie at random. Here the node with fewer pods wins, and then the first by name.
     fn best(&mut self, pod: &berth_model::Pod, wants: &Wants, causes: &[Option<Cause>]) -> Option<usize> {
         let (positions, names) = candidates(&self.cluster, causes);
+        if positions.len() < 2 {
+            return positions.first().copied();
+        }
         let points = self.capture.ledger.prioritize(pod, &names, self.capture.now).unwrap_or(vec![0; names.len()]);
         let spread = self.cluster.spread_scores(wants, &positions);
         let scores = points.into_iter().zip(spread).map(|(points, spread)| u64::from(points) * POINT + spread);
@@ -171,7 +248,7 @@ impl Trial {
 
     /// The next pod that uses the claim finds it as this one left it.
     fn record(&mut self, at: &ObjectRef, landing: &Landing, node: &NodeName) {
-        let Some(claim) = self.capture.claims.get_mut(at) else { return };
+        let Some(claim) = self.capture.claims.get_mut(at).map(Rc::make_mut) else { return };
         if let Landing::Existing(volume) = landing {
             claim.spec.get_or_insert_default().volume_name = Some(volume.to_string());
         } else {
@@ -182,6 +259,6 @@ impl Trial {
 }
 
 fn candidates<'a>(cluster: &'a Cluster, causes: &[Option<Cause>]) -> (Vec<usize>, Vec<&'a str>) {
-    let left = cluster.hosts().iter().enumerate().filter(|(position, _)| causes[*position].is_none());
-    left.map(|(position, host)| (position, host.name.as_str())).unzip()
+    let left = cluster.hosts().iter().zip(causes).enumerate().filter(|(_, (_, cause))| cause.is_none());
+    left.map(|(position, (host, _))| (position, host.name.as_str())).unzip()
 }

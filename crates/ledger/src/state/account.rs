@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use crate::state::{need::Need, slots::Slot};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Account {
     /// Net of the holds whose pool is planned.
     pub bins: Bins,
@@ -25,6 +25,7 @@ pub struct Account {
     pub held_bytes: Bytes,
 }
 
+#[derive(Clone)]
 pub struct Yielding {
     pub claim: ClaimUid,
     /// Its pod's.
@@ -40,11 +41,11 @@ pub struct Summary {
 }
 
 /// By class, then by slot: a request for thousands of nodes reads one array per class.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Summaries(HashMap<ClassUid, Columns>);
 
 /// Filter reads only the first, and prioritize only the second.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Columns {
     summaries: Vec<Summary>,
     /// Net of holds.

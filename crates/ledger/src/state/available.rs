@@ -7,13 +7,14 @@ use foldhash::HashMap;
 
 use crate::state::need::Need;
 
+#[derive(Clone)]
 pub struct Candidate {
     pub bytes: Bytes,
     pub terms: Available,
 }
 
 /// By class, then by node. `None` stands for a node that only the PV's affinity can tell.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct AvailableVolumes {
     pub by_class: HashMap<ClassName, HashMap<Option<NodeName>, BTreeMap<PvName, Candidate>>>,
     places: HashMap<PvName, (ClassName, Option<NodeName>)>,

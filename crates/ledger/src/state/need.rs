@@ -22,7 +22,7 @@ pub struct Need {
 
 impl Need {
     /// The volume is made on the pod's node if there is room, and on another if not.
-    pub(crate) fn may_be_remote(&self) -> bool {
+    pub fn may_be_remote(&self) -> bool {
         self.class.remote_access != RemoteAccess::Never
     }
 }
@@ -34,6 +34,7 @@ pub struct Hold {
 }
 
 /// Where a volume's further replicas are held, until its driver says where it has put them.
+#[derive(Clone)]
 pub struct Guess {
     pub need: Need,
     /// The node that the claim was given.

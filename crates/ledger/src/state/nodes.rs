@@ -21,7 +21,7 @@ use crate::state::{
 };
 
 /// A node, or a segment: pools that several nodes share, which are accounted for as if they were one more node.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Node {
     pub name: NodeName,
     /// Present while the Node object exists.
@@ -54,6 +54,7 @@ pub struct Node {
     pub review_at: Option<Instant>,
 }
 
+#[derive(Clone)]
 pub struct Awaiting {
     pub since: Instant,
     /// Pinned claims that were there first, and so do not stand in for it. Unknown after a restart.
@@ -61,19 +62,21 @@ pub struct Awaiting {
 }
 
 /// The hold of a claim that was deleted before its volume was seen.
+#[derive(Clone)]
 pub struct Lingering {
     pub need: Need,
     pub until: Instant,
 }
 
 /// A deleted PV that a late report may still include.
+#[derive(Clone)]
 pub struct Departed {
     pub pool: PoolId,
     pub bytes: Bytes,
     pub until: Instant,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Nodes {
     slots: NameIndex,
     nodes: Vec<Node>,

@@ -26,6 +26,7 @@ const REVOCATION_WAIT: Duration = Duration::from_secs(1);
 /// In place of [`CONTENDED_OFFER_LIFE`], so short that the revocation lands while the other pod still waits.
 const SUSPECT_OFFER_LIFE: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Offer {
     /// A revocation releases the offer only if this has not changed meanwhile.
     pub number: u64,
@@ -50,6 +51,7 @@ pub struct Offer {
     pub quiet_until: Instant,
 }
 
+#[derive(Clone)]
 pub struct OfferedClaim {
     pub need: Need,
     /// No write of the scheduler's under this offer can succeed.
@@ -120,7 +122,7 @@ impl Offer {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Offers {
     pub open: BTreeMap<PodUid, Offer>,
     last_number: u64,

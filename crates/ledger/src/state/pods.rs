@@ -6,6 +6,7 @@ use berth_model::{NodeName, Pod, PvName};
 use fixedbitset::FixedBitSet;
 use foldhash::HashSet;
 
+#[derive(Clone)]
 pub struct PendingPod {
     pub pod: Pod,
     /// When the scheduler last asked about it, while the watch has not shown it.
@@ -47,6 +48,7 @@ pub enum SeatKind {
 }
 
 /// The node where freed room is kept for a pod that waits.
+#[derive(Clone)]
 pub struct Reservation {
     pub node: NodeName,
     /// The volumes whose going it waits for. Each that goes gives it more time.
@@ -55,7 +57,7 @@ pub struct Reservation {
 }
 
 /// What a pod's lapsed reservations have shown.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lapses {
     pub count: u32,
     /// Volumes that outlasted one, and are taken to stay.
@@ -65,7 +67,7 @@ pub struct Lapses {
 }
 
 /// A pod that no node could take.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Refused {
     /// The nodes that the scheduler would have accepted. `None` if one of them was unknown.
     pub nodes: Option<FixedBitSet>,

@@ -10,7 +10,7 @@ use hashbrown::HashTable;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Slot(pub usize);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NameIndex {
     entries: HashTable<Entry>,
     text: Vec<u8>,

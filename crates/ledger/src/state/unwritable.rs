@@ -17,6 +17,7 @@ pub struct WriteFailure {
     pub stops_scheduler: bool,
 }
 
+#[derive(Clone)]
 pub struct Unwritable {
     pub failure: WriteFailure,
     pub since: Instant,

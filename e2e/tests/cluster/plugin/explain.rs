@@ -49,6 +49,23 @@ async fn explain_gives_the_clusters_figures_and_advice_that_works() -> Result<()
         scenario!(run, advice_keeps_to_the_node_of_a_bound_volume(&cluster));
         scenario!(run, placed_and_deleted_pods(&cluster), "without_history_the_present_state_answers");
         scenario!(run, without_history_the_present_state_answers(&cluster));
+        scenario!(run, with_nats_frozen_it_says_what_it_can(&cluster));
+        Ok(())
+    })
+    .await
+}
+
+async fn with_nats_frozen_it_says_what_it_can(cluster: &Cluster) -> Result<()> {
+    cluster.create_all(fixtures::pod_with_claims("frozen", "spare", &["100Mi"])).await?;
+    cluster.unschedulable("frozen").await?;
+    cluster.nats.process()?.signal(rustix::process::Signal::STOP)?;
+    eventually("an answer from the collector's figures", async || {
+        let ran = cluster.plugin().run(["explain", "frozen", "--request-timeout=3"]).await?;
+        let has = |phrase| ran.stdout.contains(phrase);
+        ensure!(
+            ran.status == 0 && has("in pool spare on small") && has("These are the collector's figures"),
+            "{ran:?}"
+        );
         Ok(())
     })
     .await

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use berth_crds::LocalVolume;
-use berth_e2e::{Cluster, Kind, Program, Scheduler, eventually, fixtures, scenario, scenarios};
+use berth_e2e::{Cluster, Kind, Plugin, Program, Scheduler, eventually, fixtures, scenario, scenarios};
 use berth_model::{Driver, keys};
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
@@ -18,7 +18,7 @@ use super::drain;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 const IMMEDIATE: &str = "eager";
-const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 #[tokio::test]
 async fn fit_and_drain_check_say_what_the_cluster_then_does() -> Result<()> {
@@ -46,6 +46,7 @@ async fn fit_and_drain_check_say_what_the_cluster_then_does() -> Result<()> {
         cluster.start_scheduler(Scheduler::berth(&gateway.extender_url())).await?;
 
         scenario!(run, files_are_read_and_nothing_is_changed(&cluster));
+        scenario!(run, a_dump_gives_the_same_answers_with_no_cluster(&cluster));
         scenario!(run, two_pools_of_ten_do_not_take_fifteen(&cluster));
         scenario!(run, a_set_fits_and_costs_nothing_the_second_time(&cluster), "the_schedulers_own_rules_decide_too");
         scenario!(run, as_many_are_placed_of_a_set_that_does_not_fit(&cluster));
@@ -57,11 +58,12 @@ async fn fit_and_drain_check_say_what_the_cluster_then_does() -> Result<()> {
 }
 
 /// The exit status must say the same as the document.
-async fn ask(cluster: &Cluster, objects: &[Value]) -> Result<Value> {
+pub async fn ask(cluster: &Cluster, objects: &[Value]) -> Result<Value> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
     let ran = cluster.plugin().run_with_input(["fit", "-f", "-", "-o", "json"], list).await?;
     let fit = ran.json()?;
-    ensure!(ran.status == i32::from(fit["fits"] != true), "{ran:?}");
+    let verdicts = [(0, "fits"), (1, "does-not-fit"), (3, "unchecked")];
+    ensure!(verdicts.iter().any(|(status, it)| ran.status == *status && fit["verdict"] == *it), "{ran:?}");
     Ok(fit)
 }
 
@@ -162,6 +164,41 @@ async fn files_are_read_and_nothing_is_changed(cluster: &Cluster) -> Result<()> 
     ensure!(endless.status == 2 && endless.stderr.contains("limit of 16Mi"), "{endless:?}");
     assert_eq!(state().await?, before);
     Ok(())
+}
+
+async fn a_dump_gives_the_same_answers_with_no_cluster(cluster: &Cluster) -> Result<()> {
+    let mut objects = fixtures::pod_with_claims("dumped", "ssd", &["200Mi"]);
+    objects[1]["spec"]["containers"][0]["env"] = json!([{"name": "PASSWORD", "value": "hunter2"}]);
+    cluster.create_all(objects).await?;
+    cluster.unschedulable("dumped").await?;
+    let (live, offline) = (cluster.plugin(), Plugin::new(cluster.sandbox.path().join("no-kubeconfig")));
+    eventually("the answers from a dump to be those of the cluster", async || {
+        let dump = live.run(["dump"]).await?.stdout;
+        ensure!(!dump.contains("hunter2") && !dump.contains("PASSWORD"), "{dump}");
+        let file = cluster.sandbox.write("dump.json", dump)?.display().to_string();
+        for line in [
+            "fit --claims 70Mi:ssd --replicas 2",
+            "explain -A",
+            "explain pvc/dumped-0",
+            "drain-check a b",
+            "capacity --by ns",
+        ] {
+            let (then, now) =
+                (offline.run(line.split(' ').chain(["--from", &file])).await?, live.run(line.split(' ')).await?);
+            ensure!(
+                then.status != 2 && (then.status, &then.stdout) == (now.status, &now.stdout),
+                "{line}: {then:?} {now:?}"
+            );
+        }
+        let explained = offline.run(["explain", "dumped", "--from", &file]).await?;
+        ensure!(explained.stdout.contains("Free or add 100Mi in pool ssd on a."), "{explained:?}");
+        Ok(())
+    })
+    .await?;
+    let cut = offline.run_with_input(["capacity", "--from", "-"], r#"{"berthDump": 1, "#).await?;
+    ensure!(cut.status == 2 && cut.stderr.contains("not all of it"), "{cut:?}");
+    cluster.delete::<Pod>("dumped").await?;
+    cluster.delete::<PersistentVolumeClaim>("dumped-0").await
 }
 
 async fn two_pools_of_ten_do_not_take_fifteen(cluster: &Cluster) -> Result<()> {

@@ -6,6 +6,7 @@ mod doctor;
 mod habits;
 mod history;
 mod kubelet;
+mod proxy;
 
 use anyhow::{Context, Result, ensure};
 use berth_e2e::{
@@ -47,6 +48,8 @@ async fn the_plugin_shows_a_sound_cluster_and_a_broken_one_as_they_are() -> Resu
         scenario!(run, history::of_a_pool_and_a_node(&stack));
         scenario!(run, doctor::finds_nothing(&stack));
         scenario!(run, habits::of_kubectl(&stack));
+        scenario!(run, habits::as_another_user(&stack));
+        scenario!(run, proxy::is_used_as_kubectl_uses_it(&stack));
         scenario!(run, habits::completion(&stack));
         scenario!(run, discovery::by_address_and_by_port_forward(&stack));
 

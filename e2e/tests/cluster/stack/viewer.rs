@@ -35,7 +35,7 @@ pub async fn runs_every_command(cluster: &Cluster) -> Result<()> {
         }))
         .await?;
     let manifest = fixtures::stateful_set("new", 1, "fast", &["1Gi"]).to_string();
-    for command in ["capacity", "history node/a", "doctor", "explain waiting", "drain-check a", "fit -f -"] {
+    for command in ["capacity", "history node/a", "doctor", "explain waiting", "dump", "drain-check a", "fit -f -"] {
         eventually(&format!("the viewer to run {command}"), async || {
             let ran = plugin.run_with_input(command.split(' '), &manifest).await?;
             // `doctor` reports a refusal among its findings.

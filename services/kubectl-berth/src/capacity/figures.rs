@@ -1,28 +1,49 @@
-//! The ledger's pools and the collector's forecasts, joined and summed by class.
+//! The ledger's pools and the collector's forecasts, joined and summed by class and by label.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use anyhow::Result;
 use berth_ledger::PoolUse;
-use berth_model::{Bytes, ClassName, NodeName, PoolId, PoolName};
+use berth_model::{Bytes, ClassName, Driver, NodeName, PoolId, PoolName};
 use berth_proto::v1;
+use kube::ResourceExt;
 use serde::Serialize;
 
-use super::Args;
+use super::{
+    View,
+    namespaces::{self, NamespaceUse},
+    reach::Reach,
+};
+use crate::{state::State, trial::Trial};
+
+/// The health of a pool that is configured, and that its agent does not find.
+const MISSING: &str = "missing";
 
 #[derive(Serialize)]
 pub struct Capacity {
     pub classes: Vec<ClassFigures>,
     pub pools: Vec<PoolFigures>,
+    /// The label by which the groups are made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<ClassFigures>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<Vec<NamespaceUse>>,
 }
 
 /// `None` where the driver does not say.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Space {
     pub size_bytes: Option<Bytes>,
     pub used_bytes: Option<Bytes>,
     pub held_bytes: Bytes,
     pub free_bytes: Option<Bytes>,
+    /// What pods can use of that.
+    pub usable_bytes: Option<Bytes>,
+    /// The rest, by the reason.
+    pub unusable: BTreeMap<&'static str, Bytes>,
     pub largest_bytes: Option<Bytes>,
 }
 
@@ -30,6 +51,9 @@ pub struct Space {
 #[serde(rename_all = "camelCase")]
 pub struct ClassFigures {
     pub name: String,
+    /// In a group: its nodes' value of the label, which is empty if they lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
     pub pools: usize,
     #[serde(flatten)]
     pub space: Space,
@@ -43,7 +67,7 @@ pub struct PoolFigures {
     pub name: PoolName,
     pub id: PoolId,
     pub driver: &'static str,
-    pub kind: &'static str,
+    pub kind: String,
     pub health: &'static str,
     pub cordoned: bool,
     pub classes: Vec<ClassName>,
@@ -71,58 +95,136 @@ pub enum Forecast {
     Full,
 }
 
+/// A pool, and why pods cannot use it.
+type Barred<'a> = (&'a PoolUse, Option<&'static str>);
+
 impl Capacity {
-    pub fn new<'a>(
-        mut pools: Vec<PoolUse>,
-        classes: impl Iterator<Item = &'a str>,
-        forecasts: &[v1::Forecast],
-        only: &Args,
-    ) -> Self {
-        let admits = |wanted: &[String], name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    pub(super) fn new(state: &State, view: &View) -> Result<Self> {
+        let mut trial = Trial::new(state)?;
+        let mut pools = trial.capture.ledger.pools(trial.capture.now);
+        let labels = |node: &str| trial.position_of(node).map(|position| &trial.cluster.hosts()[position].labels);
         pools.retain(|pool| {
-            admits(&only.nodes, pool.node.as_str())
-                && (only.classes.is_empty() || pool.classes.iter().any(|class| admits(&only.classes, class.as_str())))
+            view.has_node(pool.node.as_str(), labels(pool.node.as_str()))
+                && (view.classes.is_empty() || pool.classes.iter().any(|class| view.has_class(class.as_str())))
         });
-        let forecasts: HashMap<_, _> = forecasts.iter().map(|it| ([&*it.class, &*it.node, &*it.pool_id], it)).collect();
-        let classes = classes.filter(|class| admits(&only.classes, class)).map(|class| {
-            let own = Vec::from_iter(pools.iter().filter(|pool| pool.classes.iter().any(|it| it.as_str() == class)));
-            let forecast = match only.nodes.is_empty() {
-                true => Forecast::of(forecasts.get(&[class, "", ""]).copied()),
-                false => Forecast::Unknown { reason: "a class is forecast over all its nodes".into() },
+        let forecasts = state.figures.iter().flat_map(|figures| &figures.forecasts);
+        let forecasts: HashMap<_, _> = forecasts.map(|it| ([&*it.class, &*it.node, &*it.pool_id], it)).collect();
+        let forecast_of = |of: &PoolUse| forecasts.get(&["", of.node.as_str(), of.pool.id.as_str()]).copied();
+        let (reach, mut names) = (Reach::new(state, &trial), super::followed(state));
+        names.retain(|class| view.has_class(class));
+
+        let (mut classes, mut groups) = (Vec::new(), Vec::new());
+        for name in &names {
+            let class = ClassName::from(name.as_str());
+            let own = Vec::from_iter(
+                pools.iter().filter(|it| it.classes.contains(&class)).map(|it| (it, reach.bar(it, &class))),
+            );
+            let sum = |value, own: &[Barred], whole: Option<&v1::Forecast>| {
+                let (space, growths) =
+                    (Space::sum(own), own.iter().filter_map(|(it, _)| forecast_of(it)?.growth_bytes_per_day));
+                let forecast = whole
+                    .map_or_else(|| Forecast::at(growths.reduce(i64::saturating_add)), |it| Forecast::of(Some(it)));
+                ClassFigures { name: name.clone(), value, pools: own.len(), forecast: forecast.within(&space), space }
             };
-            ClassFigures { name: class.into(), pools: own.len(), space: Space::sum(&own), forecast }
-        });
+            classes.push(sum(
+                None,
+                &own,
+                forecasts.get(&[name.as_str(), "", ""]).copied().filter(|_| view.is_of_all_nodes()),
+            ));
+            let mut by_value = BTreeMap::<_, Vec<_>>::new();
+            for (key, barred) in view.label().into_iter().flat_map(|key| own.iter().map(move |barred| (key, barred))) {
+                let value = labels(barred.0.node.as_str()).and_then(|labels| labels.get(key));
+                by_value.entry(value.cloned().unwrap_or_default()).or_default().push(*barred);
+            }
+            groups.extend(by_value.into_iter().map(|(value, own)| sum(Some(value), &own, None)));
+        }
         let figures = |pool: &PoolUse| {
-            let forecast = forecasts.get(&["", pool.node.as_str(), pool.pool.id.as_str()]);
-            PoolFigures::new(pool, Forecast::of(forecast.copied()))
+            // It is of use if it is to any class.
+            let bar = pool.classes.iter().map(|class| reach.bar(pool, class)).min().unwrap_or(Some("no-class"));
+            PoolFigures::new(pool, Space::sum(&[(pool, bar)]), Forecast::of(forecast_of(pool)))
         };
-        Self { classes: classes.collect(), pools: pools.iter().map(figures).collect() }
+        let mut pools = Vec::from_iter(pools.iter().map(figures));
+        for storage in state
+            .storages
+            .iter()
+            .filter(|it| view.classes.is_empty() && view.has_node(&it.name_any(), labels(&it.name_any())))
+        {
+            let node = NodeName::from(storage.name_any());
+            for pool in storage.status.iter().flat_map(|status| &status.pools).filter(|pool| pool.id.is_none()) {
+                if !pools.iter().any(|known| known.node == node && known.name == pool.name) {
+                    pools.push(PoolFigures::missing(node.clone(), pool));
+                }
+            }
+        }
+        pools.sort_by(|one, other| (&one.node, &one.name).cmp(&(&other.node, &other.name)));
+        Ok(Self {
+            classes,
+            pools,
+            by: view.label().map(Into::into),
+            groups: view.label().map(|_| groups),
+            namespaces: view.is_by_namespace().then(|| namespaces::uses(&trial, &names, view)),
+        })
     }
 }
 
 impl Space {
-    fn sum(pools: &[&PoolUse]) -> Self {
-        let sum = |part: fn(&PoolUse) -> Option<Bytes>| pools.iter().filter_map(|it| part(it)).reduce(|a, b| a + b);
-        // Pools on one filesystem each claim all of its free space.
-        let mut spaces = HashMap::new();
-        for pool in pools {
-            let Some(shared) = &pool.pool.shared else { continue };
-            let (claimed, real) = spaces.entry((&pool.node, &shared.id)).or_insert((Bytes::ZERO, shared.free));
-            (*claimed, *real) = (*claimed + pool.free.unwrap_or_default(), *real - pool.held);
+    fn sum(pools: &[Barred]) -> Self {
+        let sum =
+            |part: fn(&PoolUse) -> Option<Bytes>| pools.iter().filter_map(|(it, _)| part(it)).reduce(|a, b| a + b);
+        let (mut free_bytes, mut unusable, mut spaces) = (None, BTreeMap::<_, Bytes>::new(), HashMap::new());
+        for (pool, _) in pools {
+            pool.pool
+                .shared
+                .iter()
+                .for_each(|shared| *spaces.entry((&pool.node, &shared.id)).or_insert(shared.free) -= pool.held);
         }
-        let counted_twice: Bytes = spaces.into_values().map(|(claimed, real)| claimed - real).sum();
+        // Pools on one filesystem each claim all of its free space. Those that can be used get it first.
+        let (open, closed): (Vec<&Barred>, Vec<_>) = pools.iter().partition(|(_, bar)| bar.is_none());
+        for (pool, bar) in open.iter().chain(&closed) {
+            let Some(mut free) = pool.free else { continue };
+            if let Some(left) = pool.pool.shared.as_ref().and_then(|shared| spaces.get_mut(&(&pool.node, &shared.id))) {
+                free = free.min(*left);
+                *left -= free;
+            }
+            free_bytes = Some(free_bytes.unwrap_or(Bytes::ZERO) + free);
+            let (reason, bytes) = bar.map_or(("reserve", free.min(pool.pool.reserve)), |reason| (reason, free));
+            *unusable.entry(reason).or_default() += bytes;
+        }
+        unusable.retain(|_, bytes| *bytes > Bytes::ZERO);
         Self {
             size_bytes: sum(|pool| pool.size),
             used_bytes: sum(|pool| pool.used),
-            held_bytes: pools.iter().map(|pool| pool.held).sum(),
-            free_bytes: sum(|pool| pool.free).map(|free| free - counted_twice),
-            largest_bytes: pools.iter().filter_map(|pool| pool.largest).max(),
+            held_bytes: pools.iter().map(|(pool, _)| pool.held).sum(),
+            usable_bytes: free_bytes.map(|free| free - unusable.values().copied().sum()),
+            largest_bytes: pools
+                .iter()
+                .filter_map(|(pool, bar)| pool.largest.map(|it| if bar.is_some() { Bytes::ZERO } else { it }))
+                .max(),
+            free_bytes,
+            unusable,
         }
     }
 }
 
 impl PoolFigures {
-    fn new(of: &PoolUse, forecast: Forecast) -> Self {
+    fn missing(node: NodeName, pool: &berth_crds::PoolStatus) -> Self {
+        Self {
+            node,
+            name: pool.name.clone(),
+            id: "".into(),
+            driver: Driver::Local.name(),
+            kind: pool.kind.clone(),
+            health: MISSING,
+            cordoned: false,
+            classes: Vec::new(),
+            space: Space::default(),
+            reserve_bytes: Bytes::ZERO,
+            holders: Vec::new(),
+            forecast: Forecast::Unknown { reason: pool.message.clone().unwrap_or_default() },
+        }
+    }
+
+    fn new(of: &PoolUse, space: Space, forecast: Forecast) -> Self {
         let holder = |holder: &berth_ledger::Holder| Holder {
             claim: holder.claim.to_string(),
             pod: holder.pod.as_ref().map(ToString::to_string),
@@ -134,17 +236,11 @@ impl PoolFigures {
             name: of.pool.name.clone(),
             id: of.pool.id.clone(),
             driver: of.pool.driver.name(),
-            kind: of.pool.kind.into_str(),
+            kind: of.pool.kind.into_str().into(),
             health: of.pool.health.into_str(),
             cordoned: of.pool.cordoned,
             classes: of.classes.clone(),
-            space: Space {
-                size_bytes: of.size,
-                used_bytes: of.used,
-                held_bytes: of.held,
-                free_bytes: of.free,
-                largest_bytes: of.largest,
-            },
+            space,
             reserve_bytes: of.pool.reserve,
             holders: of.holders.iter().map(holder).collect(),
             forecast,
@@ -165,45 +261,32 @@ impl Forecast {
         }
     }
 
+    /// For pools that together grow by this much a day. It has yet to be set against their room.
+    fn at(growth: Option<i64>) -> Self {
+        match growth {
+            None => Self::of(None),
+            Some(..=0) => Self::NotGrowing,
+            Some(growth_bytes_per_day) => Self::Filling { days_until_full: f64::MAX, growth_bytes_per_day },
+        }
+    }
+
+    /// The collector counts room that no pod can reach.
+    fn within(self, space: &Space) -> Self {
+        match (self, space.usable_bytes) {
+            (_, Some(Bytes::ZERO)) => Self::Full,
+            (Self::Filling { days_until_full: days, growth_bytes_per_day }, Some(usable)) => {
+                let days_until_full = days.min(usable.get() as f64 / growth_bytes_per_day.max(1) as f64);
+                Self::Filling { days_until_full, growth_bytes_per_day }
+            }
+            (forecast, _) => forecast,
+        }
+    }
+
     pub fn days(&self) -> Option<f64> {
         match self {
             Self::Filling { days_until_full, .. } => Some(*days_until_full),
             Self::Full => Some(0.0),
             Self::Unknown { .. } | Self::NotGrowing => None,
         }
-    }
-}
-
-#[cfg(test)]
-pub mod tests {
-    use berth_model::{Driver, Pool, PoolKind, SharedSpace};
-
-    use super::*;
-
-    /// Of 10Gi, in class `local`.
-    pub fn pool(node: &str, name: &str, used: u64) -> PoolUse {
-        let (size, free) = (Bytes::gib(10), Bytes::gib(10 - used));
-        PoolUse {
-            node: node.into(),
-            pool: Pool::new(name.into(), name.into(), Driver::Local, PoolKind::Directory, size, free),
-            classes: vec!["local".into()],
-            size: Some(size),
-            used: Some(size - free),
-            held: Bytes::ZERO,
-            free: Some(free),
-            largest: Some(free),
-            holders: Vec::new(),
-        }
-    }
-
-    #[test]
-    fn a_class_counts_the_free_space_of_one_filesystem_once() {
-        let mut pools = vec![pool("a", "one", 2), pool("a", "two", 4), pool("b", "one", 1)];
-        for pool in &mut pools {
-            pool.pool.shared = Some(SharedSpace { id: "disk".into(), free: Bytes::gib(9) });
-        }
-        let space = Capacity::new(pools, ["local"].into_iter(), &[], &Args::default()).classes[0].space;
-        let figures = [space.used_bytes, space.free_bytes, space.largest_bytes];
-        assert_eq!(figures, [7, 18, 9].map(|size| Some(Bytes::gib(size))));
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     advice::Problem,
@@ -47,6 +48,8 @@ pub struct Finding {
     pub message: String,
     pub objects: Vec<String>,
     pub advice: String,
+    /// For a shell: what the advice says to run, for each object in turn.
+    pub commands: Vec<String>,
 }
 
 impl Check {
@@ -72,7 +75,13 @@ impl Check {
         let message = message.into();
         self.status = self.status.max(status);
         let position = self.findings.iter().position(|finding| finding.message == message).unwrap_or_else(|| {
-            self.findings.push(Finding { status, message, objects: Vec::new(), advice: advice.into() });
+            self.findings.push(Finding {
+                status,
+                message,
+                objects: Vec::new(),
+                advice: advice.into(),
+                commands: Vec::new(),
+            });
             self.findings.len() - 1
         });
         &mut self.findings[position]
@@ -80,9 +89,33 @@ impl Check {
 }
 
 impl Finding {
-    pub fn about(&mut self, object: impl Display) {
+    pub fn about(&mut self, object: impl Display) -> &mut Self {
         self.objects.push(object.to_string());
+        self
     }
+
+    /// Names come from the cluster, so each word is quoted.
+    pub fn run(&mut self, words: &[&str]) {
+        let command = kubectl(words);
+        if !self.commands.contains(&command) {
+            self.commands.push(command);
+        }
+    }
+
+    pub fn create(&mut self, object: &Value) {
+        self.commands.push(format!("printf %s {} | {}", quoted(&object.to_string()), kubectl(&["create", "-f", "-"])));
+    }
+}
+
+fn kubectl(words: &[&str]) -> String {
+    words.iter().fold("kubectl".into(), |command, word| format!("{command} {}", quoted(word)))
+}
+
+/// In single quotes, which keep JSON readable.
+fn quoted(word: &str) -> String {
+    let is_plain =
+        !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric() || "-./=:".contains(letter));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 impl Status {
@@ -120,12 +153,13 @@ impl Report for Checkup {
         let most = if text.is_wide() { usize::MAX } else { OBJECTS_SHOWN };
         for Check { name, status, summary, findings } in &self.checks {
             text.line(status.paint(format!("{:10}", status.word())) + format!("{name:12}{summary}"));
-            for Finding { status, message, objects, advice } in findings {
+            for Finding { status, message, objects, advice, commands } in findings {
                 let objects = if objects.is_empty() { String::new() } else { format!(": {}", some_of(objects, most)) };
                 text.line(margin() + status.paint(format!("- {message}")) + objects);
                 if !advice.is_empty() {
                     text.line(margin() + "  " + advice);
                 }
+                commands.iter().take(most).for_each(|command| text.line(margin() + "    " + command));
             }
         }
         let is_unmade =

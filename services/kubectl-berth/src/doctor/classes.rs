@@ -19,7 +19,11 @@ pub fn check(classes: &[StorageClass], reports: &[NodeReport]) -> Check {
             Ok(class) => valid.extend(class),
             Err(error) => {
                 invalid += 1;
-                check.note(Status::Fault, format!("{} is invalid: {error}", class.name_any()), REMAKE);
+                check.note(Status::Fault, format!("{} is invalid: {error}", class.name_any()), REMAKE).run(&[
+                    "delete",
+                    "storageclass",
+                    &class.name_any(),
+                ]);
             }
         }
     }
@@ -28,15 +32,19 @@ pub fn check(classes: &[StorageClass], reports: &[NodeReport]) -> Check {
     for class in &valid {
         if !served.contains(&class.name) {
             let status = if class.managed { Status::Fault } else { Status::Warning };
-            let advice = "Compare its parameters with the pools in `kubectl berth capacity -o wide`.";
-            check.note(status, format!("{} matches no pool", class.name), advice);
+            let advice = "Compare its parameters with the pools that there are.";
+            check
+                .note(status, format!("{} matches no pool", class.name), advice)
+                .run(&["berth", "capacity", "-o", "wide"]);
         }
         for warning in &class.warnings {
-            check.note(
-                Status::Warning,
-                format!("{}: {warning}", class.name),
-                "Correct the annotation; the default applies.",
-            );
+            check
+                .note(
+                    Status::Warning,
+                    format!("{}: {warning}", class.name),
+                    "Correct the annotation; the default applies.",
+                )
+                .run(&["describe", "storageclass", class.name.as_str()]);
         }
     }
     if valid.is_empty() && invalid == 0 {

@@ -2,15 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use berth_crds::{Intent, LocalVolume, NodeStorage, Phase};
+use berth_crds::{Intent, LocalVolume, LocalVolumeSpec, NodeStorage, Phase};
 use berth_model::{Driver, NodeReport, keys};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume};
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::checkup::{Check, Status};
 use crate::output::count;
 
-const RECLAIM: &str = "Bind one to a new claim, or set its reclaim policy to Delete; see docs/volumes.md.";
+const RECLAIM: &str = "Bind one to a new claim, as docs/volumes.md shows. Or, to ERASE its data:";
 
 pub fn check(
     nodes: &[Node],
@@ -37,8 +38,16 @@ pub fn check(
             _ => continue,
         };
         set_aside.insert(volume.name_any());
-        check.note(Status::Warning, message, RECLAIM).about(volume.name_any());
+        check.note(Status::Warning, message, RECLAIM).about(volume.name_any()).run(&[
+            "patch",
+            "pv",
+            &volume.name_any(),
+            "-p",
+            r#"{"spec":{"persistentVolumeReclaimPolicy":"Delete"}}"#,
+        ]);
     }
+    let bound: HashSet<String> =
+        volumes.iter().filter(|it| berth_k8s::pv::bound_claim(it).is_some()).map(|it| it.name_any()).collect();
     for volume in intents.iter().filter(|it| it.spec.intent != Intent::Erase && !set_aside.contains(&it.name_any())) {
         let (message, advice) = match volume.phase() {
             Phase::Refused | Phase::Erased => continue,
@@ -52,7 +61,11 @@ pub fn check(
         };
         let claim = volume.spec.claim.as_ref().map(|claim| format!(" of {}/{}", claim.namespace, claim.name));
         let object = format!("{}{} on {}", volume.name_any(), claim.unwrap_or_default(), volume.spec.node);
-        check.note(Status::Fault, message, advice).about(object);
+        let finding = check.note(Status::Fault, message, advice).about(object);
+        match volume.spec.claim.as_ref().filter(|_| bound.contains(volume.volume_name().pv().as_str())) {
+            Some(claim) => finding.run(&["berth", "explain", "-n", &claim.namespace, &format!("pvc/{}", claim.name)]),
+            None => finding.run(&["describe", "localvolume", &volume.name_any()]),
+        }
     }
 
     let handle = |volume: &&PersistentVolume| Some(volume.spec.as_ref()?.csi.as_ref()?.volume_handle.clone());
@@ -62,9 +75,23 @@ pub fn check(
         for pool in storage.status.iter().flat_map(|status| &status.pools) {
             let volumes = pool.volumes.iter().filter(|volume| !volume.missing && !volume.name.is_snapshot());
             for volume in volumes.filter(|volume| !known.contains(volume.name.as_str())) {
-                let advice = "Berth never erases these. Keep the data or remove it on the node; see docs/volumes.md.";
+                let advice =
+                    "Berth never erases these unasked. If nobody needs one, this ERASES it and frees its room:";
                 let object = format!("{} ({}) in {} on {}", volume.name, volume.bytes, pool.name, storage.name_any());
-                check.note(Status::Warning, "on a disk with no PersistentVolume", advice).about(object);
+                let finding = check.note(Status::Warning, "on a disk with no PersistentVolume", advice).about(object);
+                if intents.iter().any(|known| known.metadata.name.as_deref() == Some(volume.name.as_str())) {
+                    finding.run(&[
+                        "patch",
+                        "localvolume",
+                        volume.name.as_str(),
+                        "--type=merge",
+                        "-p",
+                        r#"{"spec":{"intent":"Erase"}}"#,
+                    ]);
+                } else if let Some(id) = pool.id.clone() {
+                    let spec = LocalVolumeSpec::new(storage.name_any().into(), id, volume.bytes, Intent::Erase, None);
+                    finding.create(&json!(LocalVolume::new(volume.name.as_str(), spec)));
+                }
             }
         }
     }
@@ -78,6 +105,9 @@ fn check_names(check: &mut Check, nodes: &HashSet<String>, reports: &[NodeReport
     for name in of_nodes.map(|report| report.node.as_str()).filter(|name| !nodes.contains(*name)) {
         let similar = by_host.get(&host(name)).map(|node| format!(" (is it {node}?)")).unwrap_or_default();
         let advice = "Give the storage system the Node's own name, or remove the node from it.";
-        check.note(Status::Fault, "pools under a name that no Node has", advice).about(format!("{name}{similar}"));
+        check
+            .note(Status::Fault, "pools under a name that no Node has", advice)
+            .about(format!("{name}{similar}"))
+            .run(&["get", "nodes"]);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use berth_k8s::pod::scheduler;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Pod},
@@ -58,7 +59,7 @@ pub fn check(
                 continue;
             }
         };
-        finding.about(at);
+        finding.about(&at).run(&["berth", "explain", "-n", &at.namespace, &at.name]);
     }
     check
 }
@@ -79,11 +80,28 @@ fn with_managed_claims<'a>(
     pods.iter().filter(|pod| !has_ended(pod) && wiring::component(*pod).is_none() && uses_one(pod)).collect()
 }
 
-fn scheduler(pod: &Pod) -> &str {
-    pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref()).unwrap_or_default()
-}
-
 fn is_answered(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "PodScheduled")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::trial::fixtures::*;
+
+    #[test]
+    fn berths_own_postgres_may_be_placed_without_berth() {
+        let labels = json!({"app.kubernetes.io/name": "berth", "app.kubernetes.io/component": "postgres"});
+        let findings = |pod| {
+            let state = state(&[("a", &[1])], &[&bound("data", "1Gi", "a")[..], &[pod]].concat());
+            check(&state.pods, &state.claims, &state.classes, Some(&["berth".into()]), Timestamp::UNIX_EPOCH)
+                .findings
+                .len()
+        };
+        let tenant = running("db", "a", &["data"]);
+        assert_eq!([findings(with(&tenant, [("metadata/labels", labels)])), findings(tenant)], [0, 1]);
+    }
 }

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use super::checkup::{Check, Status};
 use crate::output::{age, count};
 
-const SEE_NODE: &str = "See `kubectl describe nodestorage NODE`, or the driver's own status.";
+const SEE_NODE: &str = "See what the node's agent says, or the driver's own status.";
 
 pub fn check_sources(sources: &[Source]) -> Check {
     let fresh = sources.iter().filter(|source| !source.stale).count();
@@ -25,7 +25,17 @@ pub fn check_sources(sources: &[Source]) -> Check {
             false => (format!("{node} {since}"), "Check the node, and the agent's pod on it."),
         };
         let effect = if name == "node-agent" { "its pools take no volumes" } else { "its last figures stand" };
-        check.note(Status::Fault, format!("{name} is silent, so {effect}"), advice).about(object);
+        let finding = check.note(Status::Fault, format!("{name} is silent, so {effect}"), advice).about(object);
+        if !node.is_empty() {
+            finding.run(&[
+                "get",
+                "pods",
+                "-A",
+                "-l",
+                "app.kubernetes.io/name=berth",
+                &format!("--field-selector=spec.nodeName={node}"),
+            ]);
+        }
     }
     check
 }
@@ -62,10 +72,17 @@ pub fn check_health(reports: &[NodeReport], storages: &[NodeStorage]) -> Check {
             Health::Stale => (Status::Warning, "the figures are old", "Bring back their source."),
             Health::Unmeasured => (Status::Warning, "the driver gives no figures", "See the driver's own log."),
         };
-        check.note(status, message, advice).about(describe(node.to_string(), &pool.name, pool.driver));
+        let finding = check.note(status, message, advice).about(describe(node.to_string(), &pool.name, pool.driver));
+        match pool.driver {
+            Driver::Local => finding.run(&["describe", "nodestorage", node.as_str()]),
+            _ => finding.run(&["berth", "capacity", "-o", "wide"]),
+        }
     }
     for (node, name) in unidentified {
-        check.note(Status::Fault, "configured, but not found", SEE_NODE).about(describe(node, name, Driver::Local));
+        check
+            .note(Status::Fault, "configured, but not found", SEE_NODE)
+            .about(describe(node.clone(), name, Driver::Local))
+            .run(&["describe", "nodestorage", &node]);
     }
     check
 }

@@ -33,7 +33,14 @@ pub fn check(mut check: Check, pods: &[Pod], claims: &[PersistentVolumeClaim]) -
             (None, None) => ("Postgres waits for a claim that has no class", GIVE_A_CLASS),
             (None, Some(_)) => ("Postgres waits for its claim to get a volume", MAKE_ROOM),
         };
-        check.note(Status::Fault, message, advice).about(berth_k8s::address(&claim.metadata));
+        let at = berth_k8s::address(&claim.metadata);
+        check.note(Status::Fault, message, advice).about(&at).run(&[
+            "berth",
+            "explain",
+            "-n",
+            &at.namespace,
+            &format!("pvc/{}", at.name),
+        ]);
     }
     check
 }

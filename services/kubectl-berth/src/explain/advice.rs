@@ -1,6 +1,7 @@
 //! The smallest changes that let a pod fit. Each is tried on the ledger, so none is a guess.
 
 mod change;
+mod step;
 #[cfg(test)]
 mod tests;
 
@@ -8,10 +9,12 @@ use std::{cmp::Reverse, collections::HashMap, time::Instant};
 
 use berth_ledger::{Ledger, Need, NodeVerdict, Supposition};
 use berth_model::{Bytes, Health, NodeName, NodeRanking, Pod, Pool};
-use serde::Serialize;
 
-pub use self::change::Change;
-use self::change::{PoolAt, STEP, steps_in};
+use self::change::{STEP, steps_in};
+pub use self::{
+    change::{Change, PoolAt},
+    step::{Advice, Step},
+};
 
 /// More than any pool lacks, and little enough that sums over a node's pools stay exact.
 const AMPLE_ROOM: Bytes = Bytes::new(1 << 54);
@@ -22,7 +25,7 @@ const PARTS: u64 = 1 << 10;
 const MOST_MISSES: usize = 64;
 
 /// Changes that together make the pod fit on the node. With a step less of any one, it does not.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remedy {
     pub node: String,
     pub changes: Vec<Change>,
@@ -144,7 +147,10 @@ impl Trial<'_> {
                 changes
             }
             Way::Shrink => {
-                let is_open = |need: &&Need| self.ledger.claim(&need.at).is_some_and(|it| it.selected_node.is_none());
+                // A copy cannot be smaller than its source.
+                let is_open = |need: &&Need| {
+                    self.ledger.claim(&need.at).is_some_and(|it| it.selected_node.is_none() && it.source.is_none())
+                };
                 let mut needs = Vec::from_iter(self.needs.iter().filter(is_open).filter(|need| need.bytes > STEP));
                 needs.sort_by_key(|need| Reverse(need.bytes));
                 let shrink =

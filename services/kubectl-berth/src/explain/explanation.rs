@@ -1,11 +1,14 @@
 //! What `explain` found.
 
-use berth_model::Bytes;
+use std::ops::{Deref, DerefMut};
+
+use berth_model::{Bytes, ObjectRef};
 use berth_proto::v1::{DecisionClaim, NodeGroup, RoomHolder, StoredDecision};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use serde::Serialize;
 
-use super::advice::Remedy;
+use super::{advice::Advice, data::Volume, failure::Failure};
 
 pub const FITS: &str = "fits";
 /// The reason of nodes that kube-scheduler refuses before it asks Berth.
@@ -19,16 +22,42 @@ pub struct Explanation {
     pub uid: String,
     pub state: State,
     pub node: Option<String>,
-    /// The first is the main one.
-    pub findings: Vec<Finding>,
+    #[serde(flatten)]
+    pub account: Account,
     pub source: Option<Source>,
     pub claims: Vec<Claim>,
     pub groups: Vec<Group>,
     pub scheduler_message: Option<String>,
-    /// Any one is enough.
-    pub remedies: Vec<Remedy>,
+}
+
+/// What is said of a pod, of a claim and of a set alike.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    /// The first is the main one.
+    pub findings: Vec<Finding>,
+    /// Where the data is.
+    pub volumes: Vec<Volume>,
+    /// Any one is enough to place the pod.
+    pub remedies: Vec<Advice>,
+    /// Any one of those for a claim is enough to end its stuck growth.
+    pub growth_remedies: Vec<Advice>,
     /// What could not be read, and the like.
     pub notes: Vec<String>,
+}
+
+impl Deref for Explanation {
+    type Target = Account;
+
+    fn deref(&self) -> &Account {
+        &self.account
+    }
+}
+
+impl DerefMut for Explanation {
+    fn deref_mut(&mut self) -> &mut Account {
+        &mut self.account
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -97,9 +126,22 @@ pub struct Holder {
     pub bytes: Bytes,
 }
 
-impl Explanation {
+impl Account {
     pub fn find(&mut self, code: &'static str, text: impl Into<String>) {
         self.findings.push(Finding { code, text: text.into() });
+    }
+}
+
+impl Explanation {
+    pub fn new(at: &ObjectRef) -> Self {
+        Self { namespace: at.namespace.to_string(), pod: at.name.to_string(), ..Self::default() }
+    }
+
+    pub fn begin(&mut self, pod: &Pod) {
+        self.uid = pod.metadata.uid.clone().unwrap_or_default();
+        self.node = berth_k8s::pod::node(pod).map(Into::into);
+        self.state = if self.node.is_some() { State::Placed } else { State::Pending };
+        self.scheduler_message = Failure::of(pod).map(|failure| failure.message.into());
     }
 
     pub fn show_decision(&mut self, stored: &StoredDecision) {

@@ -29,7 +29,6 @@ struct Prospect {
 /// `attempt` is missing if history could not be read, and `live` if the cluster could not.
 pub fn explain(explanation: &mut Explanation, pod: &Pod, attempt: Option<&Attempt>, live: Option<&mut Live>) {
     let failure = Failure::of(pod);
-    explanation.scheduler_message = failure.as_ref().map(|failure| failure.message.into());
     unasked::blockers(explanation, pod, live.as_deref());
     if !explanation.findings.is_empty() {
         return;
@@ -57,7 +56,7 @@ pub fn explain(explanation: &mut Explanation, pod: &Pod, attempt: Option<&Attemp
     let (needs, verdicts) = match live.capture.ledger.verdicts(&live.wanted, &names, live.capture.now) {
         Ok(Answer::Nodes { needs, verdicts }) => (needs, verdicts),
         Ok(Answer::Indifferent | Answer::Wait(_)) => {
-            let text = "It needs no new volume of a class that Berth manages, so Berth does not hold it back.";
+            let text = "It needs no new volume of a class that Berth manages, and no volume keeps it from a node.";
             explanation.find("no-managed-claim", text);
             return untried(explanation, pod, failure.is_none());
         }
@@ -114,7 +113,7 @@ impl Prospect {
 
 fn untried(explanation: &mut Explanation, pod: &Pod, is_untried: bool) {
     if is_untried {
-        let name = unasked::scheduler(pod);
+        let name = berth_k8s::pod::scheduler(pod);
         explanation.find("untried", format!("No scheduler has tried it yet. Check that one named {name} is running."));
     }
 }
@@ -234,7 +233,8 @@ fn conclude(
     reservations(explanation, &live.capture.ledger, needs, allowed());
     let nodes = Vec::from_iter(allowed().map(|prospect| prospect.node.as_str()));
     let capture = &mut live.capture;
-    explanation.remedies = advice::remedies(&mut capture.ledger, &capture.rankings, &live.wanted, &nodes, capture.now);
+    let remedies = advice::remedies(&mut capture.ledger, &capture.rankings, &live.wanted, &nodes, capture.now);
+    explanation.remedies = remedies.into_iter().map(Into::into).collect();
     let mut seen = BTreeSet::new();
     for refusal in allowed().filter_map(Prospect::refusal).filter(|refusal| seen.insert(refusal.reason)) {
         if let Some(text) = hint(refusal, needs, &capture.ledger).filter(|_| explanation.remedies.is_empty()) {

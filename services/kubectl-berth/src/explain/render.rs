@@ -6,15 +6,16 @@ use berth_model::Bytes;
 use jiff::Timestamp;
 
 use super::{
-    advice::{Change, Remedy},
-    explanation::{Claim, Explanation, Group, SCHEDULER, Source, State},
+    explanation::{Account, Claim, Explanation, Group, SCHEDULER, Source, State},
     failure::without_preemption,
+    group,
 };
 use crate::output::{Line, Report, Table, Text, Tone, age, count, some_of};
 
 const WIDTH: usize = 96;
 const NAMES_WIDTH: usize = 34;
 const MOST_GROUPS: usize = 8;
+const MOST_VOLUMES: usize = 12;
 const MOST_ROWS: usize = 5;
 
 impl Report for Explanation {
@@ -26,6 +27,7 @@ impl Report for Explanation {
         };
         text.line(Tone::Strong.paint(format!("Pod {}/{} ", self.namespace, self.pod)) + state + ".");
         self.findings.iter().for_each(|finding| paragraph(text, "", &finding.text));
+        self.render_volumes(text);
         if !self.claims.is_empty() {
             text.blank();
             paragraph(text, "Claims: ", &claims(&self.claims));
@@ -39,12 +41,78 @@ impl Report for Explanation {
             text.blank();
             paragraph(text, "kube-scheduler: ", if text.is_wide() { message } else { without_preemption(message) });
         }
+        self.render_advice(text);
+    }
+}
+
+impl Report for group::Group {
+    fn render(&self, text: &mut Text) {
+        let noun = if self.kind == "StatefulSet" { self.kind } else { "Claim" };
+        if self.kind != "List" {
+            text.line(Tone::Strong.paint(format!("{noun} {}/{}", self.namespace, self.name)));
+        } else if self.pods.is_empty() && self.claims.is_empty() {
+            text.line(Tone::Good.paint("No claim waits, and no pod that has one."));
+        }
+        self.account.findings.iter().for_each(|finding| paragraph(text, "", &finding.text));
+        self.account.render_volumes(text);
+        if text.is_wide() || (self.kind != "List" && self.pods.len() == 1) {
+            for pod in &self.pods {
+                text.blank();
+                pod.render(text);
+            }
+            for claim in &self.claims {
+                text.blank();
+                claim.render(text);
+            }
+        } else {
+            self.render_digest(text);
+        }
+        self.account.render_advice(text);
+    }
+}
+
+impl group::Group {
+    /// Those that wait for the same reason are told together.
+    fn render_digest(&self, text: &mut Text) {
+        let pods = self.pods.iter().map(|it| (format!("{}/pod/{}", it.namespace, it.pod), &it.account));
+        let claims = self.claims.iter().map(|it| (format!("{}/pvc/{}", it.namespace, it.name), &it.account));
+        let all = Vec::from_iter(pods.chain(claims));
+        let words = |account: &Account| Vec::from_iter(account.findings.iter().map(|it| it.text.as_str())).join(" ");
+        for alike in all.chunk_by(|(_, one), (_, other)| words(one) == words(other)) {
+            let (_, first) = &alike[0];
+            text.heading(format!("{}:", some_of(alike.iter().map(|(title, _)| title), 3)));
+            paragraph(text, "  ", &words(first));
+            let label = if alike.len() > 1 { "  For the first: " } else { "  - " };
+            first.remedies.iter().chain(&first.growth_remedies).for_each(|it| paragraph(text, label, &it.to_string()));
+        }
+        if !all.is_empty() {
+            text.blank();
+            text.line(Tone::Dim.paint("Any one piece of advice is enough. -o wide gives the figures."));
+        }
+    }
+}
+
+impl Account {
+    fn render_volumes(&self, text: &mut Text) {
+        let table = Table::new(["DATA OF CLAIM", "SIZE", "ON", "POOL"]);
+        short_table(text, table, &Vec::from_iter(&self.volumes), MOST_VOLUMES, |volume| {
+            let nodes = if volume.nodes.is_empty() { "the network".into() } else { some_of(&volume.nodes, 3) };
+            let nodes = if volume.lost.is_some() { Tone::Bad.paint("not found") } else { nodes.into() };
+            crate::cells![&volume.claim, volume.bytes, nodes, volume.pool.as_deref().unwrap_or("-")]
+        });
+    }
+
+    fn render_advice(&self, text: &mut Text) {
         match self.remedies.len() {
             0 => {}
             1 => text.heading("The smallest change that makes it fit:"),
             _ => text.heading("The smallest changes that make it fit; any one is enough:"),
         }
-        self.remedies.iter().for_each(|it| paragraph(text, "  - ", &remedy(it)));
+        self.remedies.iter().for_each(|it| paragraph(text, "  - ", &it.to_string()));
+        if !self.growth_remedies.is_empty() {
+            text.heading("To let a claim grow, one of these is enough:");
+        }
+        self.growth_remedies.iter().for_each(|it| paragraph(text, "  - ", &it.to_string()));
         for note in &self.notes {
             text.blank();
             paragraph(text, "Note: ", note);
@@ -69,8 +137,10 @@ impl Explanation {
         let (is_wide, is_starred) = (text.is_wide(), |group: &Group| group.live && *source != Source::Snapshot);
         let row = |group: &Group| {
             let or_dash = |value: Option<String>| Line::from(value.unwrap_or_else(|| "-".into()));
-            let figures = group.figures.map(|it| [it.needed_bytes, it.free_bytes, it.held_bytes]);
-            let [needed, free, held] = [0, 1, 2].map(|column| or_dash(figures.map(|it| it[column].to_string())));
+            let figures = group
+                .figures
+                .map(|it| [it.needed_bytes.shown_as_need(), it.free_bytes.shown_as_room(), it.held_bytes.to_string()]);
+            let [needed, free, held] = [0, 1, 2].map(|column| or_dash(figures.as_ref().map(|it| it[column].clone())));
             let tone = if group.fits() { Tone::Good } else { Tone::Bad };
             let result = tone.paint(group.reason.replace('-', " ")) + if is_starred(group) { " *" } else { "" };
             let score = or_dash(group.score.map(|score| score.to_string()));
@@ -169,15 +239,6 @@ fn names(group: &Group, own: Option<&str>, is_wide: bool) -> String {
     let most = if is_wide { names.len() } else { names.len().min(NAMES_WIDTH) };
     let shown = (1..=most).rev().find(|shown| is_wide || *shown == 1 || with(*shown).len() <= NAMES_WIDTH);
     shown.map_or_else(|| count(group.node_count, "other node"), with)
-}
-
-fn remedy(Remedy { node, changes }: &Remedy) -> String {
-    let mut sentence = Vec::from_iter(changes.iter().map(Change::to_string)).join(", and ");
-    if changes.iter().all(|change| matches!(change, Change::Shrink { .. } | Change::Withdraw { .. })) {
-        sentence += &format!(": it then fits on {node}");
-    }
-    let mut letters = sentence.chars();
-    letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).chain(['.']).collect()
 }
 
 fn since(time: Timestamp) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use berth_k8s::pod::scheduler;
 use berth_model::ClassEntry;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -100,8 +101,4 @@ pub fn placed(explanation: &mut Explanation, pod: &Pod, live: Option<&Live>, has
         false => "Why it went there cannot be told without the history of decisions.".into(),
     };
     explanation.find("no-decision", text);
-}
-
-pub fn scheduler(pod: &Pod) -> &str {
-    pod.spec.as_ref().and_then(|spec| spec.scheduler_name.as_deref()).unwrap_or("default-scheduler")
 }

@@ -4,42 +4,60 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use berth_filters::{Wants, label_selector};
-use berth_model::Bytes;
+use berth_model::{Bytes, ObjectRef};
 use k8s_openapi::api::{
-    apps::v1::{Deployment, StatefulSet},
-    core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod},
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
+    autoscaling::v1::HorizontalPodAutoscaler,
+    batch::v1::{CronJob, Job},
+    core::v1::{LimitRange, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec, Pod, ResourceQuota},
+    scheduling::v1::PriorityClass,
     storage::v1::StorageClass,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{documents, files::Input, workloads::Workload};
+use super::{documents, files::Input, kinds, workloads::Workload};
 
 const MAX_PODS: usize = 5000;
-const MAX_CLAIMS: usize = 5000;
+pub const MAX_CLAIMS: usize = 5000;
 const CLAIM: &str = "PersistentVolumeClaim";
-const KINDS: [(&str, &str); 6] = [
+const AUTOSCALER: &str = "HorizontalPodAutoscaler";
+const KINDS: [(&str, &str); 14] = [
     ("", "Pod"),
     ("", CLAIM),
     ("", "PersistentVolume"),
+    ("", "ResourceQuota"),
+    ("", "LimitRange"),
     ("apps", "StatefulSet"),
     ("apps", "Deployment"),
+    ("apps", "ReplicaSet"),
+    ("apps", "DaemonSet"),
+    ("autoscaling", AUTOSCALER),
+    ("batch", "Job"),
+    ("batch", "CronJob"),
+    ("scheduling.k8s.io", "PriorityClass"),
     ("storage.k8s.io", "StorageClass"),
 ];
 const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany", "ReadWriteOncePod"];
 
 #[derive(Debug, PartialEq)]
 pub enum Object {
-    Workload(Workload),
+    Workload(Box<Workload>),
     Claim(Box<PersistentVolumeClaim>),
     Volume(Box<PersistentVolume>),
     Class(Box<StorageClass>),
+    Quota(Box<ResourceQuota>),
+    Range(Box<LimitRange>),
+    Priority(Box<PriorityClass>),
+    Autoscaler(Box<HorizontalPodAutoscaler>),
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Manifests {
     /// In the input's order. Of two of one name the later counts, as it would if both were applied.
     pub objects: Vec<Object>,
+    /// The kind and address of each object that may make pods or claims, and is not weighed.
+    pub unknown: Vec<(String, ObjectRef)>,
     /// How many of each other kind.
     pub ignored: BTreeMap<String, usize>,
     pub notes: Vec<String>,
@@ -47,6 +65,8 @@ pub struct Manifests {
 
 struct Reader<'a> {
     namespace: &'a str,
+    /// Kinds that the user vouches for.
+    harmless: &'a [String],
     found: Manifests,
     positions: HashMap<(String, String), usize>,
     pods: usize,
@@ -54,16 +74,19 @@ struct Reader<'a> {
 }
 
 /// `namespace` is for objects that name none.
-pub fn parse(inputs: &[Input], namespace: &str) -> Result<Manifests> {
-    let mut reader = Reader { namespace, found: Manifests::default(), positions: HashMap::new(), pods: 0, claims: 0 };
+pub fn parse(inputs: &[Input], namespace: &str, harmless: &[String]) -> Result<Manifests> {
+    let mut reader =
+        Reader { namespace, harmless, found: Manifests::default(), positions: HashMap::new(), pods: 0, claims: 0 };
     for input in inputs {
         for (place, document) in documents::split(input)? {
             reader.take(&place, document)?;
         }
     }
-    if !reader.found.objects.iter().any(|object| matches!(object, Object::Workload(_) | Object::Claim(_))) {
+    if reader.found.unknown.is_empty()
+        && !reader.found.objects.iter().any(|object| matches!(object, Object::Workload(_) | Object::Claim(_)))
+    {
         let names = crate::output::some_of(inputs.iter().map(|input| &input.name), 3);
-        bail!("nothing to check: no StatefulSet, Deployment, Pod or {CLAIM} in {names}");
+        bail!("nothing to check: no workload or {CLAIM} in {names}");
     }
     Ok(reader.found)
 }
@@ -94,10 +117,16 @@ impl Reader<'_> {
         let group = version.rsplit_once('/').map_or("", |(group, _)| group);
         let known = KINDS.iter().find(|(_, name)| name.eq_ignore_ascii_case(kind.trim()));
         let hooks = document["metadata"]["annotations"]["helm.sh/hook"].as_str().unwrap_or_default();
-        let ignored = match known {
+        let qualified = if group.contains('.') { format!("{kind}.{group}") } else { kind.clone() };
+        let is_vouched =
+            self.harmless.iter().any(|it| [&kind, &qualified].iter().any(|own| own.eq_ignore_ascii_case(it.trim())));
+        let is_controlled = document["metadata"]["ownerReferences"].as_array().is_some_and(|all| !all.is_empty());
+        // A group that is not Kubernetes' own has a dot.
+        let ignored = match known.filter(|(own, _)| group == *own || !group.contains('.')) {
             _ if hooks.split(',').all(|hook| hook.trim().starts_with("test")) => "Helm test".into(),
-            // A group that is not Kubernetes' own has a dot.
-            Some((own, _)) if group != *own && group.contains('.') => format!("{kind}.{group}"),
+            _ if is_vouched => qualified,
+            // `kubectl get all` lists it beside its Deployment.
+            Some((_, "ReplicaSet")) if is_controlled => qualified,
             Some((_, spelling)) => {
                 ensure!(kind == *spelling, "{place}: the kind {kind:?} is spelt {spelling}");
                 ensure!(!version.is_empty(), "{place}: the {kind} has no apiVersion");
@@ -105,7 +134,13 @@ impl Reader<'_> {
                 let place = format!("{place} ({kind}{name})");
                 return self.keep(&place, kind, document).map_err(|error| anyhow!("{place}: {error:#}"));
             }
-            None => kind,
+            None if kinds::is_harmless(group, &kind) => kind,
+            None => {
+                let text = |field| document["metadata"][field].as_str();
+                let at = ObjectRef::new(text("namespace").unwrap_or(self.namespace), text("name").unwrap_or_default());
+                self.found.unknown.push((qualified, at));
+                return Ok(());
+            }
         };
         *self.found.ignored.entry(ignored).or_default() += 1;
         Ok(())
@@ -124,12 +159,26 @@ impl Reader<'_> {
     }
 
     fn keep(&mut self, place: &str, kind: String, mut document: Value) -> Result<()> {
+        as_the_api_server_reads(&mut document, false);
         let address = self.name(&kind, &mut document)?;
         let notes = &mut self.found.notes;
+        let workload = |workload: Workload| Object::Workload(workload.into());
         let object = match kind.as_str() {
-            "Pod" => Object::Workload(Workload::Pod(typed::<Box<Pod>>(document, place, notes)?)),
-            "StatefulSet" => Object::Workload(Workload::Set(typed::<Box<StatefulSet>>(document, place, notes)?)),
-            "Deployment" => Object::Workload(Workload::Deployment(typed::<Box<Deployment>>(document, place, notes)?)),
+            "Pod" => workload(typed::<Pod>(document, place, notes)?.into()),
+            "StatefulSet" => workload(typed::<StatefulSet>(document, place, notes)?.into()),
+            "Deployment" => workload(typed::<Deployment>(document, place, notes)?.into()),
+            "ReplicaSet" => workload(typed::<ReplicaSet>(document, place, notes)?.into()),
+            "DaemonSet" => workload(typed::<DaemonSet>(document, place, notes)?.into()),
+            "Job" => workload(typed::<Job>(document, place, notes)?.into()),
+            "CronJob" => workload(typed::<CronJob>(document, place, notes)?.into()),
+            "ResourceQuota" => Object::Quota(typed(document, place, notes)?),
+            "LimitRange" => Object::Range(typed(document, place, notes)?),
+            "PriorityClass" => Object::Priority(typed(document, place, notes)?),
+            // The fields that are read are the same in every version.
+            AUTOSCALER => {
+                document["apiVersion"] = json!("autoscaling/v1");
+                Object::Autoscaler(typed(document, place, &mut Vec::new())?)
+            }
             "PersistentVolume" => Object::Volume(typed(document, place, notes)?),
             "StorageClass" => Object::Class(typed(document, place, notes)?),
             _ => Object::Claim(typed(document, place, notes)?),
@@ -171,10 +220,34 @@ impl Reader<'_> {
             metadata.insert("name".into(), json!(format!("{prefix}({})", self.found.objects.len() + 1)));
         }
         match kind {
-            "PersistentVolume" | "StorageClass" => _ = metadata.remove("namespace"),
+            "PersistentVolume" | "StorageClass" | "PriorityClass" => _ = metadata.remove("namespace"),
             _ => _ = metadata.entry("namespace").or_insert(json!(self.namespace)),
         }
         Ok(format!("{:?}/{}", metadata.get("namespace"), metadata["name"]))
+    }
+}
+
+/// A null is an empty label or annotation, and otherwise as if left out. kubectl sends 2.0 as 2.
+fn as_the_api_server_reads(value: &mut Value, is_text: bool) {
+    match value {
+        Value::Null if is_text => *value = json!(""),
+        Value::Number(number) if number.is_f64() => {
+            let whole = number.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < i64::MAX as f64);
+            whole.into_iter().for_each(|whole| *value = json!(whole as i64));
+        }
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(|item| as_the_api_server_reads(item, false));
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields.iter_mut() {
+                let has_texts =
+                    ["labels", "annotations", "matchLabels", "nodeSelector", "parameters"].contains(&key.as_str());
+                as_the_api_server_reads(field, is_text || (has_texts && field.is_object()));
+            }
+            fields.retain(|_, field| !field.is_null());
+        }
+        _ => {}
     }
 }
 
@@ -212,18 +285,20 @@ fn size(object: &Object) -> (usize, usize) {
     match object {
         Object::Workload(workload) => (workload.replicas(), workload.replicas() * workload.claim_templates().count()),
         Object::Claim(_) => (0, 1),
-        Object::Volume(_) | Object::Class(_) => (0, 0),
+        _ => (0, 0),
     }
 }
 
 fn check(object: &Object) -> Result<()> {
     match object {
         Object::Workload(workload) => {
-            ensure!(workload.counts().iter().all(|count| *count >= 0), "replicas and ordinals cannot be negative");
+            ensure!(workload.replicas >= 0 && workload.first_ordinal >= 0, "replicas and ordinals cannot be negative");
             let pod = workload.template();
             ensure!(pod.spec.as_ref().is_some_and(|spec| !spec.containers.is_empty()), "its pod has no containers");
             Wants::of(&pod)?;
-            workload.selector().map(label_selector).transpose()?;
+            let selector = workload.selector.as_ref().map(label_selector).transpose()?.unwrap_or_default();
+            let labels = pod.metadata.labels.unwrap_or_default();
+            ensure!(selector.matches(&labels), "its selector does not match its template's labels");
             workload.claim_templates().try_for_each(|(name, spec)| {
                 ensure!(!name.is_empty(), "a claim template has no name");
                 check_claim(spec).with_context(|| format!("claim template {name}"))
@@ -235,6 +310,7 @@ fn check(object: &Object) -> Result<()> {
             ensure!(!class.provisioner.is_empty(), "it has no provisioner");
             one_of("volumeBindingMode", class.volume_binding_mode.iter(), &["Immediate", "WaitForFirstConsumer"])
         }
+        Object::Quota(_) | Object::Range(_) | Object::Priority(_) | Object::Autoscaler(_) => Ok(()),
     }
 }
 
@@ -258,7 +334,7 @@ fn written_sizes(object: &Object) -> Vec<&str> {
     match object {
         Object::Workload(workload) => workload.claim_templates().filter_map(|(_, spec)| written_size(spec?)).collect(),
         Object::Claim(claim) => claim.spec.iter().filter_map(written_size).collect(),
-        Object::Volume(_) | Object::Class(_) => Vec::new(),
+        _ => Vec::new(),
     }
 }
 

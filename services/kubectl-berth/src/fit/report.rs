@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::{
     cells,
     output::{Line, Report, Table, Text, Tone, count, some_of},
-    trial::{ClaimOutcome, ClaimState, Placement, Refused},
+    trial::{ClaimOutcome, Placement, Refused, Verdict},
 };
 
 /// More need `-o wide`.
@@ -20,18 +20,20 @@ const MOST_ROWS: usize = 40;
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fit {
-    /// False if any item does not fit.
+    /// True only if every item is sure to.
     pub fits: bool,
+    /// The worst of the items'.
+    pub verdict: Verdict,
     pub items: Vec<Item>,
     pub notes: Vec<String>,
     pub ignored: BTreeMap<String, usize>,
 }
 
-/// A pod, or a claim that no pod of the input uses.
+/// A pod, a claim that grows or that no pod of the input uses, or an object that is not weighed.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Item {
-    pub kind: &'static str,
+    pub kind: String,
     pub namespace: Arc<str>,
     pub name: Arc<str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,39 +42,37 @@ pub struct Item {
     pub node: Option<NodeName>,
     pub claims: Vec<ClaimOutcome>,
     pub refusals: Vec<Refused>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Fits,
-    Exists,
-    /// Nothing is known to stop it, but Berth cannot tell whether one of its claims has room.
-    Unchecked,
-    DoesNotFit,
+    /// Why it is unchecked, unless a claim's note says.
+    pub doubts: Vec<String>,
 }
 
 impl Item {
-    pub fn new(kind: &'static str, at: &ObjectRef, Placement { node, claims, refusals }: Placement) -> Self {
-        let verdict = match claims.iter().any(|claim| claim.state == ClaimState::Unchecked) {
-            _ if !refusals.is_empty() => Verdict::DoesNotFit,
-            true => Verdict::Unchecked,
-            false => Verdict::Fits,
-        };
+    pub fn new(kind: String, ObjectRef { namespace, name }: &ObjectRef, placement: Placement) -> Self {
+        let (verdict, Placement { node, claims, refusals, doubts }) = (placement.verdict(), placement);
         Self {
             kind,
-            namespace: at.namespace.clone(),
-            name: at.name.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
             owner: None,
             verdict,
             node,
             claims,
             refusals,
+            doubts,
+        }
+    }
+
+    fn noun(&self) -> &str {
+        match self.kind.as_str() {
+            "Pod" => "pod",
+            "PersistentVolumeClaim" => "claim",
+            _ => "other object",
         }
     }
 
     fn title(&self) -> String {
-        format!("{}/{}", if self.kind == "Pod" { "pod" } else { "pvc" }, self.name)
+        let kind = if self.noun() == "claim" { "pvc" } else { self.kind.split('.').next().unwrap_or_default() };
+        format!("{}/{}", kind.to_lowercase(), self.name)
     }
 }
 
@@ -82,7 +82,8 @@ impl Fit {
         notes.extend(new.flat_map(|item| &item.claims).filter_map(|claim| claim.note.clone()));
         let mut seen = HashSet::new();
         notes.retain(|note| seen.insert(note.clone()));
-        Self { fits: items.iter().all(|item| item.verdict != Verdict::DoesNotFit), items, notes, ignored }
+        let verdict = items.iter().map(|item| item.verdict).fold(Verdict::Fits, Verdict::max);
+        Self { fits: verdict == Verdict::Fits, verdict, items, notes, ignored }
     }
 
     fn number(&self, verdict: Verdict) -> usize {
@@ -110,11 +111,13 @@ impl Fit {
     }
 
     fn render_refusals(&self, text: &mut Text) {
-        let refused = Vec::from_iter(self.items.iter().filter(|item| item.verdict == Verdict::DoesNotFit));
-        for alike in refused.chunk_by(|one, other| one.refusals == other.refusals) {
+        let refused =
+            Vec::from_iter(self.items.iter().filter(|item| !item.refusals.is_empty() || !item.doubts.is_empty()));
+        for alike in refused.chunk_by(|one, other| (&one.refusals, &one.doubts) == (&other.refusals, &other.doubts)) {
             let most = if text.is_wide() { usize::MAX } else { 3 };
             text.heading(format!("{}:", some_of(alike.iter().map(|item| item.title()), most)));
             alike[0].refusals.iter().for_each(|refused| refused.render(text, 2));
+            alike[0].doubts.iter().for_each(|doubt| text.line(Tone::Warning.paint("  unchecked: ") + doubt));
         }
     }
 
@@ -126,13 +129,14 @@ impl Fit {
             [(fit, "would be placed"), (refused, would_not), (unchecked, "unchecked"), (exist, "there already")];
         let parts =
             parts.into_iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}"));
-        let pods = self.items.iter().filter(|item| item.kind == "Pod").count();
-        let kinds = [(pods, "pod"), (self.items.len() - pods, "claim")].into_iter().filter(|(number, _)| *number > 0);
+        let kinds = ["pod", "claim", "other object"]
+            .map(|noun| (self.items.iter().filter(|it| it.noun() == noun).count(), noun));
+        let kinds = kinds.into_iter().filter(|(number, _)| *number > 0);
         let kinds = Vec::from_iter(kinds.map(|(number, noun)| count(number, noun))).join(" and ");
         let answer = match (refused, unchecked) {
             _ if self.items.is_empty() => return Tone::Good.paint("There is nothing to place."),
             (0, 0) => Tone::Good.paint("Everything fits."),
-            (0, _) => Tone::Warning.paint("Nothing is refused, but not everything could be checked."),
+            (0, _) => Tone::Warning.paint("It is not known whether everything fits."),
             _ => Tone::Bad.paint("Not everything fits."),
         };
         answer + format!(" Of {kinds}: {}.", Vec::from_iter(parts).join(", "))

@@ -1,5 +1,7 @@
+mod certainty;
 mod input;
 mod placing;
+mod planning;
 
 use anyhow::Result;
 
@@ -34,7 +36,7 @@ spec:
 ";
 
 fn read(content: impl Into<Vec<u8>>) -> Result<Manifests> {
-    parse(&[Input { name: "db.yaml".into(), content: content.into() }], "shop")
+    parse(&[Input { name: "db.yaml".into(), content: content.into() }], "shop", &[])
 }
 
 fn set() -> serde_json::Value {

@@ -1,6 +1,6 @@
 //! What the API server, the volume binder and the ledger each make of a claim.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use anyhow::Result;
 use berth_filters::Host;
@@ -9,9 +9,12 @@ use berth_ledger::Landing;
 use berth_model::{
     Bytes, Claim, ClassName, Driver, NodeName, NodeSelector, ObjectRef, PodClaim, PoolName, PvName, keys,
 };
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Pod},
-    storage::v1::StorageClass,
+use k8s_openapi::{
+    api::{
+        core::v1::{PersistentVolumeClaim, Pod},
+        storage::v1::StorageClass,
+    },
+    apimachinery::pkg::api::resource::Quantity,
 };
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
@@ -41,6 +44,8 @@ pub enum ClaimState {
     New,
     /// It has a volume or room for one, or binds a PV that is free.
     Existing,
+    /// It has a volume, and asks for more.
+    Growing,
     Unchecked,
 }
 
@@ -52,6 +57,7 @@ impl ClaimOutcome {
             match (claim.state, &claim.pool) {
                 _ if claim.bytes == Bytes::ZERO => format!("{} (missing)", claim.name),
                 (ClaimState::Existing, _) => format!("{}{class} (exists)", claim.bytes),
+                (ClaimState::Growing, _) => format!("grows to {}{class}", claim.bytes),
                 (ClaimState::Unchecked, _) => format!("{}{class} (unchecked)", claim.bytes),
                 (ClaimState::New, Some(pool)) => format!("{}{class} in pool {pool}", claim.bytes),
                 (ClaimState::New, None) => format!("{}{class}", claim.bytes),
@@ -111,9 +117,21 @@ impl Trial {
         let at = berth_k8s::address(&claim.metadata);
         self.capture.put_claim(claim);
         self.made.remove(&at);
-        if let Some((claim, node)) = self.capture.claims.get_mut(&at).zip(node) {
+        if let Some((claim, node)) = self.capture.claims.get_mut(&at).map(Rc::make_mut).zip(node) {
             claim.annotations_mut().insert(keys::SELECTED_NODE.into(), node);
         }
+    }
+
+    /// Replaces a claim with one like it that has no volume, as if its data were to be put somewhere else.
+    pub fn unbind(&mut self, at: &ObjectRef) {
+        let Some(mut claim) = self.capture.claims.get(at).map(|claim| (**claim).clone()) else { return };
+        let has = self.capture.volume_of(at).and_then(pv::capacity).unwrap_or_default();
+        let wanted = berth_k8s::claim::request(&claim).and_then(Result::ok).unwrap_or_default();
+        set_request(&mut claim, has.max(wanted));
+        claim.annotations_mut().retain(|key, _| key == keys::BETA_CLASS);
+        let spec = claim.spec.get_or_insert_default();
+        (spec.volume_name, spec.selector, spec.data_source, spec.data_source_ref) = (None, None, None, None);
+        self.create_claim(claim);
     }
 
     /// The claim of an earlier pod of the same name is deleted with that pod.
@@ -131,7 +149,7 @@ impl Trial {
                 owners.iter().all(|owner| owner.kind != "Pod")
                     || owners.iter().any(|it| Some(&it.uid) == pod.metadata.uid.as_ref())
             };
-            if !self.capture.claims.get(&berth_k8s::address(&metadata)).is_some_and(is_kept) {
+            if !self.capture.claims.get(&berth_k8s::address(&metadata)).is_some_and(|known| is_kept(known)) {
                 self.create_claim(PersistentVolumeClaim { metadata, spec: Some(template.spec), status: None });
             }
         }
@@ -237,10 +255,26 @@ impl Trial {
         outcome
     }
 
-    fn has_free_volume(&self, class: Option<&ClassName>) -> bool {
+    pub(super) fn has_free_volume(&self, class: Option<&ClassName>) -> bool {
         let mut free = self.capture.volumes.values().filter(|it| matches!(pv::phase(it), "Available" | "Pending"));
         free.any(|volume| pv::class(volume) == class.map(ClassName::as_str))
     }
+}
+
+pub fn set_request(claim: &mut PersistentVolumeClaim, bytes: Bytes) {
+    let requests =
+        claim.spec.get_or_insert_default().resources.get_or_insert_default().requests.get_or_insert_default();
+    requests.insert("storage".into(), Quantity(bytes.to_quantity()));
+}
+
+/// One that exists only on paper.
+pub fn new_claim(at: &ObjectRef, class: Option<String>, bytes: Bytes) -> PersistentVolumeClaim {
+    let mut claim = PersistentVolumeClaim::default();
+    (claim.metadata.namespace, claim.metadata.name) = (Some(at.namespace.to_string()), Some(at.name.to_string()));
+    let spec = claim.spec.get_or_insert_default();
+    (spec.storage_class_name, spec.access_modes) = (class, Some(vec!["ReadWriteOnce".into()]));
+    set_request(&mut claim, bytes);
+    claim
 }
 
 fn is_node_local(class: &StorageClass) -> bool {

@@ -1,38 +1,68 @@
-//! A cluster in memory, for the tests of `fit` and `drain-check`.
+//! A cluster in memory, for the tests of the answers.
 
 use berth_model::{Bytes, Driver, NodeFacts, NodeReport, Pool, PoolKind, Version, keys};
-use k8s_openapi::api::core::v1::Pod;
+use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
-use super::Trial;
-use crate::capture::{Capture, Objects, Rankings};
+use crate::state::{State, figures::Figures};
 
-/// Each node has four processors and pools of these sizes in GiB. The class `fast` is the default, and takes any pool.
-pub fn trial(nodes: &[(&str, &[u64])], objects: &[Value], mut rankings: Rankings) -> (Trial, Vec<Pod>) {
-    let mut all = objects.to_vec();
+pub const ZONE: &str = keys::ZONE[0];
+
+/// Each node has four processors and pools of these sizes in GiB, and is in the zone of its first letter. A Node among
+/// the objects replaces the one of its name. The class `fast` is the default, and takes any pool.
+pub fn state(nodes: &[(&str, &[u64])], objects: &[Value]) -> State {
+    let (mut all, mut figures) = (objects.to_vec(), Figures::default());
     all.push(class("fast", json!({"storageclass.kubernetes.io/is-default-class": "true"})));
     for (name, sizes) in nodes {
-        all.push(json!({
-            "kind": "Node",
-            "metadata": {"name": name, "labels": {keys::NODE_TOPOLOGY: name, "kubernetes.io/hostname": name}},
-            "status": {"allocatable": {"cpu": "4", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]},
-        }));
+        if !objects.iter().any(|it| it["kind"] == "Node" && it["metadata"]["name"] == *name) {
+            all.push(node(name));
+        }
         let pool = |(index, size): (usize, &u64)| {
             let (name, size) = (format!("p{index}"), Bytes::gib(*size));
             Pool::new(name.as_str().into(), name.into(), Driver::Local, PoolKind::Thick, size, size)
         };
         let pools = sizes.iter().enumerate().map(pool).collect();
         let (version, facts) = (Version::default(), NodeFacts::default());
-        rankings.reports.push(NodeReport { node: (*name).into(), version, facts, pools });
+        figures.reports.push((&NodeReport { node: (*name).into(), version, facts, pools }).into());
     }
-    fn of<K: DeserializeOwned + k8s_openapi::Resource>(all: &[Value]) -> Vec<K> {
-        all.iter().filter(|it| it["kind"] == K::KIND).map(|it| from_value(it.clone()).unwrap()).collect()
+    fn of<K: DeserializeOwned + Resource<DynamicType = ()>>(all: &[Value]) -> Vec<K> {
+        all.iter().filter(|it| it["kind"] == *K::kind(&())).map(|it| from_value(it.clone()).unwrap()).collect()
     }
-    let objects =
-        Objects { classes: of(&all), nodes: of(&all), claims: of(&all), volumes: of(&all), pods: of(&all), time: None };
-    let pods = of(&all);
-    (Trial::new(Capture::of(objects, rankings).unwrap(), &pods, &[]).unwrap(), pods)
+    let state = State {
+        figures: Some(figures),
+        classes: of(&all),
+        nodes: of(&all),
+        claims: of(&all),
+        volumes: of(&all),
+        pods: of(&all),
+        sets: of(&all),
+        budgets: of(&all),
+        quotas: of(&all),
+        limit_ranges: of(&all),
+        priority_classes: of(&all),
+        seats: of(&all),
+        storages: of(&all),
+        moves: of(&all),
+        ..State::default()
+    };
+    // Every test of an answer is thus one of a dump too.
+    from_value(json!(state.trimmed())).unwrap()
+}
+
+pub fn node(name: &str) -> Value {
+    json!({
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {keys::NODE_TOPOLOGY: name, keys::HOSTNAME: name, ZONE: name[..1]}},
+        "status": {"allocatable": {"cpu": "4", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]},
+    })
+}
+
+/// A report as text, with single spaces between its words.
+pub fn words(report: &impl crate::output::Report) -> String {
+    let mut text = crate::output::Text::new(false);
+    report.render(&mut text);
+    Vec::from_iter(anstream::adapter::strip_str(&text.finish()).to_string().split_whitespace()).join(" ")
 }
 
 pub fn class(name: &str, annotations: Value) -> Value {
@@ -42,6 +72,7 @@ pub fn class(name: &str, annotations: Value) -> Value {
         "metadata": {"name": name, "uid": name, "annotations": annotations, "creationTimestamp": "2026-01-01T00:00:00Z"},
         "provisioner": Driver::Local.name(),
         "volumeBindingMode": "WaitForFirstConsumer",
+        "allowVolumeExpansion": true,
     })
 }
 
@@ -84,6 +115,26 @@ pub fn pod(name: &str, claims: &[&str]) -> Value {
         "metadata": {"name": name, "namespace": "shop", "uid": name},
         "spec": {"containers": [{"name": "main"}], "volumes": Value::from_iter(volumes)},
     })
+}
+
+/// A ReplicaSet's.
+pub fn running(name: &str, node: &str, claims: &[&str]) -> Value {
+    let changes = [
+        ("metadata/labels/app", json!(name)),
+        ("metadata/ownerReferences", json!([{"kind": "ReplicaSet", "name": name, "controller": true}])),
+        ("spec/nodeName", json!(node)),
+        ("status", json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]})),
+    ];
+    with(&pod(name, claims), changes)
+}
+
+pub fn needing(pod: &Value, cpu: &str) -> Value {
+    with(pod, [("spec/containers/0/resources/requests/cpu", json!(cpu))])
+}
+
+/// A hard spread of the pods of `db`.
+pub fn spread(key: &str) -> Value {
+    json!([{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "db"}}}])
 }
 
 pub fn ephemeral(size: &str) -> Value {

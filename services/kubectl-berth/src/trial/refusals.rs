@@ -43,7 +43,7 @@ impl Refused {
         Self { reason: "blocked", message, nodes: Vec::new(), needed: None, free: None }
     }
 
-    pub(super) fn of(cause: Cause) -> Self {
+    pub fn of(cause: Cause) -> Self {
         let because = |reason, message| Self { reason, ..Self::outright(message) };
         match cause {
             Cause::Scheduler(obstacle) => because("scheduler", obstacle.to_string()),
@@ -67,14 +67,21 @@ impl Refused {
 
     pub fn render(&self, text: &mut Text, indent: usize) {
         let most = if text.is_wide() { usize::MAX } else { NODES_SHOWN };
+        text.line(Line::from(" ".repeat(indent)) + self.sentence(most));
+    }
+
+    pub fn sentence(&self, most: usize) -> String {
         let nodes = match self.nodes.len() {
             0 => String::new(),
             number if number <= most => format!("{}: ", some_of(&self.nodes, most)),
             number => format!("{} ({}): ", count(number, "node"), some_of(&self.nodes, most)),
         };
         let bound = if self.nodes.len() > 1 { "at most " } else { "" };
-        let figures = self.needed.zip(self.free).map(|(needed, free)| format!(": {needed} needed, {bound}{free} free"));
-        text.line(Line::from(" ".repeat(indent)) + nodes + &self.message + figures.unwrap_or_default());
+        let figures = self
+            .needed
+            .zip(self.free)
+            .map(|(needed, free)| format!(": {} needed, {bound}{} free", needed.shown_as_need(), free.shown_as_room()));
+        nodes + &self.message + &figures.unwrap_or_default()
     }
 }
 

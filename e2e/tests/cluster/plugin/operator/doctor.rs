@@ -20,7 +20,19 @@ pub async fn only_observing(stack: &Stack) -> Result<()> {
 }
 
 pub async fn finds_nothing(stack: &Stack) -> Result<()> {
-    let checks = ["services", "history", "scheduler", "extender", "pods", "sources", "pools", "classes", "orphans"];
+    let checks = [
+        "services",
+        "history",
+        "scheduler",
+        "extender",
+        "pods",
+        "sources",
+        "pools",
+        "classes",
+        "orphans",
+        "policies",
+        "volumes",
+    ];
     eventually("every check to pass", async || {
         let shown = stack.plugin.json(["doctor"]).await?;
         // This cluster has no VolumeSnapshot CRDs.
@@ -97,6 +109,10 @@ pub async fn finds_planted_faults(stack: &Stack, scheduler: &Process) -> Result<
     })
     .await?;
     stack.text(&["doctor", "--scheduler-config", &file], 1).await?;
+    let shown = stack.plugin.json(["doctor", "--scheduler-config", &file]).await?;
+    for check in ["scheduler", "pods", "sources", "pools", "classes", "orphans"] {
+        crate::plugin::doctor::run_commands(cluster, &shown, check).await?;
+    }
     eventually("the ranker to know of the stale pool", async || {
         let shown = stack.plugin.json(["capacity", "--node", "node-b"]).await?;
         ensure!(columns(&shown["pools"], &["health", "largestBytes"]) == json!([["stale", 0]]), "{shown}");

@@ -37,6 +37,24 @@ pub async fn of_kubectl(stack: &Stack) -> Result<()> {
     Ok(())
 }
 
+pub async fn as_another_user(stack: &Stack) -> Result<()> {
+    stack.refused(&["explain", "db", "--as", "stranger"], r#"User "stranger" cannot get"#).await?;
+    stack.text(&["capacity", "--as=stranger", "--as-group=system:masters"], 0).await?;
+
+    let broken = json!({
+        "current-context": "broken",
+        "contexts": [{"name": "broken", "context": {"cluster": "gone", "user": "expired"}}],
+        "users": [{"name": "expired", "user": {"token": "expired"}}],
+    });
+    let broken = stack.cluster.sandbox.write("broken.kubeconfig", broken.to_string())?;
+    let merged = Plugin::new(env::join_paths([&broken, stack.cluster.kubeconfig()])?);
+    refused(&merged, &["capacity"], "Choose one with --cluster: e2e").await?;
+    refused(&merged, &["capacity", "--cluster=e2e"], "Log in again").await?;
+    refused(&merged, &["capacity", "--cluster=e2e", "--user=nobody"], "expired, e2e").await?;
+    assert_eq!(merged.run(["capacity", "--cluster=e2e", "--user=e2e"]).await?.status, 0);
+    Ok(())
+}
+
 /// Through the real kubectl.
 pub async fn completion(stack: &Stack) -> Result<()> {
     let path = stack.cluster.sandbox.directory("plugins")?;
@@ -52,7 +70,7 @@ pub async fn completion(stack: &Stack) -> Result<()> {
     };
     for (line, expected) in [
         ("cap", "capacity\n:4\n"),
-        ("capacity --cl", "--class\n:4\n"),
+        ("capacity --cla", "--class\n:4\n"),
         ("capacity -o y", "yaml\n:4\n"),
         ("capacity --node=node-", "node-a\nnode-b\n:4\n"),
         ("explain -n default ", "db\n:4\n"),

@@ -59,7 +59,7 @@ pub struct PoolAt {
     pub id: PoolId,
 }
 
-fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn as_text<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(value)
 }
 
@@ -149,17 +149,17 @@ impl fmt::Display for PoolAt {
     }
 }
 
-/// A size to act on is exact, where others are rounded.
+/// A size to act on is rounded to the side on which the advice still works.
 impl fmt::Display for Change {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Shrink { claim, from_bytes, to_bytes } => {
-                write!(out, "recreate claim {} with {} instead of {from_bytes}", claim.name, to_bytes.to_quantity())
+                write!(out, "recreate claim {} with {} instead of {from_bytes}", claim.name, to_bytes.shown_as_room())
             }
             Self::Withdraw { claim, bytes } => write!(out, "delete claim {claim}, which holds {bytes}"),
-            Self::AddRoom { pool, bytes } => write!(out, "free or add {} in {pool}", bytes.to_quantity()),
+            Self::AddRoom { pool, bytes } => write!(out, "free or add {} in {pool}", bytes.shown_as_need()),
             Self::LowerReserve { pool, from_bytes, to_bytes } => {
-                write!(out, "lower the reserve of {pool} from {from_bytes} to {}", to_bytes.to_quantity())
+                write!(out, "lower the reserve of {pool} from {from_bytes} to {}", to_bytes.shown_as_room())
             }
             Self::AllowVolumes { pool, volumes } => write!(out, "raise the limit of volumes in {pool} by {volumes}"),
             Self::Uncordon { pool } => write!(out, "uncordon {pool}"),

@@ -22,6 +22,8 @@ fn every_way_to_write_a_set_reads_the_same() {
         SET.replace("matchLabels: {", "matchLabels: &labels {").replace(" labels: {app: db}", " labels: *labels"),
         SET.replace("matchLabels: {", "matchLabels: &l {").replace(" labels: {app: db}", " labels: {<<: *l}"),
         SET.replace(" labels: {app: db}", " labels: {app: old, app: db} # repeated"),
+        SET.replace("replicas: 3", "replicas: 3.0"),
+        SET.replace("- name: main", "- name: main\n          env:\n        -"),
         set().to_string(),
         format!("\u{feff}{:#}", set()).replace("  ", "\t"),
         format!("{{}}\n{}\n", set()),
@@ -41,7 +43,8 @@ fn other_kinds_are_counted_and_a_misspelt_field_is_named() {
     let others = "kind: Service\n---\nkind: Service\n---\n{kind: StatefulSet, apiVersion: apps.kruise.io/v1beta1}\n---\n\
                   {kind: Pod, metadata: {annotations: {helm.sh/hook: test}}}\n---\n{kind: PodList, items: null}\n---\n";
     let manifests = read(format!("{others}{}", SET.replace("replicas", "replica"))).unwrap();
-    assert_eq!(json!(manifests.ignored), json!({"Service": 2, "StatefulSet.apps.kruise.io": 1, "Helm test": 1}));
+    assert_eq!(json!(manifests.ignored), json!({"Service": 2, "Helm test": 1}));
+    assert_eq!(manifests.unknown[0].0, "StatefulSet.apps.kruise.io");
     let note = "db.yaml, document 6 (StatefulSet db): the field spec.replica is not known, and is ignored";
     assert_eq!(manifests.notes, [note]);
 }
@@ -99,4 +102,13 @@ fn aliases_cannot_multiply_a_small_file() {
     let level = |level: usize| format!("l{level}: &l{level} [{}]\n", format!("*l{},", level - 1).repeat(9));
     let error = error(format!("kind: Pod\nl0: &l0 [x]\n{}", String::from_iter((1..12).map(level))));
     assert!(error.starts_with("db.yaml, document 1: "), "{error}");
+}
+
+#[test]
+fn values_that_are_left_out_are_read_as_the_api_server_reads_them() {
+    let sparse = SET
+        .replace("  name: db\n", "  name: db\n  annotations:\n    note:\n")
+        .replace("- name: main", "- {name: main, resources: {requests: {cpu: null}}}");
+    let whole = sparse.replace("note:", "note: ''").replace("cpu: null", "");
+    assert_eq!(read(sparse).unwrap(), read(whole).unwrap());
 }

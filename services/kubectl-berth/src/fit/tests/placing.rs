@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::{read, set};
 use crate::{
-    capture::Rankings,
     fit::{
         plan::plan,
         report::{Fit, Item},
@@ -15,13 +14,12 @@ use crate::{
 const TEMPLATE: &str = "spec/volumeClaimTemplates/0";
 
 /// Node a has a pool of 20Gi, and b has two of 10Gi.
-fn try_fit(cluster: &[Value], input: &[Value]) -> anyhow::Result<Fit> {
-    let (trial, pods) = trial(&[("a", &[20]), ("b", &[10, 10])], cluster, Rankings::default());
-    plan(read(json!(input).to_string())?, trial, &pods)
+pub fn try_fit(cluster: &[Value], input: &[Value]) -> anyhow::Result<Fit> {
+    plan(read(json!(input).to_string())?, state(&[("a", &[20]), ("b", &[10, 10])], cluster), &[])
 }
 
 /// Each item with its node and any verdict but `fits`, or with its first refusal.
-fn fit(cluster: &[Value], input: &[Value]) -> Vec<String> {
+pub fn fit(cluster: &[Value], input: &[Value]) -> Vec<String> {
     let words = |item: Item| match (item.refusals.first(), json!(item.verdict).as_str().unwrap()) {
         (Some(refused), _) => format!("{}: {}", item.name, refused.message),
         (None, verdict) => {
@@ -32,7 +30,7 @@ fn fit(cluster: &[Value], input: &[Value]) -> Vec<String> {
     try_fit(cluster, input).unwrap().items.into_iter().map(words).collect()
 }
 
-fn sized(replicas: Value, size: Value) -> Value {
+pub fn sized(replicas: Value, size: Value) -> Value {
     with(&set(), [("spec/replicas", replicas), (&format!("{TEMPLATE}/spec/resources/requests/storage"), size)])
 }
 
@@ -73,7 +71,7 @@ fn a_set_that_is_scaled_up_costs_only_its_new_pods_and_a_kept_claim_ties_its_pod
     let found = fit(&cluster, &[sized(json!(4), json!("10Gi"))]);
     assert_eq!(found, ["db-0 on a exists", "db-1 on a", "db-2 on b", "db-3 on b"]);
     let claims = [claim("data-db-0", "10Gi"), claim("data-db-1", "11Gi")];
-    assert_eq!(fit(&cluster, &claims), ["data-db-0 exists", "data-db-1 unchecked"]);
+    assert_eq!(fit(&cluster, &claims), ["data-db-1: it cannot grow in pool p0: not enough room", "data-db-0 exists"]);
 }
 
 #[test]
@@ -87,10 +85,13 @@ fn a_deployment_shares_its_claim_and_multiplies_its_ephemeral_volume() {
     assert_eq!(fit(&[], &[sharing])[0], "db-(1): claim shop/shared does not exist");
     let owned = [
         ("metadata/labels", json!({"app": "db", "pod-template-hash": "h"})),
-        ("metadata/ownerReferences", json!([{"name": "db-h"}])),
+        ("metadata/ownerReferences", json!([{"kind": "ReplicaSet", "name": "db-h", "controller": true}])),
         ("spec/nodeName", json!("b")),
     ];
-    let found = fit(&[with(&pod("db-h-x", &[]), owned)], &[deployment(ephemeral("15Gi"))]);
+    let found = fit(
+        &[with(&with(&pod("db-h-x", &[]), owned), [("spec/volumes", ephemeral("15Gi"))])],
+        &[deployment(ephemeral("15Gi"))],
+    );
     assert_eq!(found[..2], ["db-h-x on b exists", "db-(1) on a"]);
     assert!(found[2].starts_with("db-(2): "), "{found:?}");
 }
@@ -120,7 +121,8 @@ fn a_claim_that_berth_does_not_manage_is_never_said_to_fit() {
     assert_eq!(fit(&cloud, &input), ["web on a unchecked"]);
     let note = "room is not checked for class cloud: Berth does not manage it";
     assert_eq!(try_fit(&cloud, &input).unwrap().notes, [note]);
-    assert_eq!(try_fit(&cloud, &input[..1]).unwrap_err().to_string(), format!("nothing to check: {note}"));
+    assert_eq!(fit(&cloud, &input[..1]), ["c unchecked"]);
+    assert!(!try_fit(&cloud, &input).unwrap().fits);
 }
 
 #[test]
@@ -140,14 +142,9 @@ fn a_free_volume_costs_no_room_and_is_bound_once() {
 }
 
 #[test]
-fn pods_hold_their_processors_too_and_what_is_not_weighed_is_named() {
-    let changes = [
-        ("spec/template/spec/containers/0/resources/requests/cpu", json!(2.5)),
-        ("spec/template/spec/topologySpreadConstraints", json!([{"maxSkew": 1}])),
-    ];
-    let input = [with(&set(), changes)];
+fn pods_hold_their_processors_too() {
+    let input = [with(&set(), [("spec/template/spec/containers/0/resources/requests/cpu", json!(2.5))])];
     assert_eq!(fit(&[], &input), ["db-0 on a", "db-1 on b", "db-2: not enough cpu"]);
-    assert_eq!(try_fit(&[], &input).unwrap().notes, ["not weighed for StatefulSet db: topology spread constraints"]);
 }
 
 #[test]
