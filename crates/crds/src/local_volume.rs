@@ -257,10 +257,15 @@ impl LocalVolume {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether the other is of this volume's batch, and has not been withdrawn.
+    pub fn goes_with(&self, other: &Self) -> bool {
+        other.spec.together == self.spec.together && other.spec.intent != Intent::Erase
+    }
+
     /// This volume and those that go with it, or `None` while one is absent or withdrawn.
     pub fn batch<'a>(&'a self, find: impl Fn(&VolumeName) -> Option<&'a Self>) -> Option<Vec<&'a Self>> {
         let name = self.volume_name();
-        let belongs = |other: &&Self| other.spec.together == self.spec.together && other.spec.intent != Intent::Erase;
+        let belongs = |other: &&Self| self.goes_with(other);
         let others = self.spec.together.iter().filter(|other| **other != name).map(|other| find(other).filter(belongs));
         [Some(self)].into_iter().chain(others).collect()
     }

@@ -67,6 +67,13 @@ ids! {
     VolumeKey;
 }
 
+impl PvName {
+    /// The first copy of the volume that Berth writes this PV for.
+    pub fn volume(&self) -> VolumeName {
+        VolumeName(self.0.clone())
+    }
+}
+
 impl VolumeName {
     /// LVM reserves names that begin with `snapshot`.
     const SNAPSHOT: &str = "snap-";

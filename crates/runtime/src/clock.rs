@@ -6,7 +6,10 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Client, Config, client::ClientBuilder};
 use parking_lot::Mutex;
-use tower::util::MapResponseLayer;
+use tower::{limit::ConcurrencyLimitLayer, util::MapResponseLayer};
+
+/// Each takes a connection. A watch counts only until it is open.
+const REQUESTS_IN_FLIGHT: usize = 64;
 
 /// The time that its last answer gave, and when that came.
 static READING: Mutex<Option<(Timestamp, Instant)>> = Mutex::new(None);
@@ -25,7 +28,8 @@ pub(crate) fn client(config: Config) -> Result<Client> {
         }
         answer
     };
-    Ok(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(note)).build())
+    let builder = ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(note));
+    Ok(builder.with_layer(&ConcurrencyLimitLayer::new(REQUESTS_IN_FLIGHT)).build())
 }
 
 #[cfg(test)]

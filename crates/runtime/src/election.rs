@@ -61,7 +61,8 @@ impl Service {
         let api_port = self.election.api_port.get().copied();
         let candidate = Candidate { namespace: self.namespace().into(), lease: self.name, signature, api_port, args };
         let candidate = self.election.candidate.get_or_init(|| Arc::new(candidate)).clone();
-        let api = Api::namespaced(self.kube(), self.namespace());
+        // A client of its own, so that a renewal never waits behind the service's requests.
+        let api = Api::namespaced(Client::try_default().await?, self.namespace());
         let leader = gauge("berth.leader", "1 in the leader, 0 in a standby");
         let mut observer = Observer::default();
         let mut last_holder = None;

@@ -26,5 +26,7 @@ pub use run::run;
 pub use service::Service;
 pub use telemetry::{counter, gauge, meter};
 pub use tokio_util::sync::CancellationToken;
-pub use watch::{Apply, Change, MAX_BATCH, Update, Watches, watch, watch_named, watch_optional, watches_stale_since};
+pub use watch::{
+    Apply, Change, MAX_BATCH, Update, Watches, reopen_watches, watch, watch_named, watch_optional, watches_stale_since,
+};
 pub use writes::{Object, if_unchanged, is_conflict, is_overtaken, patch_unchanged, save_finalizers, set_finalizer};

@@ -4,6 +4,7 @@ mod follower;
 mod known;
 mod outage;
 mod raw;
+mod reopening;
 mod set;
 
 use std::{fmt::Debug, time::Duration};
@@ -21,6 +22,7 @@ use tracing::warn;
 use self::{follower::Follower, known::Known, raw::Raw};
 pub use self::{
     outage::watches_stale_since,
+    reopening::reopen_watches,
     set::{Apply, MAX_BATCH, Update, Watches},
 };
 

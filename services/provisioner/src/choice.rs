@@ -32,6 +32,6 @@ impl<'a> Choice<'a> {
 /// Why the class's volumes cannot be used on the node, as the end of a sentence about it.
 pub fn objection(cluster: &Cluster, class: &OwnClass, node: &NodeName) -> Option<String> {
     let Some(node) = cluster.nodes.get(node) else { return Some("does not exist".into()) };
-    let is_outside = class.allowed_nodes.as_ref().is_some_and(|allowed| !allowed.matches(&node.labels));
+    let is_outside = class.allowed_nodes.as_ref().is_some_and(|allowed| !allowed.matches(node.labels()));
     is_outside.then(|| format!("is outside the allowedTopologies of StorageClass {}", class.name))
 }

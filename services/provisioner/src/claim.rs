@@ -30,7 +30,7 @@ pub struct Claim {
     /// If pinned, it was made with the annotations that Kubernetes writes later, as a backup from another cluster is.
     pub is_copied: bool,
     pub selector: Option<Box<LabelSelector>>,
-    /// Only a plan that is for this claim and for the node it has now.
+    /// Only a plan that is for this claim and for the node it has now, and only until it is bound.
     pub plan: Option<Plan>,
     /// Of the write of that plan.
     pub trace: Option<Parent>,
@@ -40,7 +40,8 @@ pub struct Claim {
     pub block: bool,
     /// The claim or snapshot that it is to be a copy of.
     pub source: Option<Box<DataSource>>,
-    request: Result<Bytes, Unsupported>,
+    /// Whatever the driver. See [`Claim::request`].
+    pub request: Result<Bytes, Unsupported>,
     pub size: Size,
 }
 
@@ -112,7 +113,7 @@ impl Claim {
         let uid = ClaimUid::from(claim.uid().unwrap_or_default());
         let node = claim::selected_node(claim).map(NodeName::from);
         let applies = |plan: &Plan| Some(&plan.node) == node.as_ref() && plan.volume_for(&uid).is_some();
-        let plan = claim::plan(claim).filter(applies);
+        let plan = claim::plan(claim).filter(applies).filter(|_| claim::pv(claim).is_none());
         Self {
             at: berth_k8s::address(&claim.metadata),
             class: claim::class(claim).map(ClassName::from),

@@ -3,6 +3,7 @@
 //! Work is keyed by the name of a volume. A claim is kept under that of the first volume to be made for it, and a PV
 //! goes with the volume that its handle names.
 
+mod at_rest;
 mod changes;
 mod copies;
 mod disks;
@@ -11,6 +12,7 @@ mod moves;
 pub mod pvs;
 mod report_wait;
 mod residents;
+mod shelf;
 
 use std::{
     cmp::Reverse,
@@ -18,15 +20,20 @@ use std::{
     time::Instant,
 };
 
-use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
-use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, VolumeName};
+use berth_crds::{Intent, LocalVolume, LocalVolumeSpec, Phase};
+use berth_model::{Bytes, ClassName, MultiMap, NodeName, ObjectRef, Pool, PoolId, PvName, VolumeName};
 
-use self::{copies::Copies, erasures::Erasures, moves::Moves, report_wait::ReportWait, residents::Residents};
+use self::{
+    copies::Copies, erasures::Erasures, moves::Moves, report_wait::ReportWait, residents::Residents, shelf::Shelf,
+};
 use crate::{
     claim::{Claim, PendingPod},
     class::OwnClass,
     cluster::pvs::Pvs,
-    local::{growth, lifecycle::Facts},
+    local::{
+        growth,
+        lifecycle::{self, Facts},
+    },
     nodes::{Nodes, Presence},
     pv::Pv,
     rbd,
@@ -40,10 +47,11 @@ pub struct Cluster {
     pub copies: Copies,
     /// The pods on nodes are to be watched from now on.
     pub needs_residents: bool,
-    claims: HashMap<VolumeName, Claim>,
+    claims: Shelf<VolumeName, Claim>,
     claims_by_address: HashMap<ObjectRef, VolumeName>,
     unbound_by_class: MultiMap<ClassName, VolumeName>,
     waiting_by_node: MultiMap<NodeName, VolumeName>,
+    /// Of each claim that needs a volume.
     selected_at: HashMap<VolumeName, Instant>,
     handed_back_at: HashMap<VolumeName, Instant>,
     short_of_room: BTreeSet<VolumeName>,
@@ -57,7 +65,7 @@ pub struct Cluster {
     listed_by: MultiMap<VolumeName, NodeName>,
     report_wait: ReportWait,
     erasures: Erasures,
-    volumes: HashMap<VolumeName, LocalVolume>,
+    volumes: Shelf<VolumeName, LocalVolume>,
     volumes_by_node: MultiMap<NodeName, VolumeName>,
     /// LocalVolumes being written, which take room before the watch shows them, and when to stop expecting them.
     admitted: HashMap<VolumeName, (LocalVolumeSpec, Instant)>,
@@ -68,13 +76,30 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// Frees what reading has unpacked.
+    pub fn fold(&mut self) {
+        self.claims.fold();
+        self.volumes.fold();
+        self.pvs.fold();
+        self.rbd.pvs.fold();
+    }
+
+    /// The same name, in memory that some index has already.
+    pub fn shared(&self, name: &str) -> VolumeName {
+        let known = self.claims.key(name).or(self.volumes.key(name)).or(self.listed_by.key(name));
+        known.cloned().or_else(|| self.pvs.name(name).map(PvName::volume)).unwrap_or_else(|| name.into())
+    }
+
     pub fn is_being_resized(&self, name: &VolumeName) -> bool {
         self.resizing.contains_key(name)
     }
 
     /// What the volume takes, or is about to. Growth that its agent has refused does not count.
     pub fn promised(&self, name: &VolumeName) -> Bytes {
-        let volume = self.volumes.get(name);
+        self.promised_to(name, self.volumes.get(name))
+    }
+
+    fn promised_to(&self, name: &VolumeName, volume: Option<&LocalVolume>) -> Bytes {
         let sizes = [
             volume.and_then(|volume| volume.status.as_ref()?.bytes),
             volume.filter(|volume| growth::refusal(volume).is_none()).map(|volume| volume.spec.bytes),
@@ -145,7 +170,11 @@ impl Cluster {
         let Some(selector) = &claim.selector else { return false };
         let is_alike =
             |pv: &&Pv| pv.class == claim.class && pv.provisioned.is_none_or(|has| Some(has) >= claim.size.wanted);
-        self.pvs.all().filter(is_alike).filter_map(|pv| pv.available.as_ref()).any(|it| selector.matches(&it.labels))
+        self.pvs
+            .available()
+            .filter(is_alike)
+            .filter_map(|pv| pv.available.as_ref())
+            .any(|it| selector.matches(&it.labels))
     }
 
     pub fn pools(&self, node: &NodeName) -> &[Pool] {
@@ -156,10 +185,30 @@ impl Cluster {
         self.waiting_by_node.get(node).filter_map(|name| self.claims.get(name))
     }
 
-    pub fn intents_on(&self, node: &NodeName) -> impl Iterator<Item = (&VolumeName, &LocalVolumeSpec)> {
-        let spec =
-            |name| self.volumes.get(name).map(|volume| &volume.spec).or_else(|| Some(&self.admitted.get(name)?.0));
-        self.volumes_by_node.get(node).filter_map(move |name| Some((name, spec(name)?)))
+    /// Those that have a LocalVolume there, or are about to.
+    pub fn volumes_on(&self, node: &NodeName) -> impl Iterator<Item = &VolumeName> {
+        self.volumes_by_node.get(node)
+    }
+
+    /// The pool of each of those that takes room, and what it is [promised](Self::promised).
+    pub fn promises_on(&self, node: &NodeName) -> impl Iterator<Item = (&VolumeName, PoolId, Bytes)> {
+        self.volumes_on(node).filter_map(|name| {
+            let volume = self.volumes.peek(name);
+            let volume = volume.as_deref();
+            let spec = volume.map(|volume| &volume.spec).or_else(|| Some(&self.admitted.get(name)?.0))?;
+            let takes_room = spec.intent != Intent::Erase && volume.is_none_or(|it| it.phase() != Phase::Refused);
+            takes_room.then(|| (name, spec.pool_id.clone(), self.promised_to(name, volume)))
+        })
+    }
+
+    /// Whether the target of a move is being written for the node.
+    pub fn expects_target_on(&self, node: &NodeName, now: Instant) -> bool {
+        self.admitted.values().any(|(spec, until)| spec.node == *node && spec.transfer.is_some() && now < *until)
+    }
+
+    /// Until when the watch may yet show another volume of this one's batch.
+    pub fn batch_admitted_until(&self, volume: &LocalVolume, now: Instant) -> Option<Instant> {
+        volume.spec.together.iter().filter_map(|other| self.admitted_until(other)).find(|until| now < *until)
     }
 
     pub fn pods_using<'a>(&'a self, claim: &Claim) -> impl Iterator<Item = &'a PendingPod> + use<'a> {
@@ -183,7 +232,7 @@ impl Cluster {
 
     pub fn facts(&self, name: &VolumeName) -> Facts {
         let (volume, pv) = (self.volumes.get(name).cloned(), self.pvs.of(name).cloned());
-        let together = volume.iter().flat_map(|volume| &volume.spec.together);
+        let together = volume.iter().filter(|it| lifecycle::heeds_batch(it)).flat_map(|volume| &volume.spec.together);
         let batch = together.filter_map(|other| self.volumes.get(other)).cloned().collect();
         let mut facts = Facts { volume, pv, batch, ..Facts::default() };
         facts.claim = facts.owner().and_then(|owner| self.claims.get(&VolumeName::for_claim(&owner.uid))).cloned();

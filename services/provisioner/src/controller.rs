@@ -1,11 +1,18 @@
 //! Decides for one volume at a time, so that no room is given out twice, and acts for many at once.
+//!
+//! A standby watches and decides too, and notes what it would do, so it has nothing to read when it wins.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use berth_ceph::Ceph;
 use berth_crds::{Intent, LocalVolume};
 use berth_model::{Driver, VolumeName};
-use berth_runtime::{Gate, REPEAT_WARNINGS, Reminders, Service, Update, counter, is_conflict, watches_stale_since};
+use berth_runtime::{
+    CancellationToken, Gate, REPEAT_WARNINGS, Reminders, Service, Update, counter, is_conflict, watches_stale_since,
+};
 use futures::{StreamExt, stream::BoxStream};
 use opentelemetry::{KeyValue, metrics::Counter};
 use tokio::task::JoinSet;
@@ -52,6 +59,10 @@ pub struct Controller {
     rbd_actions: Option<RbdActions>,
     /// Apart from `running`, so that a hung Ceph takes no turn from a local volume.
     running_rbd: JoinSet<Finished>,
+    /// `Some` in a standby: the volumes that call for something.
+    deferred: Option<HashSet<VolumeName>>,
+    /// When the watches broke, until the nodes have been reviewed again.
+    blind_since: Option<Instant>,
     warned: Reminders<VolumeName>,
     actions_taken: Counter<u64>,
 }
@@ -67,6 +78,8 @@ impl Controller {
             actions,
             timeouts,
             running: JoinSet::new(),
+            deferred: Some(HashSet::new()),
+            blind_since: None,
             warned: Reminders::default(),
             actions_taken: counter("berth.provisioner.actions", "Actions on volumes, by kind and outcome"),
         }
@@ -77,6 +90,7 @@ impl Controller {
         service: Service,
         synced: Gate,
         calls: BoxStream<'static, Record>,
+        won: CancellationToken,
     ) -> anyhow::Result<()> {
         let watches = watches::all(&service.kube(), service.namespace(), self.rbd_actions.is_some());
         let mut updates = futures::stream::select_all([watches.merge(), calls.map(Update::Changed).boxed()]);
@@ -89,19 +103,25 @@ impl Controller {
                 && let Some(name) = self.queue.pop(Instant::now())
             {
                 self.look_at(&name, Instant::now());
+                self.cluster.fold();
             }
+            self.cluster.fold();
             if let Some(residents) = residents.take_if(|_| self.cluster.needs_residents) {
                 updates.push(residents.map(Update::Changed).boxed());
             }
             let timer = self.queue.next_timer().filter(|_| self.can_start(is_synced));
             tokio::select! {
                 () = shutdown.cancelled() => break,
+                () = won.cancelled(), if self.deferred.is_some() => self.queue.push(self.deferred.take().unwrap_or_default()),
                 Some(finished) = self.running.join_next() => self.finish(finished?),
                 Some(finished) = self.running_rbd.join_next() => self.finish(finished?),
                 () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => {}
                 _ = reviews.tick(), if is_synced => self.review_nodes(service.namespace()),
                 Some(update) = updates.next() => match update {
-                    Update::Changed(record) => self.queue.push(record(&mut self.cluster)),
+                    Update::Changed(record) => {
+                        let woken = record(&mut self.cluster);
+                        self.queue.push(woken.iter().map(|name| self.cluster.shared(name.as_str())));
+                    }
                     Update::Listed(watches::CLAIMS | watches::CONTENTS | watches::LEASES) => self.cluster.listed(Instant::now()),
                     Update::Listed(_) => {}
                     Update::Synced => {
@@ -123,11 +143,15 @@ impl Controller {
     }
 
     fn review_nodes(&mut self, namespace: &str) {
-        if watches_stale_since().is_some() {
+        if let Some(since) = watches_stale_since() {
+            self.blind_since.get_or_insert(since);
             return;
         }
+        if let Some(since) = self.blind_since.take() {
+            self.cluster.nodes.overlook(since, Instant::now());
+        }
         self.queue.push(self.cluster.review_nodes(self.timeouts, Instant::now()));
-        for node in self.cluster.departed_nodes() {
+        for node in self.deferred.is_none().then(|| self.cluster.departed_nodes()).unwrap_or_default() {
             // No volume can have this name. As a lock it keeps to one attempt for each node at a time.
             let lock = VolumeName::from(format!("node/{node}"));
             let (actions, namespace) = (self.actions.clone(), namespace.to_owned());
@@ -158,13 +182,18 @@ impl Controller {
         let (rbd, actions) = (self.cluster.rbd.facts(&self.cluster, name), self.actions.clone());
         let content = snapshots::api::content_of(name).and_then(|content| self.cluster.copies.content(content));
         let decision = match (content, &rbd) {
-            (Some(content), _) if content.driver() == Some(Driver::Rbd) => {
-                return self.advance_in_ceph(name, content.clone());
-            }
+            (Some(content), _) if content.driver() == Some(Driver::Rbd) => match &mut self.deferred {
+                Some(deferred) => return deferred.extend([name.clone()]),
+                None => return self.advance_in_ceph(name, content.clone()),
+            },
             (Some(content), _) => snapshots::contents::decide(&self.cluster, content, now),
             (None, Some(facts)) => rbd::decide(facts, self.rbd_actions.is_some()),
             (None, None) => local::decide(&self.cluster, name, self.timeouts, now),
         };
+        if let Some(deferred) = &mut self.deferred {
+            _ = if matches!(decision, Decision::Idle) { deferred.remove(name) } else { deferred.insert(name.clone()) };
+            return;
+        }
         match decision {
             Decision::Idle => {
                 self.queue.settled(name);

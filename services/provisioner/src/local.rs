@@ -17,7 +17,8 @@ use crate::{cluster::Cluster, copies::wiring, decision::Decision, snapshots, tim
 pub fn decide(cluster: &Cluster, name: &VolumeName, timeouts: Timeouts, now: Instant) -> Decision {
     let facts = cluster.facts(name);
     let as_copy = |it| snapshots::volumes::decide(cluster, it, now).or_else(|| wiring::decide(cluster, it, now));
-    if let Some(until) = cluster.admitted_until(name) {
+    let of_batch = || cluster.batch_admitted_until(facts.volume.as_ref()?, now);
+    if let Some(until) = cluster.admitted_until(name).or_else(of_batch) {
         Decision::WaitUntil(until)
     } else if let Some(step) = facts.next_step() {
         if let Step::Explain(claim, note) = step { Decision::Explain(claim.clone(), note) } else { Decision::Advance }

@@ -31,7 +31,7 @@ mod watches;
 use std::{path::PathBuf, process::ExitCode};
 
 use berth_ceph::CephPoolsArgs;
-use berth_runtime::{CommonArgs, ElectionArgs, Service};
+use berth_runtime::{CancellationToken, CommonArgs, ElectionArgs, Service};
 use clap::Parser;
 
 use crate::{controller::Controller, timeouts::Timeouts};
@@ -58,11 +58,15 @@ struct Args {
 fn main() -> ExitCode {
     let Args { common, election, timeouts, ceph, moves, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
-        service.lead(election).await?;
         let controller = Controller::new(&service, timeouts, ceph.connection.ceph());
+        let ((cluster, calls), won) = (csi::ClusterHandle::new(&service), CancellationToken::new());
+        service
+            .spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls, won.clone()));
+        service.lead(election).await?;
+        // They may have gone silent with the last leader's machine, and so have missed its last writes.
+        berth_runtime::reopen_watches().await;
+        won.cancel();
         full_pools::spawn(&service, &ceph);
-        let (cluster, calls) = csi::ClusterHandle::new(&service);
-        service.spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls));
         moves::start(&service, cluster.clone(), moves).await?;
         csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, cluster))
     })

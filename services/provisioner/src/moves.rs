@@ -59,12 +59,9 @@ pub fn give_way(cluster: &Cluster, decision: Decision, now: Instant) -> Decision
         let is_unwired = volume.spec.transfer.as_ref().is_some_and(|it| it.role == Role::Receive && it.peer.is_none());
         volume.spec.node == *node && volume.spec.intent == Intent::Create && is_unwired
     };
-    let is_unseen = |name| cluster.admitted_until(name).is_some_and(|until| now < until);
     if let Some(target) = cluster.transferring().find(is_holding) {
         Decision::Displace(target.clone().into())
-    } else if cluster.is_making_way(node, now)
-        || cluster.intents_on(node).any(|(name, spec)| spec.transfer.is_some() && is_unseen(name))
-    {
+    } else if cluster.is_making_way(node, now) || cluster.expects_target_on(node, now) {
         Decision::WaitUntil(now + DISPLACED_CHECK)
     } else {
         decision

@@ -47,7 +47,8 @@ impl Presence {
 
 #[derive(Default, PartialEq)]
 pub struct Registered {
-    pub labels: Labels,
+    /// Empty if the host has them: a second copy would be a tenth of a large cluster's memory.
+    pub other_labels: Labels,
     /// Without residents. `None` if it cannot be read.
     pub host: Option<Host>,
     /// Ready, and neither cordoned nor being deleted.
@@ -55,13 +56,18 @@ pub struct Registered {
 }
 
 impl Registered {
+    pub fn labels(&self) -> &Labels {
+        self.host.as_ref().map_or(&self.other_labels, |host| &host.labels)
+    }
+
     pub fn read(node: &Node) -> Self {
         let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
         let cordoned = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
+        let host = Host::of(node).ok();
         Self {
-            labels: node.labels().clone(),
-            host: Host::of(node).ok(),
+            other_labels: if host.is_some() { Labels::new() } else { node.labels().clone() },
+            host,
             schedulable: ready && !cordoned && node.metadata.deletion_timestamp.is_none(),
         }
     }
@@ -109,6 +115,13 @@ impl Nodes {
         self.renewals.extend(renewed.clone().map(|node| (node, renewed_at)));
         self.leases.insert(name.into(), renewal);
         renewed
+    }
+
+    /// Time in which nothing could be seen is not a node's absence, nor its agent's silence.
+    pub fn overlook(&mut self, since: Instant, now: Instant) {
+        for seen in self.sightings.values_mut().flat_map(|seen| [&mut seen.agent, &mut seen.node]) {
+            *seen = (*seen + (now - since)).min(now);
+        }
     }
 
     /// Judges the nodes that have a Lease or are `in_use`, and returns those whose presence has changed.
@@ -187,6 +200,17 @@ mod tests {
         nodes.set_lease("node-agent.a", Some(lease), renewed_at(Duration::from_secs(3600), start));
         nodes.review(HashSet::new(), TIMEOUTS, start);
         assert_eq!((nodes.presence(&name), nodes.takes_volumes(&name)), (Presence::Late, false));
+    }
+
+    #[test]
+    fn an_outage_of_the_api_server_is_not_an_agents_silence() {
+        let (mut nodes, name, start) = (Nodes::default(), NodeName::from("a"), Instant::now());
+        let [back, later] = [1, 2].map(|days| start + Duration::from_secs(days * 86_400));
+        nodes.set(&name, Some(Registered::default()));
+        nodes.review([name.clone()].into(), TIMEOUTS, start);
+        nodes.overlook(start, back);
+        assert_eq!(nodes.review([name.clone()].into(), TIMEOUTS, back), []);
+        assert_eq!(nodes.review([name.clone()].into(), TIMEOUTS, later), [name]);
     }
 
     #[test]

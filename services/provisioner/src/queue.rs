@@ -13,6 +13,8 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_secs(30))
     .without_max_times();
 
+const KEPT_PLACES: usize = 1024;
+
 #[derive(Default)]
 pub struct Queue {
     order: VecDeque<VolumeName>,
@@ -42,7 +44,12 @@ impl Queue {
             self.push(due);
         }
         loop {
-            let name = self.order.pop_front()?;
+            let Some(name) = self.order.pop_front() else {
+                // A list queues every volume.
+                self.order.shrink_to(KEPT_PLACES);
+                self.queued.shrink_to(KEPT_PLACES);
+                return None;
+            };
             self.queued.remove(&name);
             let Some(waiting) = self.busy.get_mut(&name) else { return Some(name) };
             waiting.insert(name);

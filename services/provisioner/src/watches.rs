@@ -37,7 +37,9 @@ pub fn all(client: &Client, namespace: &str, has_rbd: bool) -> Watches<Record> {
     watches.all("nodes", |at, node| {
         Box::new(move |it| it.set_node(&(*at.name).into(), node.as_ref().map(Registered::read)))
     });
-    watches.all(CLAIMS, |at, claim| {
+    let mut names = berth_k8s::Names::default();
+    watches.all(CLAIMS, move |at, claim| {
+        let at = names.address(&at.namespace, &at.name);
         Box::new(move |it| it.set_claim(&at, claim.as_ref().map(Claim::read), Instant::now()))
     });
     watches.all("classes", |at, class| {

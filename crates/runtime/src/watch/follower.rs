@@ -20,6 +20,7 @@ use tracing::{info, warn};
 use super::{
     outage::Outage,
     raw::{Raw, RawResource},
+    reopening::Opening,
 };
 
 const RETRY: ExponentialBuilder = ExponentialBuilder::new()
@@ -42,6 +43,7 @@ pub struct Follower<const METADATA_ONLY: bool> {
     version: String,
     has_listed: bool,
     outage: Option<Outage>,
+    opening: Option<Opening>,
     delays: ExponentialBackoff,
     last_failure: Option<String>,
 }
@@ -64,6 +66,7 @@ impl<const METADATA_ONLY: bool> Follower<METADATA_ONLY> {
             version: String::new(),
             has_listed: false,
             outage: None,
+            opening: None,
             delays: RETRY.build(),
             last_failure: None,
         }
@@ -117,7 +120,8 @@ impl<const METADATA_ONLY: bool> Follower<METADATA_ONLY> {
                 if self.last_failure.take().is_some() {
                     info!(path = self.api.resource_url(), "watching again");
                 }
-                State::Watching(events.boxed(), Instant::now())
+                let outdated = self.opening.insert(Opening::new()).outdated.clone();
+                State::Watching(events.take_until(outdated.cancelled_owned()).boxed(), Instant::now())
             }
             // A list would only add to the load of a server that sheds it.
             Err(kube::Error::Api(status)) if status.code == 429 => State::Ended,
@@ -172,6 +176,7 @@ impl<const METADATA_ONLY: bool> Follower<METADATA_ONLY> {
         let is_stale = self.has_listed && code != Some(404);
         let was_stale = self.outage.is_some();
         self.outage = is_stale.then(|| self.outage.take().unwrap_or_else(Outage::begin));
+        self.opening = None;
         let (path, error) = (self.api.resource_url(), error.to_string());
         if self.last_failure.as_ref() != Some(&error) {
             match code {

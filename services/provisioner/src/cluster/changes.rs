@@ -44,7 +44,7 @@ impl Cluster {
             woken.extend(self.concerned_with(&old));
         }
         if let Some(claim) = claim {
-            let name = claim.volume_name();
+            let name = self.shared(claim.volume_name().as_str());
             if let Some(class) = claim.class.as_ref().filter(|_| claim.needs_volume()) {
                 self.unbound_by_class.insert(class, &name);
             }
@@ -84,8 +84,7 @@ impl Cluster {
 
     /// Claims, contents or Leases have been listed, perhaps from an etcd that was restored.
     pub fn listed(&mut self, now: Instant) {
-        let pending = self.claims.iter().filter(|(_, claim)| claim.needs_volume()).map(|(name, _)| name.clone());
-        let pending = pending.chain(self.unsettled_handles());
+        let pending = self.selected_at.keys().cloned().chain(self.unsettled_handles());
         // One that is under way keeps its deadline, or a watch that keeps breaking would hold claims up for ever.
         let began = self.report_wait.began().unwrap_or(now);
         self.report_wait = ReportWait::new(pending.collect(), self.nodes.lease_holders().cloned().collect(), began);
@@ -106,7 +105,7 @@ impl Cluster {
 
     fn node_changed(&mut self, node: &NodeName) -> Vec<VolumeName> {
         let short = self.room_changed();
-        let given_up = self.volumes_by_node.get(node).filter_map(|name| self.volumes.get(name)?.tombstone_of());
+        let given_up = self.volumes_by_node.get(node).filter_map(|name| self.volumes.peek(name)?.tombstone_of());
         let short = short.into_iter().chain(self.concerned_with_all(given_up));
         let there = [&self.waiting_by_node, &self.volumes_by_node, &self.pvs_by_node];
         there.into_iter().flat_map(|index| index.get(node)).cloned().chain(short).collect()
@@ -134,10 +133,11 @@ impl Cluster {
     pub fn set_storage(&mut self, node: &NodeName, storage: Option<&NodeStorage>) -> Vec<VolumeName> {
         self.moves.set_policy(node, storage.map(|storage| &storage.spec));
         let before = self.listed_on(node);
-        match storage.filter(|storage| storage.status.is_some()) {
-            Some(storage) => self.pools.insert(node.clone(), pools_under_policy(storage)),
-            None => self.pools.remove(node),
-        };
+        let mut pools = storage.filter(|storage| storage.status.is_some()).map(pools_under_policy);
+        for volume in pools.iter_mut().flatten().flat_map(|pool| &mut pool.volumes) {
+            volume.name = self.shared(volume.name.as_str());
+        }
+        self.pools.set(node.clone(), pools);
         let after = self.listed_on(node);
         before.difference(&after).for_each(|name| self.listed_by.remove(name, node));
         after.difference(&before).for_each(|name| self.listed_by.insert(name, node));
@@ -155,6 +155,7 @@ impl Cluster {
     }
 
     pub fn set_volume(&mut self, name: &VolumeName, volume: Option<LocalVolume>) -> Vec<VolumeName> {
+        let name = &self.shared(name.as_str());
         // A bound claim learns of another copy only once that has been spared: the report of an erased one may lag.
         let tombstone = volume.as_ref().or(self.volumes.get(name));
         let of = tombstone.and_then(LocalVolume::tombstone_of).filter(|of| {
@@ -164,8 +165,9 @@ impl Cluster {
         let mut woken = self.concerned_with_all(of.into_iter().chain([name.clone()]));
         self.erasures.record(name, self.volumes.get(name), volume.as_ref());
         self.moves.set_volume(name, volume.as_ref());
-        if volume.is_some() {
+        if let Some(volume) = volume.as_ref().filter(|_| self.admitted.contains_key(name)) {
             self.forget_admission(name);
+            woken.extend(volume.spec.together.iter().cloned());
         }
         woken.extend(self.copies.set_volume(name, self.volumes.get(name), volume.as_ref()));
         if self.volumes.get(name).map(LocalVolume::is_kept) == Some(false)
@@ -194,11 +196,14 @@ impl Cluster {
     }
 
     pub fn set_pv(&mut self, name: &PvName, pv: Option<Pv>) -> Vec<VolumeName> {
+        let own = self.shared(name.as_str());
+        let name = &if own.first() == own { own.pv() } else { name.clone() };
         if let Some(old) = self.pvs.get(name) {
             old.place.iter().for_each(|place| self.pvs_by_node.remove(&place.node, &old.volume()));
         }
         if let Some(new) = &pv {
-            new.place.iter().for_each(|place| self.pvs_by_node.insert(&place.node, &new.volume()));
+            let volume = if new.volume() == own { own } else { new.volume() };
+            new.place.iter().for_each(|place| self.pvs_by_node.insert(&place.node, &volume));
         }
         let has_selector = |name: &&VolumeName| self.claims.get(*name).is_some_and(|claim| claim.selector.is_some());
         let waiting = self.waiting_by_node.keys().flat_map(|node| self.waiting_by_node.get(node)).filter(has_selector);

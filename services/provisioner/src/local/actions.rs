@@ -4,12 +4,12 @@ use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
 use berth_model::{Driver, NodeName, VolumeName, keys};
 use berth_runtime::patch_unchanged;
 use berth_trace::{Parent, Span, attribute};
-use futures::future::{join_all, try_join_all};
+use futures::{StreamExt, stream};
 use kube::{Error, ResourceExt, Result, api::Patch};
 use serde_json::json;
 use tracing::info;
 
-use super::lifecycle::{Facts, Step};
+use super::lifecycle::{Facts, Step, heeds_batch};
 use crate::{
     actions::{Actions, PROVISIONING_FAILED},
     claim::Claim,
@@ -17,6 +17,9 @@ use crate::{
     nodes::Presence,
     pv::{Pv, local_manifest},
 };
+
+/// So that one pod with many claims leaves the client's requests to others.
+const CLAIMS_AT_ONCE: usize = 8;
 
 impl Actions {
     /// Returns false, having written nothing, if a claim has moved on.
@@ -31,8 +34,7 @@ impl Actions {
         // A plan is followed as soon as one of its claims shows it.
         let shared = batch.iter().find_map(|(claim, _)| claim.trace);
         let writes = batch.iter().map(|(claim, spec)| self.request_volume(claim, spec, claim.trace.or(shared)));
-        // Not `try_join_all`: no write may still be under way when these claims are looked at again.
-        join_all(writes).await.into_iter().collect::<Result<()>>()?;
+        all(writes.collect()).await?;
         Ok(true)
     }
 
@@ -41,7 +43,7 @@ impl Actions {
         if !self.all_untouched(claims.iter()).await? {
             return Ok(false);
         }
-        join_all(claims.iter().map(|claim| self.hand_back(claim, reason))).await.into_iter().collect::<Result<()>>()?;
+        all(claims.iter().map(|claim| self.hand_back(claim, reason)).collect()).await?;
         Ok(true)
     }
 
@@ -93,7 +95,7 @@ impl Actions {
         let (volume, pv) = self.read_both(name, cached.pv.as_ref(), Driver::Local).await?;
         let pv = pv.filter(|pv| pv.volume() == *name);
         let judged = cached.node().cloned();
-        let mut facts = Facts { volume, pv, batch: Vec::new(), claim: None, ..cached };
+        let mut facts = Facts { volume, pv, claim: None, ..cached };
         let is_absent = matches!(facts.presence, Presence::Missing | Presence::Gone);
         if let Some(node) = facts.node()
             && (Some(node) != judged.as_ref() || (is_absent && self.node_exists(node).await?))
@@ -103,18 +105,29 @@ impl Actions {
         if let Some(owner) = facts.owner() {
             facts.claim = self.read_claim(owner).await?;
         }
-        let together = facts.volume.iter().filter(|_| facts.pv.is_none()).flat_map(|own| &own.spec.together);
-        let volumes = self.api::<LocalVolume>();
-        let reads: Vec<_> =
-            together.filter(|other| *other != name).map(|other| volumes.get_opt(other.as_str())).collect();
-        facts.batch = try_join_all(reads).await?.into_iter().flatten().collect();
+        if let Some(own) = facts.volume.as_ref().filter(|own| facts.pv.is_none() && heeds_batch(own)) {
+            self.complete_batch(own, &mut facts.batch).await?;
+        }
         Ok(facts)
+    }
+
+    /// Only the lack of a member leads to a write that a later change would not, and one that lacks is enough. So the
+    /// watch is believed about the rest, and a batch takes no more reads than it has members.
+    async fn complete_batch(&self, own: &LocalVolume, batch: &mut Vec<LocalVolume>) -> Result<()> {
+        batch.retain(|other| own.goes_with(other));
+        let is_watched = |name: &&VolumeName| batch.iter().any(|other| other.name_any() == name.as_str());
+        let others = own.spec.together.iter().filter(|name| name.as_str() != own.name_any());
+        for name in others.filter(|name| !is_watched(name)).collect::<Vec<_>>() {
+            let live = self.api::<LocalVolume>().get_opt(name.as_str()).await?;
+            let Some(member) = live.filter(|other| own.goes_with(other)) else { break };
+            batch.push(member);
+        }
+        Ok(())
     }
 
     /// Whether each claim still waits on the same node, with nothing made for it.
     async fn all_untouched(&self, claims: impl Iterator<Item = &Claim>) -> Result<bool> {
-        let checks: Vec<_> = claims.map(|claim| self.is_untouched(claim)).collect();
-        Ok(try_join_all(checks).await?.into_iter().all(|untouched| untouched))
+        Ok(all(claims.map(|claim| self.is_untouched(claim)).collect()).await?.into_iter().all(|untouched| untouched))
     }
 
     async fn is_untouched(&self, claim: &Claim) -> Result<bool> {
@@ -176,6 +189,11 @@ impl Actions {
         let manifest = local_manifest(volume, claim, terms).map_err(Error::SerdeError)?;
         self.publish(Some(volume).filter(|_| is_new), &manifest, claim, note).await
     }
+}
+
+/// It goes on after an error: no write may still be under way when these claims are looked at again.
+async fn all<T>(requests: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(requests).buffer_unordered(CLAIMS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
 }
 
 fn span_about(name: &'static str, trace: Option<Parent>, claim: &Claim, volume: &LocalVolume) -> Span {

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub volume: Option<LocalVolume>,
-    /// Those named in the volume's `together` that exist.
+    /// Those named in the volume's `together` that exist, if it [heeds them](heeds_batch).
     pub batch: Vec<LocalVolume>,
     pub pv: Option<Pv>,
     /// The claim that [`Facts::owner`] names, if it still exists.
@@ -252,6 +252,11 @@ impl Facts {
             None => pv.has_finalizer().then_some(Step::Restore(pv, place, Intent::Erase)),
         }
     }
+}
+
+/// Whether the volume's next step can depend on the others of its batch.
+pub fn heeds_batch(volume: &LocalVolume) -> bool {
+    matches!(volume.phase(), Phase::Pending | Phase::Refused)
 }
 
 fn is_unpublished(volume: &LocalVolume) -> bool {

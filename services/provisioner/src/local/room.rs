@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use berth_crds::{Intent, Phase};
 use berth_model::{
     Bytes, Class, Driver, Health, NodeName, Pool, PoolId, VolumeName,
     cost::{NoGrowth, cost, growth_fits},
@@ -52,11 +51,8 @@ impl Room {
         let volumes = pools.iter().flat_map(|pool| &pool.volumes);
         let listed: HashMap<_, _> = volumes.map(|volume| (&volume.name, volume.bytes)).collect();
         let mut room = Self(pools.to_vec());
-        for (name, spec) in cluster.intents_on(node) {
-            let refused = cluster.volume(name).is_some_and(|volume| volume.phase() == Phase::Refused);
-            if spec.intent != Intent::Erase && !refused {
-                room.take(&spec.pool_id, cluster.promised(name) - listed.get(name).copied().unwrap_or_default());
-            }
+        for (name, pool, promised) in cluster.promises_on(node) {
+            room.take(&pool, promised - listed.get(name).copied().unwrap_or_default());
         }
         room
     }

@@ -77,7 +77,7 @@ pub fn candidates(
 fn node_of<'a>(cluster: &'a Cluster, volume: &PersistentVolume) -> Option<&'a NodeName> {
     let allowed = pv::affinity(volume).ok()??;
     let is_allowed =
-        |node: &&NodeName| cluster.nodes.get(node).is_some_and(|it| allowed.matches_node(node.as_str(), &it.labels));
+        |node: &&NodeName| cluster.nodes.get(node).is_some_and(|it| allowed.matches_node(node.as_str(), it.labels()));
     let mut nodes = cluster.reporting_nodes().filter(is_allowed);
     nodes.next().filter(|_| nodes.next().is_none())
 }

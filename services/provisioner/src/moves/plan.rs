@@ -251,7 +251,7 @@ impl<'a> Planner<'a> {
         prospect: Result<Prospect, berth_filters::Obstacle>,
         node: &NodeName,
     ) -> Option<String> {
-        let (at, labels) = (berth_k8s::address(&pod.metadata), &self.cluster.nodes.get(node)?.labels);
+        let (at, labels) = (berth_k8s::address(&pod.metadata), self.cluster.nodes.get(node)?.labels());
         let is_tied =
             |name: &&PvName| self.ties.get(*name).is_some_and(|nodes| !nodes.matches_node(node.as_str(), labels));
         match (prospect, pvs_of(self.cluster, pod).find(is_tied)) {

@@ -56,7 +56,7 @@ fn evacuation(cluster: &Cluster, volume: &LocalVolume, now: Instant) -> Option<D
     let last = cluster.copy_names(&name.first()).map(|copy| copy.copy_number()).max()?;
     let is_leaving = |other: &VolumeName| cluster.copies.awaiting(other).any(|copy| copy.first() == other.first());
     // One at a time from each node, so that an evacuation leaves its network to the volumes too.
-    if last != name.copy_number() || cluster.intents_on(node).any(|(other, _)| is_leaving(other)) {
+    if last != name.copy_number() || cluster.volumes_on(node).any(is_leaving) {
         return None;
     }
     let placed = placement::of_moved(cluster, volume, &mut HashMap::new(), |_| false);

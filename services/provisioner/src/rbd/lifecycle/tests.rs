@@ -86,7 +86,11 @@ fn a_pod_that_names_its_node_gets_an_image_once_the_class_allows_that_node() {
     assert!(matches!(decide(&world), Decision::NoRoom(_, why) if why.contains("outside the allowedTopologies")));
     world.cluster.set_node(
         &"a".into(),
-        Some(Registered { labels: [("zone".into(), "1".into())].into(), schedulable: true, ..Registered::default() }),
+        Some(Registered {
+            other_labels: [("zone".into(), "1".into())].into(),
+            schedulable: true,
+            ..Registered::default()
+        }),
     );
     assert_eq!(decide(&world), Decision::Advance);
 }
