@@ -47,9 +47,9 @@ fn rule(labels: &Option<Labels>, affinity: Option<&v1::NodeAffinity>) -> NodeRul
     NodeRule { labels: labels.clone().unwrap_or_default(), affinity: required.and_then(|terms| selector(terms).ok()) }
 }
 
-fn is_replica(meta: &ObjectMeta) -> bool {
-    let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-    controller.is_some_and(|owner| SETS.contains(&owner.kind.as_str()))
+/// Its kind.
+fn controller(meta: &ObjectMeta) -> Option<&str> {
+    meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
 }
 
 pub fn phase(pod: &v1::Pod) -> Option<&str> {
@@ -91,6 +91,7 @@ pub struct PodObject {
 #[serde(rename_all = "camelCase")]
 struct Spec {
     priority: Option<i32>,
+    restart_policy: Option<String>,
     volumes: Option<Vec<Volume>>,
     node_selector: Option<Labels>,
     /// Kubernetes' own gangs, under the field's present name and its first.
@@ -179,7 +180,8 @@ impl PodObject {
         let failure = conditions.find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
         let is_set = |key| annotation(&meta, key).and_then(parse_go_bool).unwrap_or_default();
         Pod {
-            is_replica: is_replica(&meta),
+            is_replica: controller(&meta).is_some_and(|kind| SETS.contains(&kind)),
+            is_one_off: controller(&meta).is_none() || spec.restart_policy.as_deref().is_some_and(|it| it != "Always"),
             local_only: is_set(keys::LOCAL_ONLY),
             ignores_locality: is_set(keys::IGNORE_LOCALITY),
             uid: meta.uid.unwrap_or_else(|| at.to_string()).into(),

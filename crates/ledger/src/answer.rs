@@ -8,7 +8,6 @@ use fixedbitset::FixedBitSet;
 use crate::{
     demand::Demand,
     question::Question,
-    scores::best,
     state::{
         Ledger, Need, Nodes, Offer, Refused, Slot,
         offers::{GANG_OFFER_LIFE, OFFER_LIFE},
@@ -71,7 +70,9 @@ impl Ledger {
         }
         let Some(mut survey) = self.survey(pod, nodes, now)? else { return Ok(Answer::Indifferent) };
         let is_in_doubt = survey.verdicts.contains(&NodeVerdict::Doubtful);
-        let until = is_in_doubt.then(|| self.contend(pod, &survey, now)).flatten();
+        let met_doubt = self.pods.get_mut(&pod.uid).is_some_and(|it| std::mem::replace(&mut it.met_doubt, is_in_doubt));
+        let is_short = (is_in_doubt || met_doubt) && self.takes_short_list(pod, &survey.demand, &survey.verdicts);
+        let until = (is_in_doubt && !is_short).then(|| self.contend(pod, &survey, now)).flatten();
         if let Some(until) = until.map(|until| until.min(deadline)).filter(|until| *until > now) {
             return Ok(Answer::Wait(until));
         }
@@ -87,7 +88,10 @@ impl Ledger {
         }
         self.avoid_repeats(pod, &mut survey);
         if pod.in_gang && !survey.demand.open.is_empty() {
-            self.keep_best_node(pod, &mut survey);
+            // K members offered every node would need K times their size on each, and the gang might never form.
+            self.keep_best(pod, &survey.demand, &survey.slots, &mut survey.verdicts, 0);
+        } else if is_short {
+            self.keep_short_list(pod, &survey.demand, &survey.slots, &mut survey.verdicts);
         }
         let offered = survey.nodes(&self.nodes, |verdict| matches!(verdict, NodeVerdict::Fits));
         if !offered.is_clear() && survey.demand.needs().next().is_some() {
@@ -189,20 +193,6 @@ impl Ledger {
         if !failed.is_empty() && fitting().any(|node| !failed.contains(&survey.slots[node])) {
             for node in fitting().filter(|node| failed.contains(&survey.slots[*node])).collect::<Vec<_>>() {
                 survey.verdicts[node] = NodeVerdict::PassedOver;
-            }
-        }
-    }
-
-    /// K members offered every node would need K times their size on each, and the gang might never form.
-    fn keep_best_node(&self, pod: &Pod, survey: &mut Survey) {
-        let fitting =
-            Vec::from_iter((0..survey.slots.len()).filter(|node| survey.verdicts[*node] == NodeVerdict::Fits));
-        let (_, merits) =
-            self.merits(pod, &survey.demand.open, &Vec::from_iter(fitting.iter().map(|it| survey.slots[*it])));
-        let kept = best(&merits).map(|position| fitting[position]);
-        for (node, verdict) in survey.verdicts.iter_mut().enumerate() {
-            if *verdict == NodeVerdict::Fits && Some(node) != kept {
-                *verdict = NodeVerdict::PassedOver;
             }
         }
     }

@@ -10,6 +10,7 @@
 //! | existing PV | One that no claim has, and that a need could bind in place of a new volume. |
 //! | demand | A pod's needs, and its **ties**: the nodes to which its data confines it. |
 //! | offer | The nodes that the gateway's `filter` let a pod go to. Its needs count on all of them until one is chosen. |
+//! | short list | An offer of a few nodes, for a pod in a burst that has no reason to prefer any. |
 //! | revoke | End an offer, by changing its claims so that a late write by the scheduler conflicts. |
 //! | hold | Room set aside on one node for one claim. It is **planned** once it has a pool, and **unplanned** before. |
 //! | seat | The holds of a pod's open claims, on the one node that the pod can go to. |
@@ -26,8 +27,8 @@
 //!
 //! Each module uses only those before it in this list, so read them in order:
 //! `state` (the data), `verdict`, `ties`, `demand`, `existing`, `seats`, `account` (keeps accounts current),
-//! `observe` (takes changes in), `question` (one pod on one node), `scores`, `unwritable`, `answer` (filter and preempt),
-//! `writes`, `wakes`.
+//! `observe` (takes changes in), `question` (one pod on one node), `scores`, `short_list`, `unwritable`,
+//! `answer` (filter and preempt), `writes`, `wakes`.
 //! The rest serve explanations and the plugin: `queries`, `trial` and `what_if`.
 
 mod account;
@@ -39,6 +40,7 @@ mod queries;
 mod question;
 mod scores;
 mod seats;
+mod short_list;
 mod state;
 #[cfg(test)]
 mod tests;

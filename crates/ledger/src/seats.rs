@@ -70,6 +70,7 @@ impl Ledger {
                 handed_back_by: HashSet::default(),
                 abandoned_an_offer: false,
                 saw_binding: false,
+                met_doubt: false,
             }
         })
     }

@@ -104,6 +104,7 @@ fn pod(name: &str, claims: impl IntoIterator<Item = String>) -> Pod {
         node_rule: NodeRule::default(),
         preferences: Default::default(),
         is_replica: false,
+        is_one_off: false,
         in_gang: false,
         local_only: false,
         ignores_locality: false,

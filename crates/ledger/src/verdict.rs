@@ -13,7 +13,7 @@ pub enum NodeVerdict {
     Fits,
     /// It fits unless an offer lands there.
     Doubtful,
-    /// It fits, but so does another node, and this one has handed a claim back or the pod is in a gang.
+    /// It fits, but so does another node, and this one has handed a claim back or the pod's offer is kept short.
     PassedOver,
     Refused(Refusal),
 }

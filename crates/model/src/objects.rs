@@ -178,6 +178,8 @@ pub struct Pod {
     pub preferences: Preferences,
     /// It is one of a set, whose pods kube-scheduler keeps apart if it can.
     pub is_replica: bool,
+    /// No controller keeps it running: it has none, or it runs to completion.
+    pub is_one_off: bool,
     /// It is scheduled all at once with other pods.
     pub in_gang: bool,
     /// It may run only where each of its replicated volumes has a current replica.

@@ -26,6 +26,8 @@ pub struct PendingPod {
     pub abandoned_an_offer: bool,
     /// One of its claims was bound while it waited.
     pub saw_binding: bool,
+    /// Other pods' offers have kept it off a node.
+    pub met_doubt: bool,
 }
 
 /// Holds a pod's other claims on the node that one of them has.

@@ -16,6 +16,28 @@ fn a_pod_waits_for_the_offer_before_it_and_gets_the_serial_answer() {
 }
 
 #[test]
+fn in_a_burst_only_a_pod_that_prefers_no_node_goes_ahead_on_a_short_list() {
+    let nodes = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m"];
+    let mut bench = Bench::new(OpenEbsLvm, &nodes.map(|node| (node, &[32][..])));
+    let [first, second, third, fourth] =
+        ["1", "2", "3", "4"].map(|name| Pod { is_one_off: true, ..bench.pod(name, &[20]) });
+    let fits = |answer: String| answer.matches("fits").count();
+    assert_eq!(fits(bench.filter(&first)), 13, "a pod by itself has every node");
+    assert_eq!(bench.filter(&second), "wait");
+    bench.select("1-0", "a");
+    assert_eq!(fits(bench.filter(&second)), 8);
+    for choosy in [
+        Pod { is_one_off: false, ..third.clone() },
+        Pod { preferences: berth_model::Preferences::Light, ..third.clone() },
+        Pod { last_failure: Some("another extender refused".into()), ..third.clone() },
+    ] {
+        assert_eq!(bench.filter(&choosy), "wait");
+    }
+    assert_eq!(fits(bench.filter(&third)), 4);
+    assert_eq!(bench.filter(&fourth), "wait");
+}
+
+#[test]
 fn an_abandoned_offer_is_released_only_when_every_claim_is_revoked() {
     let mut bench = Bench::new(Local, &[("a", &[32])]);
     let first = bench.pod("first", &[10, 10]);

@@ -61,7 +61,9 @@ struct Run {
 impl Run {
     fn new(seed: u64, without: Without, classes: [Class; 2]) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let nodes = ["a", "b", "c"][..rng.usize(1..=3)].to_vec();
+        // Short lists need more nodes than contention does.
+        let count = if seed.is_multiple_of(16) { 10 } else { rng.usize(1..=3) };
+        let nodes = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"][..count].to_vec();
         let mut disks = Vec::new();
         for (node, driver) in nodes.iter().flat_map(|node| [(*node, Driver::Local), (*node, Driver::OpenEbsLvm)]) {
             for index in 0..rng.usize(1..=2) {
@@ -132,7 +134,7 @@ impl Run {
         if self.rng.u8(0..10) == 0 {
             self.locked.insert(claims[0].clone(), self.rng.bool());
         }
-        self.world.set_pod(&name, Some(pod(&name, claims)));
+        self.world.set_pod(&name, Some(Pod { is_one_off: !self.pods_made.is_multiple_of(3), ..pod(&name, claims) }));
     }
 
     /// Freed space changes which group OpenEBS picks, which no proof made earlier can allow for. So a volume goes

@@ -86,6 +86,7 @@ impl World {
             node_rule: Default::default(),
             preferences: Default::default(),
             is_replica: false,
+            is_one_off: false,
             in_gang: false,
             local_only: false,
             ignores_locality: false,
