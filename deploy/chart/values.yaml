@@ -149,7 +149,7 @@ agent:
     requests: {cpu: 10m, memory: 48Mi}
 
 csiDriver:
-  # Kubernetes' own capacity tracking. Turn it off on a large cluster.
+  # Kubernetes' own capacity tracking, which autoscalers read.
   storageCapacity: true
 
 # By name. Each may also set driver, default, reclaimPolicy, volumeBindingMode, allowVolumeExpansion, mountOptions,

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use berth_model::{Bytes, SizeError};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 pub use meta::{
-    address, annotation, annotation_managers, has_finalizer, holder_identity, is_written_by, server_time, stub,
+    address, age, annotation, annotation_managers, has_finalizer, holder_identity, is_written_by, server_time, stub,
     unchanged_for, with_finalizer,
 };
 pub use names::Names;

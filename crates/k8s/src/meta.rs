@@ -38,8 +38,13 @@ pub fn unchanged_for(meta: &ObjectMeta, now: Option<Timestamp>) -> Duration {
     since(meta.managed_fields.iter().flatten().filter_map(|entry| entry.time.as_ref()).max(), now)
 }
 
+/// By the API server's clock, as [`unchanged_for`] is.
+pub fn age(meta: &ObjectMeta, now: Option<Timestamp>) -> Duration {
+    since(meta.creation_timestamp.as_ref(), now)
+}
+
 /// Zero if either time is unknown.
-pub(crate) fn since(time: Option<&Time>, now: Option<Timestamp>) -> Duration {
+fn since(time: Option<&Time>, now: Option<Timestamp>) -> Duration {
     time.zip(now).and_then(|(time, now)| now.duration_since(time.0).try_into().ok()).unwrap_or_default()
 }
 

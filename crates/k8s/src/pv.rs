@@ -11,7 +11,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use crate::{Names, address, annotation, given, meta::since, selector, size_or_most, storage};
+use crate::{Names, address, age, annotation, given, selector, size_or_most, storage};
 
 /// Names the driver that made the volume. A PV that an admin wrote lacks it.
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -130,7 +130,7 @@ pub fn read(pv: &PersistentVolume, names: &mut Names, now: Option<Timestamp>) ->
         claim: claim(pv).map(|link| ClaimLink { at: names.address(&link.at.namespace, &link.at.name), ..link }),
         released: matches!(phase(pv), "Released" | "Failed") && is_erased_on_release(pv),
         retained: !is_erased_on_release(pv),
-        age: since(meta.creation_timestamp.as_ref(), now),
+        age: age(meta, now),
         location: node(pv)
             .zip(pool(pv))
             .map(|(node, pool)| Location { node: names.node(node.name.as_str()), pool: names.pool(pool) }),

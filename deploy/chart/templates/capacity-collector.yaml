@@ -5,6 +5,7 @@
 - {apiGroups: [local.openebs.io], resources: [lvmnodes], verbs: [list, watch]}
 {{- if include "berth.acts" . }}
 - {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
 {{- include "berth.eventRules" . }}
 {{- end }}
 {{- if include "berth.marks" . }}

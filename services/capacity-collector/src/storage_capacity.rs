@@ -2,31 +2,45 @@
 //!
 //! They are gross of holds: the scheduler checks a claim that already has a node against them again, and would
 //! otherwise refuse a pod for its own hold. Each group of nodes has one more, for cluster-autoscaler's [`templates`].
+//! In a large cluster they are [`merged`].
 
+mod merged;
 mod object;
 mod plan;
 mod templates;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use berth_bus::Update;
 use berth_model::{Class, Driver, NodeReport};
 use berth_runtime::{Change, Service, watch, watch_named};
-use futures::{StreamExt, stream::FuturesUnordered};
-use k8s_openapi::api::storage::v1::{CSIDriver, CSIStorageCapacity};
+use futures::{
+    StreamExt,
+    stream::{self, FuturesUnordered},
+};
+use k8s_openapi::api::{
+    core::v1::PersistentVolumeClaim,
+    storage::v1::{CSIDriver, CSIStorageCapacity},
+};
 use kube::{
     Api, ResourceExt,
     api::{DeleteParams, Patch, PatchParams},
     runtime::watcher,
 };
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{MissedTickBehavior, interval},
+};
 use tracing::warn;
 
 pub use self::templates::label_key;
-use self::{object::Capacity, plan::Plan, templates::Group};
+use self::{merged::Unbound, object::Capacity, plan::Plan, templates::Group};
 use crate::cluster::Cluster;
 
 const WRITES_IN_FLIGHT: usize = 8;
+const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// A first review without the claims would merge what the last collector had kept apart.
+const CLAIMS_WAIT: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Starts the publisher. It writes nothing until it has been sent `Complete`.
@@ -40,14 +54,34 @@ pub fn start(
     let api = Api::<CSIStorageCapacity>::namespaced(service.kube(), service.namespace());
     let mut objects = watch(api.clone(), watcher::Config::default().labels(&object::selector()));
     let mut driver = watch_named(Api::<CSIDriver>::all(service.kube()), Driver::Local.name());
+    // A small cluster has no use for it, and it asks for nothing until it is polled.
+    let mut unstarted = Some(watch(Api::<PersistentVolumeClaim>::all(service.kube()), watcher::Config::default()));
     let driver_gate = service.gate("the CSIDriver");
     service.spawn("storage-capacity", async move {
         let mut plan = Plan::default();
         let mut writes = FuturesUnordered::new();
         let (mut has_reports, mut has_classes, mut has_objects, mut has_driver) = (false, false, false, false);
-        let mut has_nodes = false;
+        let (mut has_nodes, mut has_reviewed) = (false, false);
+        let (mut claims, mut unbound) = (stream::pending().boxed(), Unbound::default());
+        let mut awaits_claims_until = None;
+        let mut reviews = interval(REVIEW_EVERY);
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            if let Some(watch) = unstarted.take_if(|_| has_driver && plan.may_merge()) {
+                (claims, awaits_claims_until) = (watch.boxed(), Some(Instant::now() + CLAIMS_WAIT));
+            }
             tokio::select! {
+                _ = reviews.tick(), if has_reports && has_classes && has_nodes && has_objects && has_driver => {
+                    has_reviewed |= awaits_claims_until.is_none_or(|until| Instant::now() >= until);
+                    if has_reviewed {
+                        plan.review(unbound.stuck(Instant::now()));
+                    }
+                }
+                Some(change) = claims.next() => match change {
+                    Change::Applied(claim) => unbound.set(berth_k8s::address(&claim.metadata), Some(&claim), Instant::now()),
+                    Change::Deleted(at) => unbound.set(at, None, Instant::now()),
+                    Change::Synced => awaits_claims_until = None,
+                },
                 Some(update) = reports.recv() => match update {
                     Update::Put(report) => plan.set_report(report.node.clone(), Some(report)),
                     Update::Removed(node) => plan.set_report(node, None),
@@ -79,7 +113,7 @@ pub fn start(
                 },
                 Some((name, written)) = writes.next() => plan.finish(name, written),
             }
-            while has_reports && has_classes && has_nodes && has_objects && has_driver && writes.len() < WRITES_IN_FLIGHT {
+            while has_reviewed && writes.len() < WRITES_IN_FLIGHT {
                 let Some((name, wanted)) = plan.next_write() else { break };
                 writes.push(write(&api, name, wanted));
             }

@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 use sha2::{Digest, Sha256};
 
-use super::templates::Group;
+use super::{merged::Members, templates::Group};
 
 /// The labels that CSI provisioners conventionally put on these objects.
 const OWNER_LABELS: [(&str, &str); 2] =
@@ -25,6 +25,7 @@ pub struct Figures {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
     Node(NodeName),
+    Merged(Members),
     Templates(Group),
 }
 
@@ -49,6 +50,7 @@ pub fn figures(object: &CSIStorageCapacity) -> Figures {
 pub fn name(place: &Place, class: &ClassName) -> String {
     let (prefix, digest) = match place {
         Place::Node(node) => ("berth", Sha256::digest(format!("{node}/{class}"))),
+        Place::Merged(members) => ("berth-merged", Sha256::digest(format!("{members}/{class}"))),
         Place::Templates(group) => ("berth-template", Sha256::digest(format!("{group}/{class}"))),
     };
     format!("{prefix}-{:024x}", digest.iter().take(12).fold(0, |number, byte| (number << 8) | u128::from(*byte)))
@@ -61,6 +63,7 @@ impl Capacity {
                 let label = (keys::NODE_TOPOLOGY.to_owned(), topology_value(node.as_str()));
                 (Some(label.clone()), LabelSelector { match_labels: Some([label].into()), ..Default::default() })
             }
+            Place::Merged(members) => (None, members.selector()),
             Place::Templates(group) => (None, group.selector()),
         };
         let labels = OWNER_LABELS.iter().map(|&(key, value)| (key.into(), value.into())).chain(node);

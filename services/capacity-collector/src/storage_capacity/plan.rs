@@ -1,14 +1,15 @@
 //! Which objects should exist, and which writes would make it so.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     mem,
 };
 
-use berth_model::{Class, ClassName, Driver, NodeName, NodeReport, SetOrRemove};
+use berth_model::{Bytes, Class, ClassName, Driver, NodeName, NodeReport, SetOrRemove};
 use berth_placement::{class_capacity, rank};
 
 use super::{
+    merged::{self, Members},
     object::{self, Capacity, Figures, Place},
     templates::{self, Group},
 };
@@ -21,10 +22,15 @@ pub struct Plan {
     /// Of the nodes that have pools of Berth's driver.
     reports: HashMap<NodeName, NodeReport>,
     groups: HashMap<NodeName, Group>,
+    rooms: HashMap<ClassName, Room>,
     /// What each node of a group would have for a class if it were empty.
     empty: HashMap<(Group, ClassName), HashMap<NodeName, Figures>>,
     wanted: HashMap<String, Capacity>,
     existing: HashMap<String, Figures>,
+    /// Those that are wanted and do not exist.
+    missing: HashSet<String>,
+    /// Those that stay until none is missing, so that no node goes without as objects merge and part.
+    replaced: HashSet<String>,
     /// First come, first written, so that busy nodes starve no other.
     queue: VecDeque<String>,
     queued: HashSet<String>,
@@ -32,7 +38,60 @@ pub struct Plan {
     in_flight: HashMap<String, bool>,
 }
 
+/// What the real nodes have for one class.
+#[derive(Default)]
+struct Room {
+    nodes: HashMap<NodeName, Figures>,
+    /// Those whose objects are yet to be worked out.
+    changed: HashSet<NodeName>,
+    stuck: BTreeSet<Bytes>,
+    merged: Option<Members>,
+}
+
 impl Plan {
+    /// Whether its objects may depend on the claims that are stuck.
+    pub fn may_merge(&self) -> bool {
+        !self.is_off && !self.classes.is_empty() && self.reports.len() > merged::MOST_APART
+    }
+
+    /// Works out the objects of real nodes. That reads all of them, so it is done for many changes at once.
+    pub fn review(&mut self, mut stuck: HashMap<ClassName, BTreeSet<Bytes>>) {
+        let mut rooms = mem::take(&mut self.rooms);
+        for (class, room) in &mut rooms {
+            let before = mem::replace(&mut room.stuck, stuck.remove(class).unwrap_or_default());
+            if before != room.stuck || !room.changed.is_empty() {
+                self.review_class(class, room);
+            }
+        }
+        rooms.retain(|_, room| !room.nodes.is_empty());
+        self.rooms = rooms;
+    }
+
+    fn review_class(&mut self, class: &ClassName, room: &mut Room) {
+        let merged = merged::merge(&room.nodes, self.groups.keys(), &room.stuck);
+        if let Some((members, figures)) = merged.clone() {
+            self.want(Place::Merged(members), class, Some(figures));
+        }
+        let before = mem::replace(&mut room.merged, merged.map(|(members, _)| members));
+        let is_apart = |merged: &Option<Members>, node| !merged.as_ref().is_some_and(|it| it.includes(node));
+        let moved = room.nodes.keys().filter(|node| is_apart(&before, node) != is_apart(&room.merged, node));
+        for node in moved.chain(&room.changed) {
+            match room.nodes.get(node) {
+                Some(_) if !is_apart(&room.merged, node) => self.replace(Place::Node(node.clone()), class),
+                figures => self.want(Place::Node(node.clone()), class, figures.copied()),
+            }
+        }
+        room.changed.clear();
+        if let Some(members) = before.filter(|before| Some(before) != room.merged.as_ref()) {
+            self.replace(Place::Merged(members), class);
+        }
+    }
+
+    fn replace(&mut self, place: Place, class: &ClassName) {
+        self.replaced.insert(object::name(&place, class));
+        self.want(place, class, None);
+    }
+
     pub fn set_tracking(&mut self, is_on: bool) {
         if mem::replace(&mut self.is_off, !is_on) == is_on {
             self.revise(self.reports.keys().cloned().collect(), self.classes.keys().cloned().collect());
@@ -82,11 +141,15 @@ impl Plan {
 
     /// An object to write, or with `None` to delete. The caller reports back through [`Self::finish`].
     pub fn next_write(&mut self) -> Option<(String, Option<Capacity>)> {
+        if self.missing.is_empty() {
+            mem::take(&mut self.replaced).into_iter().for_each(|name| self.touch(name));
+        }
         loop {
             let name = self.queue.pop_front()?;
             self.queued.remove(&name);
             let wanted = self.wanted.get(&name);
-            if wanted.map(|capacity| &capacity.figures) != self.existing.get(&name) {
+            let stays = wanted.is_none() && self.replaced.contains(&name);
+            if !stays && wanted.map(|capacity| &capacity.figures) != self.existing.get(&name) {
                 self.in_flight.insert(name.clone(), false);
                 return Some((name, wanted.cloned()));
             }
@@ -106,7 +169,9 @@ impl Plan {
                 let report = self.reports.get(node);
                 let now = report.and_then(|report| self.figures(report, class));
                 let empty = report.and_then(|report| self.figures(&templates::emptied(report), class));
-                self.want(Place::Node(node.clone()), class, now);
+                let room = self.rooms.entry(class.clone()).or_default();
+                room.nodes.set(node.clone(), now);
+                room.changed.insert(node.clone());
                 self.set_empty(node, class, empty);
             }
         }
@@ -143,6 +208,8 @@ impl Plan {
     }
 
     fn touch(&mut self, name: String) {
+        let is_missing = self.wanted.contains_key(&name) && !self.existing.contains_key(&name);
+        _ = if is_missing { self.missing.insert(name.clone()) } else { self.missing.remove(&name) };
         if let Some(touched) = self.in_flight.get_mut(&name) {
             *touched = true;
         } else if self.queued.insert(name.clone()) {
@@ -174,6 +241,7 @@ mod tests {
 
     /// Carries out every write, and returns what was written.
     fn settle(plan: &mut Plan) -> Vec<Option<Figures>> {
+        plan.review(HashMap::new());
         let next = || {
             let (name, wanted) = plan.next_write()?;
             let figures = wanted.map(|capacity| capacity.figures);
@@ -244,7 +312,44 @@ mod tests {
         plan.set_report("a".into(), None);
         assert_eq!(room(&plan), [gib(50, 50), None]);
         plan.set_tracking(false);
+        plan.review(HashMap::new());
         assert!(plan.wanted.is_empty() && plan.empty.is_empty());
+    }
+
+    #[test]
+    fn many_nodes_share_an_object_which_never_turns_away_what_fits_and_is_exact_for_stuck_claims() {
+        let mut plan = Plan::default();
+        plan.set_class("fast".into(), class(Driver::Local));
+        let name = |free: u64| NodeName::from(format!("n{free}"));
+        for free in 1..=200 {
+            let pools = vec![Pool { size: Bytes::gib(200), ..pool("x", Driver::Local, free) }];
+            let report = NodeReport { node: name(free), version: Version::default(), facts: Default::default(), pools };
+            plan.set_report(name(free), Some(report));
+        }
+        let cases: [(&[u64], usize); 6] =
+            [(&[], 1), (&[500], 1), (&[10], 10), (&[10, 180, 500], 180), (&[3], 3), (&[], 1)];
+        for (stuck, objects) in cases {
+            plan.review([("fast".into(), stuck.iter().copied().map(Bytes::gib).collect())].into());
+            while let Some((name, wanted)) = plan.next_write() {
+                assert!(wanted.is_some() || plan.wanted.keys().all(|new| plan.existing.contains_key(new)), "{stuck:?}");
+                plan.finish(name.clone(), true);
+                plan.set_existing(name, wanted.map(|capacity| capacity.figures));
+            }
+            assert_eq!([plan.wanted.len(), plan.existing.len()], [objects; 2], "{stuck:?}");
+            let passes = |node: &NodeName, size: u64| {
+                plan.wanted.values().filter(|it| it.figures.largest >= Some(Bytes::gib(size))).any(|it| {
+                    match &it.place {
+                        Place::Node(own) => own == node,
+                        Place::Merged(members) => members.includes(node),
+                        Place::Templates(_) => false,
+                    }
+                })
+            };
+            for free in 1..=200 {
+                assert!(passes(&name(free), free), "{free} with {stuck:?}");
+                stuck.iter().for_each(|size| assert_eq!(passes(&name(free), *size), *size <= free, "{size} on {free}"));
+            }
+        }
     }
 
     #[test]
@@ -252,10 +357,12 @@ mod tests {
         let mut plan = Plan::default();
         plan.set_class("fast".into(), class(Driver::Local));
         report(&mut plan, 10);
+        plan.review(HashMap::new());
         let (name, _) = plan.next_write().unwrap();
         plan.finish(name, false);
         let (name, _) = plan.next_write().unwrap();
         report(&mut plan, 1);
+        plan.review(HashMap::new());
         assert_eq!(plan.next_write(), None);
         plan.finish(name, true);
         assert_eq!(settle(&mut plan), [gib(7, 6)]);

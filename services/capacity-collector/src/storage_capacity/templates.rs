@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 
 use super::object::Figures;
 
-const TEMPLATE: &str = "cluster-autoscaler.kubernetes.io/template-node";
+pub const TEMPLATE: &str = "cluster-autoscaler.kubernetes.io/template-node";
 /// Kubernetes has no label for a node's group, so these are the providers' own.
 const GROUP_LABELS: [&str; 8] = [
     "alpha.eksctl.io/nodegroup-name",
