@@ -15,7 +15,7 @@ RUFF := "$$(.ci/tool ruff)"
 SHELLCHECK := "$$(.ci/tool shellcheck)"
 LINTS := lint-format lint-rust lint-fuzz lint-dependencies lint-shell lint-python lint-chart lint-workflows
 
-.PHONY: help version build dist demo churn bench test-unit test scenario test-node test-deploy stack lint $(LINTS)
+.PHONY: help version build dist demo churn bench test-unit test scenario test-node test-deploy test-bench stack lint $(LINTS)
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -59,6 +59,9 @@ test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that a
 
 test-deploy: build ## Test the chart, the images, docker-compose.yml and both installs; needs Docker
 	cargo test --workspace --locked --test deploy -- --nocapture
+
+test-bench: build ## Run each benchmark once at a tiny size, for right answers and not for time
+	"$(TARGET)/debug/berth-bench" --tiny $(ONLY)
 
 bench: ## Measure speed and memory against baselines; ONLY="answers history" runs some groups
 	cargo build --workspace --locked --release $(addprefix --bin ,berth-bench admission-webhook node-agent $(SERVICES))

@@ -34,6 +34,8 @@ pub enum Tools {
     Helm,
     Compose,
     Buildx,
+    /// rsync and socat.
+    Copiers,
     /// With promtool.
     Prometheus,
     /// Python, with the models that Grafana generates from its schemas.
@@ -60,6 +62,7 @@ impl Tools {
             Self::Ceph => cached("ceph", "launchers", unpack_ceph),
             Self::Helm => cached("helm-4.2", "bin", |to| from_conda(to, &["kubernetes-helm=4.2"])),
             Self::Buildx => cached("docker-buildx-0.16", "bin", |to| from_conda(to, &["docker-buildx=0.16"])),
+            Self::Copiers => cached("copiers", "bin", |to| from_conda(to, &["rsync", "socat"])),
             Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
             Self::Prometheus => cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus"])),
             Self::GrafanaSdk => cached("grafana-sdk-11.6", "bin", install_grafana_sdk),

@@ -20,20 +20,30 @@ use crate::{
     table::{Figure, Row, Target, percentile},
 };
 
-const NODES: usize = 5000;
-const HOLDS: usize = 10_000;
+fn nodes() -> usize {
+    crate::size::sized(5000, 50)
+}
+
+fn holds() -> usize {
+    crate::size::sized(10_000, 20)
+}
+
 const CLASSES: usize = 20;
 /// They take turns and none is ever placed, so each answer has the others' offers to allow for.
 const PODS: usize = 4;
 const FULL_EVERY: usize = 10;
 const WARM_UP: usize = 100;
-const CALLS: usize = 3000;
+
+fn calls() -> usize {
+    crate::size::sized(3000, 20)
+}
+
 /// Reading a reply takes far longer than getting it, and would leave the caches cold for the next call.
 /// It is odd, so that each pod's turn comes.
 const CHECK_EVERY: usize = 201;
 
 pub async fn run() -> Result<Vec<Row>> {
-    let mut fleet = Fleet::start(Size { nodes: NODES, classes: 2, ..Size::default() }).await?;
+    let mut fleet = Fleet::start(Size { nodes: nodes(), classes: 2, ..Size::default() }).await?;
     let (_pipeline, gateway) = (fleet.start_pipeline().await?, fleet.start_gateway().await?);
     let mut servers = JoinSet::new();
     let mut bench = Bench { echo: serve_echo(&mut servers).await?, gateway: address(&gateway)?, full: BTreeSet::new() };
@@ -51,7 +61,7 @@ pub async fn run() -> Result<Vec<Row>> {
     rows.extend(bench.measure(Verb::Filter, &managed, true).await?.rows("filter, every node fits"));
     rows.extend(export::rows(&fleet, &bench, &managed).await?);
 
-    bench.full = (0..NODES).step_by(FULL_EVERY).map(node_name).collect();
+    bench.full = (0..nodes()).step_by(FULL_EVERY).map(node_name).collect();
     let fillings = stream::iter(bench.full.iter().enumerate()).map(|(index, node)| fill(&fleet.cluster, node, index));
     fillings.buffer_unordered(16).try_collect::<()>().await?;
     let mut before = Vec::new();
@@ -66,7 +76,7 @@ pub async fn run() -> Result<Vec<Row>> {
     let managed = pods(&fleet.cluster, "later", [class_name(CLASSES - 2), class_name(CLASSES - 1)]).await?;
     bench.wait_for_right_answer(Verb::Filter, &managed[PODS - 1], true).await?;
     gateway.kill();
-    fleet.resize(Size { holds: HOLDS, ..fleet.size() }).await?;
+    fleet.resize(Size { holds: holds(), ..fleet.size() }).await?;
     let gateway = fleet.start_gateway().await?;
     bench.gateway = address(&gateway)?;
     // A new gateway takes each pending pod to have been offered every node.
@@ -128,7 +138,7 @@ impl Bench {
         let (mut names, mut random) = (quoted_names(), fastrand::Rng::with_seed(1));
         block_in_place(|| {
             let mut times = Times::default();
-            for call in 0..WARM_UP + CALLS {
+            for call in 0..WARM_UP + calls() {
                 random.shuffle(&mut names);
                 let body = request(&pods[call % PODS], &names);
                 times.echo.push(echo.post(verb.path(), body.as_bytes())?);
@@ -159,10 +169,10 @@ impl Bench {
                 let failed = reply["FailedAndUnresolvableNodes"].as_object().context("no refusals")?;
                 let failed: BTreeSet<String> = failed.keys().cloned().collect();
                 ensure!(failed == self.full, "{} nodes were refused, and {} are full", failed.len(), self.full.len());
-                ensure!(passed.len() + failed.len() == NODES, "{} nodes passed", passed.len());
+                ensure!(passed.len() + failed.len() == nodes(), "{} nodes passed", passed.len());
             }
             Verb::Prioritize => {
-                let scores = reply.as_array().filter(|scores| scores.len() == NODES).context("not every node")?;
+                let scores = reply.as_array().filter(|scores| scores.len() == nodes()).context("not every node")?;
                 let mut scored = scores.iter().filter(|score| score["Score"] != 0).peekable();
                 ensure!(scored.peek().is_some() == is_managed, "only a pod with managed volumes has scores");
                 let is_full = |score: &Value| score["Host"].as_str().is_some_and(|node| self.full.contains(node));
@@ -174,7 +184,7 @@ impl Bench {
 }
 
 fn quoted_names() -> Vec<String> {
-    (0..NODES).map(|node| json!(node_name(node)).to_string()).collect()
+    (0..nodes()).map(|node| json!(node_name(node)).to_string()).collect()
 }
 
 fn request(pod: &str, names: &[String]) -> String {

@@ -9,13 +9,16 @@ use berth_e2e::{Cluster, Logs, OpenEbs, Program, Sandbox, Scheduler};
 use fastrand::Rng;
 use futures::future::try_join_all;
 
-use self::lane::{Lane, NODES, Outcome};
+use self::lane::{Lane, Outcome, nodes};
 use crate::{
     fleet::reaches,
     table::{Figure::Share, Row},
 };
 
-const SEEDS: usize = 5;
+fn seeds() -> usize {
+    crate::size::sized(5, 1)
+}
+
 const SIZES: [u64; 5] = [80, 160, 320, 480, 960];
 
 pub struct Mix {
@@ -56,16 +59,16 @@ const MIXES: [Mix; 8] = [
 pub async fn run() -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     let mut most_early = 0.0;
-    for mix in &MIXES {
+    for mix in crate::size::sized(&MIXES[..], &MIXES[6..7]) {
         let stock = play(mix, false, &[None]).await?;
         let berth = play(mix, true, &[None, Some("spread"), Some("binpack")]).await?;
-        most_early = berth[..SEEDS].iter().map(|run| run.fullest_early).fold(most_early, f64::max);
+        most_early = berth[..seeds()].iter().map(|run| run.fullest_early).fold(most_early, f64::max);
         let median = |runs: &[Outcome]| {
-            let mut fills = Vec::from_iter(runs[..SEEDS].iter().map(|run| run.fill));
+            let mut fills = Vec::from_iter(runs[..seeds()].iter().map(|run| run.fill));
             fills.sort_by(f64::total_cmp);
-            Share(fills[SEEDS / 2])
+            Share(fills[seeds() / 2])
         };
-        let [default, spread, binpack] = [0, 1, 2].map(|policy| median(&berth[policy * SEEDS..]));
+        let [default, spread, binpack] = [0, 1, 2].map(|policy| median(&berth[policy * seeds()..]));
         let what = format!("Fill, {}, against stock (spread {spread}, binpack {binpack})", mix.name);
         eprintln!("  {what}: {default} against {}", median(&stock));
         rows.push(Row::at_least(what, default, median(&stock), Share(0.95)));
@@ -88,14 +91,14 @@ async fn play(mix: &'static Mix, with_berth: bool, policies: &[Option<&'static s
         seed,
         with_berth,
     };
-    let lanes = Vec::from_iter(policies.iter().flat_map(|policy| (0..SEEDS as u64).map(|seed| lane(policy, seed))));
+    let lanes = Vec::from_iter(policies.iter().flat_map(|policy| (0..seeds() as u64).map(|seed| lane(policy, seed))));
     try_join_all(lanes.iter().map(Lane::prepare)).await?;
     let mut scheduler = Scheduler::stock();
     scheduler.config["percentageOfNodesToScore"] = 100.into();
     if with_berth {
         cluster.install_berth().await?;
         let [gateway, ..] = cluster.start_services([Program::Gateway, Program::Collector, Program::Ranker]).await?;
-        reaches(&gateway, "berth_gateway_ranked_nodes", lanes.len() * NODES).await?;
+        reaches(&gateway, "berth_gateway_ranked_nodes", lanes.len() * nodes()).await?;
         scheduler = Scheduler::berth(&gateway.extender_url());
     }
     cluster.start_scheduler(scheduler).await?;

@@ -1,5 +1,6 @@
 //! A real etcd, kube-apiserver and NATS, with the objects of a large cluster in them. No kubelet or agent runs.
 
+pub mod agents;
 mod nodes;
 mod store;
 mod stored;
@@ -9,9 +10,10 @@ mod volumes;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use berth_e2e::{Cluster, Logs, NAMESPACE, Program, Sandbox, Service, fixtures, within};
-use berth_model::Driver;
-use k8s_openapi::api::storage::v1::StorageClass;
+use berth_e2e::{Cluster, Logs, NAMESPACE, Program, Sandbox, Service, ServiceBuilder, fixtures, within};
+use berth_model::{Bytes, Driver, keys};
+use k8s_openapi::api::{core::v1::PersistentVolumeClaim, storage::v1::StorageClass};
+use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 pub use self::{
@@ -94,6 +96,26 @@ impl Fleet {
         store::LOCAL_VOLUMES.put(&self.cluster, missing.map(|index| volumes::local_volume(index, self.size))).await?;
         self.local_volumes = self.size.bound_claims;
         Ok(())
+    }
+
+    /// A claim that has its node and its plan, and waits for the provisioner.
+    pub async fn add_planned_claim(&self, index: usize) -> Result<PersistentVolumeClaim> {
+        let (name, node) = (format!("planned-{index}"), node_name(0));
+        let uid = self.cluster.create(fixtures::claim(&name, &class_name(0), "1Gi")).await?.metadata.uid;
+        let volume = json!({"claim": name, "uid": uid, "pool": nodes::pool_id(0), "bytes": Bytes::gib(1).get()});
+        let annotations = json!({
+            keys::SELECTED_NODE: node,
+            keys::PLAN: json!({"node": node, "volumes": [volume]}).to_string(),
+            "volume.kubernetes.io/storage-provisioner": Driver::Local.name(),
+        });
+        let as_scheduler = PatchParams { field_manager: Some("kube-scheduler".into()), ..PatchParams::default() };
+        let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
+        Ok(self.cluster.api().patch(&name, &as_scheduler, &patch).await?)
+    }
+
+    /// It does not give up on the fleet's agents, whose Leases are not renewed.
+    pub fn provisioner(&self) -> Result<ServiceBuilder> {
+        Ok(self.cluster.service(Program::Provisioner)?.args(["--agent-wait=1h", "--node-gone-after=2h"]))
     }
 
     /// The collector and the ranker, once every node is ranked.

@@ -19,9 +19,14 @@ use crate::{
     table::{Figure::Time, Row, percentile},
 };
 
-const NODES: usize = 5000;
-const CHANGES_A_SECOND: u32 = 500;
-const SLOWEST_RATE: f64 = 0.95 * CHANGES_A_SECOND as f64;
+fn nodes() -> usize {
+    crate::size::sized(5000, 20)
+}
+
+fn changes_a_second() -> u32 {
+    crate::size::sized(500, 20)
+}
+
 const LIMIT: Duration = Duration::from_millis(100);
 /// A change is seen up to this much later than it shows, and that counts against Berth.
 const PROBE_PERIOD: Duration = Duration::from_millis(10);
@@ -35,14 +40,14 @@ const GROWN_POOL: Bytes = Bytes::gib(8 * 1024);
 const SHRUNK_POOL: Bytes = Bytes::gib(1024);
 
 pub async fn run() -> Result<Vec<Row>> {
-    let fleet = Fleet::start(Size { nodes: NODES, classes: 2, ..Size::default() }).await?;
+    let fleet = Fleet::start(Size { nodes: nodes(), classes: 2, ..Size::default() }).await?;
     let cluster = &fleet.cluster;
     cluster.postgres.start().await?;
     cluster.create(fixtures::claim(CLAIM, &class_name(0), &CLAIM_SIZE.to_quantity())).await?;
     let [collector, ranker] = fleet.start_pipeline().await?;
     let gateway = fleet.start_gateway().await?;
     eventually("the first samples to be stored", async || {
-        ensure!(cluster.postgres.count("SELECT count(DISTINCT node) FROM capacity_samples").await? == NODES as i64);
+        ensure!(cluster.postgres.count("SELECT count(DISTINCT node) FROM capacity_samples").await? == nodes() as i64);
         Ok(())
     })
     .await?;
@@ -69,8 +74,9 @@ pub async fn run() -> Result<Vec<Row>> {
         let spent = (Usage::of(process)?.cpu - before?.cpu) / u32::try_from(written.len())?;
         eprintln!("    processor time of {}: {spent:.2?} a change", process.name());
     }
-    ensure!(rate >= SLOWEST_RATE, "etcd took {rate:.0} changes a second, not {CHANGES_A_SECOND}");
-    let what = format!("source change to answer, {NODES} nodes, {rate:.0} changes a second, p99");
+    let least = crate::size::sized(0.95 * f64::from(changes_a_second()), 0.0);
+    ensure!(rate >= least, "etcd took {rate:.0} changes a second, not {}", changes_a_second());
+    let what = format!("source change to answer, {} nodes, {rate:.0} changes a second, p99", nodes());
     Ok(vec![Row::absolute(what, Time(percentile(&shown, 99)), Time(LIMIT))])
 }
 
@@ -101,7 +107,7 @@ async fn change_all(
     .await?;
 
     let start = Instant::now();
-    let due = |change: usize| start + Duration::from_secs_f64(change as f64 / f64::from(CHANGES_A_SECOND));
+    let due = |change: usize| start + Duration::from_secs_f64(change as f64 / f64::from(changes_a_second()));
     let write = async |(change, storage)| {
         let storage = resize(etcd, storage, pool).await?;
         let written = due(change).elapsed();

@@ -17,7 +17,10 @@ use berth_proto::{
 use k8s_openapi::jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::table::{Figure, Row, Target};
+use crate::{
+    size::sized,
+    table::{Figure, Row, Target},
+};
 
 /// As many as a service takes from NATS at once.
 const BATCH: usize = 256;
@@ -33,7 +36,13 @@ pub async fn run() -> Result<Vec<Row>> {
 
     eprintln!("Generating a year of history");
     let now = Timestamp::now();
-    sqlx::raw_sql(include_str!("history/year.sql")).execute(&mut postgres.connect().await?).await?;
+    let mut writer = postgres.connect().await?;
+    for connection in [&mut writer, &mut database] {
+        let pools = sqlx::query("SELECT set_config('bench.pools', $1, false)").bind(sized("2000", "12"));
+        pools.execute(connection).await?;
+    }
+    sqlx::raw_sql(include_str!("history/year.sql")).execute(&mut writer).await?;
+    drop(writer);
     let started = Instant::now();
     history.expire::<CapacitySample>().await?;
     history.expire::<Decision>().await?;

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::{MovePhase, VolumeMove};
-use berth_e2e::{Cluster, Port, Process, Program, Tls, eventually, fixtures, within};
+use berth_e2e::{Cluster, Port, Process, Program, Tls, Tools, eventually, fixtures, within};
 use berth_model::{Bytes, Driver};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use serde_json::{Value, json};
@@ -21,8 +21,14 @@ use crate::{
     table::{Figure, Row, Target},
 };
 
-const LARGE_MIB: u64 = 2048;
-const DIRECTORIES: usize = 100;
+fn large_mib() -> u64 {
+    crate::size::sized(2048, 112)
+}
+
+fn directories() -> usize {
+    crate::size::sized(100, 1)
+}
+
 const FILES_IN_EACH: usize = 1000;
 const LONGEST: Duration = Duration::from_secs(900);
 
@@ -65,24 +71,32 @@ async fn files(cluster: &Cluster) -> Result<Vec<Row>> {
     let fill = |mib: u64| format!("dd if=/dev/urandom of=file bs=1M count={mib} conv=notrunc,fsync status=none");
 
     let small = make("small").await?;
-    shell(&fill(LARGE_MIB / 16), &small).await?;
+    shell(&fill(large_mib() / 16), &small).await?;
     moved("small", "true", &small).await?;
     let peak_of_small = peak()?;
 
     let large = make("large").await?;
-    shell(&fill(LARGE_MIB), &large).await?;
+    shell(&fill(large_mib()), &large).await?;
     let pipe = tls_pipe(cluster, &large.join("file"), &scratch).await?;
-    let of_large = moved("large", &fill(LARGE_MIB / 100), &large).await?;
+    let of_large = moved("large", &fill(large_mib() / 100), &large).await?;
     let peak_of_large = peak()?;
 
     let many = make("many").await?;
-    for directory in (0..DIRECTORIES).map(|number| many.join(number.to_string())) {
+    for directory in (0..directories()).map(|number| many.join(number.to_string())) {
         fs::create_dir(&directory)?;
         (0..FILES_IN_EACH)
             .try_for_each(|number| fs::write(directory.join(number.to_string()), [number as u8 | 1; 2000]))?;
     }
     shell("sync -f .", &many).await?;
-    let rsync = shell(&format!("rsync -aHAXS . '{0}/tree'; sync -f '{0}'", scratch.display()), &many).await?;
+    let rsync = shell(
+        &format!(
+            "'{}' -aHAXS . '{1}/tree'; sync -f '{1}'",
+            Tools::Copiers.program("rsync")?.display(),
+            scratch.display()
+        ),
+        &many,
+    )
+    .await?;
     let of_many = moved("many", "for file in 0/*; do echo more >>$file; done", &many).await?;
 
     let time = Figure::Time;
@@ -117,13 +131,18 @@ async fn tls_pipe(cluster: &Cluster, file: &Path, scratch: &Path) -> Result<Dura
     let (Tls { ca, cert, key }, port) = (Tls::issue(&cluster.sandbox, "pipe")?, Port::reserve()?.number());
     let tls = format!("cafile={},cert={},key={}", ca.display(), cert.display(), key.display());
     let listen = format!("OPENSSL-LISTEN:{port},bind=127.0.0.1,{tls}");
-    let mut receiver = std::process::Command::new("socat");
+    let socat = Tools::Copiers.program("socat")?;
+    let mut receiver = std::process::Command::new(&socat);
     receiver.args(["-d", "-d", "-u", "-b", "1048576", &listen, "CREATE:file"]).current_dir(scratch);
     let receiver = cluster.sandbox.spawn("socat", receiver)?;
     eventually("socat to listen", async || receiver.log().contains("listening").then_some(()).context("it does not"))
         .await?;
     let began = Instant::now();
-    shell(&format!("socat -u -b 1048576 OPEN:{} OPENSSL:127.0.0.1:{port},{tls}", file.display()), scratch).await?;
+    shell(
+        &format!("'{}' -u -b 1048576 OPEN:{} OPENSSL:127.0.0.1:{port},{tls}", socat.display(), file.display()),
+        scratch,
+    )
+    .await?;
     receiver.exited().await?;
     shell("sync file", scratch).await?;
     let (took, copy) = (began.elapsed(), scratch.join("file"));

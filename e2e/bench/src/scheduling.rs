@@ -2,7 +2,7 @@
 
 pub mod bystanders;
 mod idle;
-mod trial;
+pub mod trial;
 
 use std::time::Duration;
 
@@ -10,42 +10,37 @@ use anyhow::Result;
 use berth_model::Bytes;
 
 use self::trial::{Contender, Outcome, Scenario, Trial};
-use crate::table::{Figure::Time, Row, Target, percentile};
+use crate::{
+    size::{rounds, sized},
+    table::{Figure::Time, Row, Target, percentile},
+};
 
 const ROOMY: Scenario =
     Scenario { name: "roomy", nodes: &[(1000, Bytes::gib(4096))], pods: 200, claim: Bytes::gib(10) };
 /// The pods take nine tenths of the room.
 const TIGHT: Scenario =
     Scenario { name: "tight", nodes: &[(25, Bytes::gib(50)), (25, Bytes::gib(200))], pods: 225, claim: Bytes::gib(25) };
-const TIGHT_RUNS: usize = 3;
+const TINY: Scenario = Scenario { name: "tiny", nodes: &[(6, Bytes::gib(50))], pods: 11, claim: Bytes::gib(25) };
 
 pub async fn run() -> Result<Vec<Row>> {
-    let roomy = |contender, tracks_capacity| Trial { scenario: &ROOMY, contender, tracks_capacity }.run();
-    let berth = Time(roomy(Contender::Berth, false).await?.time);
-    let idle = Time(roomy(Contender::IdleExtender, false).await?.time);
-    let stock = [roomy(Contender::Stock, true).await?];
-
-    let tight = |contender| Trial { scenario: &TIGHT, contender, tracks_capacity: true }.run();
-    let (mut tight_berth, mut tight_stock) = (Vec::new(), Vec::new());
+    let (roomy, tight) = sized((&ROOMY, &TIGHT), (&TINY, &TINY));
+    let trial = |scenario, contender, tracks_capacity| Trial { scenario, contender, tracks_capacity }.run();
+    let [mut berth, mut idle, mut tight_berth, mut tight_stock] = [const { Vec::new() }; 4];
     // In turns, so that a change in the machine's load falls on both.
-    for _ in 0..TIGHT_RUNS {
-        tight_berth.push(tight(Contender::Berth).await?);
-        tight_stock.push(tight(Contender::Stock).await?);
+    for _ in 0..rounds() {
+        berth.push(trial(roomy, Contender::Berth, false).await?);
+        idle.push(trial(roomy, Contender::IdleExtender, false).await?);
+        tight_berth.push(trial(tight, Contender::Berth, true).await?);
+        tight_stock.push(trial(tight, Contender::Stock, true).await?);
     }
+    let stock = [trial(roomy, Contender::Stock, true).await?];
+    let row = |what: String, runs: &[Outcome], baseline: &[Outcome], target| {
+        Row::ratio(what + &caveat(baseline), Time(median(runs)), Time(median(baseline)), target)
+    };
     Ok(vec![
-        Row::ratio(format!("{ROOMY}, tracking off, against an idle extender"), berth, idle, Target::AtMost(1.2)),
-        Row::ratio(
-            format!("{ROOMY}, tracking off, against stock with it on{}", caveat(&stock)),
-            berth,
-            Time(median(&stock)),
-            Target::FasterBy(6.0),
-        ),
-        Row::ratio(
-            format!("{TIGHT}, median of {TIGHT_RUNS}, against stock{}", caveat(&tight_stock)),
-            Time(median(&tight_berth)),
-            Time(median(&tight_stock)),
-            Target::AtMost(1.0),
-        ),
+        row(format!("{tight}, against stock"), &tight_berth, &tight_stock, Target::AtMost(0.9)),
+        row(format!("{roomy}, tracking off, against an idle extender"), &berth, &idle, Target::AtMost(1.13)),
+        row(format!("{roomy}, tracking off, against stock with it on"), &berth, &stock, Target::FasterBy(6.0)),
     ])
 }
 

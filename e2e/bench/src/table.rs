@@ -11,6 +11,7 @@ pub enum Figure {
     Memory(Bytes),
     /// From 0 to 1.
     Share(f64),
+    Count(f64),
 }
 
 #[derive(Clone, Copy)]
@@ -28,6 +29,7 @@ pub struct Row {
 }
 
 enum Against {
+    Nothing,
     Baseline(Figure, Target),
     Limit(Figure),
     /// The figure is at least its baseline, and at least the second.
@@ -43,6 +45,10 @@ impl Row {
         Self { what: what.into(), measured, against: Against::Limit(limit) }
     }
 
+    pub fn plain(what: impl Into<String>, measured: Figure) -> Self {
+        Self { what: what.into(), measured, against: Against::Nothing }
+    }
+
     pub fn at_least(what: impl Into<String>, measured: Figure, baseline: Figure, least: Figure) -> Self {
         Self { what: what.into(), measured, against: Against::Floor(baseline, least) }
     }
@@ -50,6 +56,7 @@ impl Row {
     fn cells(&self) -> [String; 6] {
         let measured = self.measured.value();
         let (baseline, ratio, target, is_met) = match self.against {
+            Against::Nothing => return [&self.what, &self.measured.to_string(), "", "", "", ""].map(String::from),
             Against::Limit(limit) => (String::new(), String::new(), limit.to_string(), measured <= limit.value()),
             Against::Floor(baseline, least) => {
                 let (ratio, is_met) = (measured / baseline.value(), measured >= baseline.value().max(least.value()));
@@ -74,7 +81,7 @@ impl Figure {
         match self {
             Self::Time(time) => time.as_secs_f64(),
             Self::Memory(bytes) => bytes.get() as f64,
-            Self::Share(share) => share,
+            Self::Share(number) | Self::Count(number) => number,
         }
     }
 }
@@ -84,6 +91,7 @@ impl fmt::Display for Figure {
         match (self, self.value()) {
             (Self::Memory(_), bytes) => write!(out, "{:.0} MiB", bytes / Bytes::mib(1).get() as f64),
             (Self::Share(_), share) => write!(out, "{:.1}%", share * 100.0),
+            (Self::Count(_), count) => write!(out, "{}", (count * 10.0).round() / 10.0),
             (Self::Time(_), seconds) if seconds >= 1.0 => write!(out, "{seconds:.2} s"),
             (Self::Time(_), seconds) if seconds >= 1e-3 => write!(out, "{:.1} ms", seconds * 1e3),
             (Self::Time(_), seconds) => write!(out, "{:.0} µs", seconds * 1e6),
@@ -96,6 +104,13 @@ pub fn percentile(samples: &[Duration], percent: usize) -> Duration {
     let mut sorted = samples.to_vec();
     sorted.sort_unstable();
     sorted[(sorted.len() * percent).div_ceil(100).max(1) - 1]
+}
+
+/// Of figures of one kind.
+pub fn median(figures: impl IntoIterator<Item = Figure>) -> Figure {
+    let mut sorted = Vec::from_iter(figures);
+    sorted.sort_by(|one, other| one.value().total_cmp(&other.value()));
+    sorted[(sorted.len() - 1) / 2]
 }
 
 pub fn render(rows: &[Row]) -> Table {

@@ -11,9 +11,11 @@ use berth_model::{Bytes, Driver};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::table::{Figure, Row, Target, percentile};
+use crate::{
+    size::{rounds, sized},
+    table::{Figure, Row, Target, percentile},
+};
 
-const ROUNDS: usize = 3;
 const LAYOUTS: [&str; 2] = ["image", "directory"];
 /// Each a row and fio's options. All use direct I/O on one file, which is written once beforehand.
 const WORKLOADS: [(&str, &str); 5] = [
@@ -25,7 +27,6 @@ const WORKLOADS: [(&str, &str); 5] = [
 ];
 /// Each a volume group, and whether its disk has a command for zeroing.
 const GROUPS: [(&str, bool); 2] = [("with", true), ("without", false)];
-const ZEROED_MIB: u32 = 2048;
 
 pub async fn run() -> Result<Vec<Row>> {
     let cluster = Cluster::start().await?;
@@ -67,7 +68,8 @@ async fn input_and_output(cluster: &Cluster, node: &VmNode) -> Result<Vec<Row>> 
     let fio = async |layout: &str, options: &str| {
         let mount = format!("/var/lib/kubelet/pods/*/volumes/*/{}/mount", cluster.bound(layout).await?);
         let common = "--name=file --size=512m --direct=1 --ioengine=libaio --output-format=json";
-        let report: Value = serde_json::from_str(&node.run(&format!("cd {mount}; fio {common} {options}")).await?)?;
+        let script = format!("cd {mount}; fio {common} {options} {}", sized("", "--size=4m --io_size=1m"));
+        let report: Value = serde_json::from_str(&node.run(&script).await?)?;
         report["jobs"][0]["job_runtime"].as_u64().map(Duration::from_millis).context("fio gave no time")
     };
     for layout in LAYOUTS {
@@ -76,7 +78,7 @@ async fn input_and_output(cluster: &Cluster, node: &VmNode) -> Result<Vec<Row>> 
     let mut rows = Vec::new();
     for (what, options) in WORKLOADS {
         let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..ROUNDS {
+        for _ in 0..rounds() {
             for (layout, times) in LAYOUTS.iter().zip(&mut times) {
                 times.push(fio(layout, options).await?);
             }
@@ -89,19 +91,18 @@ async fn input_and_output(cluster: &Cluster, node: &VmNode) -> Result<Vec<Row>> 
 
 /// The agent's time runs from its log line that it begins to the one that it records the end.
 async fn zeroing(cluster: &Cluster, node: &VmNode, agent: &Process, group: &str) -> Result<Row> {
+    let mib: u32 = sized(2048, 16);
     // So that neither side pays for the first write to a sparse disk.
-    let dd = |lv: &str| {
-        format!("dd if=/dev/zero of=/dev/{group}/{lv} bs=4M count={} oflag=direct conv=fsync", ZEROED_MIB / 4)
-    };
+    let dd = |lv: &str| format!("dd if=/dev/zero of=/dev/{group}/{lv} bs=4M count={} oflag=direct conv=fsync", mib / 4);
     let timed = format!("began=$EPOCHREALTIME; {}; echo $began $EPOCHREALTIME", dd("baseline"));
-    let script = format!("lvcreate -qq --size {ZEROED_MIB}m --name baseline {group}; {}; {timed}", dd("baseline"));
+    let script = format!("lvcreate -qq --size {mib}m --name baseline {group}; {}; {timed}", dd("baseline"));
     let clock = node.run(&format!("{script}; lvremove -qq --yes {group}/baseline")).await?;
     let (began, ended) = clock.split_once(' ').context("dd was not timed")?;
     let baseline = Duration::from_secs_f64(ended.parse::<f64>()? - began.parse::<f64>()?);
 
-    cluster.create(fixtures::raw_claim(group, group, &format!("{ZEROED_MIB}Mi"))).await?;
+    cluster.create(fixtures::raw_claim(group, group, &format!("{mib}Mi"))).await?;
     run_pod(cluster, node, VmNode::raw_pod(group, &[group])).await?;
-    let (volume, done) = (cluster.bound(group).await?, format!("zeroed={}", u64::from(ZEROED_MIB) << 20));
+    let (volume, done) = (cluster.bound(group).await?, format!("zeroed={}", u64::from(mib) << 20));
     let time_of = |words: &str| {
         let log = agent.log();
         let line =
@@ -111,6 +112,6 @@ async fn zeroing(cluster: &Cluster, node: &VmNode, agent: &Process, group: &str)
     let took =
         eventually("the agent's log", async || Ok(time_of(&done)?.duration_since(time_of("\"zeroing\"")?))).await?;
     ensure!(took.is_positive(), "zeroing ended before it began");
-    let what = format!("zeroing 2Gi on a disk {group} a command for it, against dd");
+    let what = format!("zeroing {mib}Mi on a disk {group} a command for it, against dd");
     Ok(Row::ratio(what, Figure::Time(took.unsigned_abs()), Figure::Time(baseline), Target::AtMost(1.1)))
 }

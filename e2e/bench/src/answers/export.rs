@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use berth_e2e::{OtlpReceiver, Port, eventually};
 use tokio::task::block_in_place;
 
-use super::{Bench, CALLS, CHECK_EVERY, PODS, Verb, WARM_UP, address, caller::Caller, quoted_names, request};
+use super::{Bench, CHECK_EVERY, PODS, Verb, WARM_UP, address, caller::Caller, calls, quoted_names, request};
 use crate::{
     fleet::{Fleet, reaches},
     table::{Figure, Row, Target, percentile},
@@ -35,7 +35,7 @@ pub(super) async fn rows(fleet: &Fleet, bench: &Bench, pods: &[String]) -> Resul
     let times = block_in_place(|| call_in_turn(bench, &mut callers, pods))?;
     eventually("a span for each call", async || {
         let spans = receiver.spans().len();
-        ensure!(spans >= CALLS, "{spans} have come");
+        ensure!(spans >= calls(), "{spans} have come");
         Ok(())
     })
     .await?;
@@ -57,7 +57,7 @@ pub(super) async fn rows(fleet: &Fleet, bench: &Bench, pods: &[String]) -> Resul
 fn call_in_turn(bench: &Bench, callers: &mut [Caller], pods: &[String]) -> Result<Vec<Vec<Duration>>> {
     let (mut names, mut random) = (quoted_names(), fastrand::Rng::with_seed(1));
     let (mut order, mut times) = (Vec::from_iter(0..callers.len()), vec![Vec::new(); callers.len()]);
-    for call in 0..WARM_UP + CALLS {
+    for call in 0..WARM_UP + calls() {
         random.shuffle(&mut names);
         random.shuffle(&mut order);
         let body = request(&pods[call % PODS], &names);

@@ -15,7 +15,9 @@ use tokio::time::timeout;
 use super::Mix;
 use crate::fleet::TIMEOUT;
 
-pub const NODES: usize = 24;
+pub fn nodes() -> usize {
+    crate::size::sized(24, 4)
+}
 
 pub struct Lane<'a> {
     pub cluster: &'a Cluster,
@@ -57,7 +59,7 @@ impl Lane<'_> {
         let mut class = fixtures::class(&name, Driver::OpenEbsLvm, json!({"volgroup": name}));
         class["metadata"]["annotations"] = json!(self.policy.map(|policy| json!({keys::POLICY: policy})));
         self.cluster.create(class).await?;
-        for node in 0..NODES {
+        for node in 0..nodes() {
             self.openebs.add_node(&self.node(node), &[VolumeGroup::new(&name, Bytes::gib(self.size_of(node)))]).await?;
             self.cluster.patch::<Node>(&self.node(node), json!({"metadata": {"labels": {"lane": name}}})).await?;
         }
@@ -67,7 +69,7 @@ impl Lane<'_> {
     /// Ends at the first pod that fits on no node, or that is sent to one where its claims do not fit together.
     pub async fn run(&self) -> Result<Outcome> {
         let mut rng = Rng::with_seed(self.seed);
-        let (mut free, mut pods) = (Vec::from_iter((0..NODES).map(|node| self.size_of(node))), Vec::<Placed>::new());
+        let (mut free, mut pods) = (Vec::from_iter((0..nodes()).map(|node| self.size_of(node))), Vec::<Placed>::new());
         let size: u64 = free.iter().sum();
         let fill = |free: &[u64]| 1.0 - free.iter().sum::<u64>() as f64 / size as f64;
         let mut fullest_early: f64 = 0.0;

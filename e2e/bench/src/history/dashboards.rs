@@ -13,7 +13,6 @@ use sqlx::{AssertSqlSafe, PgConnection};
 use crate::table::{Figure, Row, percentile};
 
 const LIMIT: Duration = Duration::from_secs(1);
-const RUNS: usize = 3;
 const FINEST_STEP: Duration = Duration::from_secs(1);
 
 /// Each with the hours since its start, and its length in hours.
@@ -30,8 +29,8 @@ const RANGES: [(&str, u64, u64); 7] = [
 /// What the user picks. An empty node is any node, where a dashboard allows that.
 const VIEWS: [&[(&str, &str)]; 4] = [
     &[("node", "")],
-    &[("node", "node-500")],
-    &[("node", "node-500"), ("driver", "topolvm.io")],
+    &[("node", "node-5")],
+    &[("node", "node-5"), ("driver", "topolvm.io")],
     &[("node", ""), ("namespace", "shop"), ("claim", "data-200"), ("pod", "never-refused")],
 ];
 
@@ -41,7 +40,7 @@ const IS_RIGHT: &str = "
         SELECT time, sum(pools) AS pools, sum(used_bytes) AS used, row_number() OVER (ORDER BY time DESC) AS number
         FROM fleet_capacity($1::timestamptz, $2::timestamptz, '1s') GROUP BY time
     )
-    SELECT bool_and(pools = 2000 AND used = (SELECT sum(used_bytes) FROM pools_at(time))) AND (
+    SELECT bool_and(pools = current_setting('bench.pools')::integer AND used = (SELECT sum(used_bytes) FROM pools_at(time))) AND (
         SELECT abs(sum(decisions) / extract(epoch FROM least(last_point, now()) - first_point) * 86400 / 9000 - 1) < 0.2
         FROM history_grid('decisions', $1::timestamptz, $2::timestamptz, '1s'),
              decision_outcomes($1::timestamptz, $2::timestamptz, '1s')
@@ -102,7 +101,7 @@ fn queries(dashboards: &[Dashboard], window: Window) -> Result<Vec<Query<'_>>> {
 /// The median time until the client has every row, and their number. As from Grafana, each run is planned afresh.
 async fn time(database: &mut PgConnection, sql: &str) -> Result<(Duration, usize)> {
     let (mut times, mut count) = (Vec::new(), 0);
-    for _ in 0..RUNS {
+    for _ in 0..crate::size::rounds() {
         let started = Instant::now();
         count = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut *database).await?.len();
         times.push(started.elapsed());

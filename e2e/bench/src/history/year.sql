@@ -22,7 +22,7 @@ CREATE TEMP VIEW pools AS
 SELECT number, 'node-' || number / 2 AS node, 'pool-' || number AS pool_id,
        (ARRAY['local.berth.storage', 'local.csi.openebs.io', 'topolvm.io'])[1 + number / 2 % 3] AS driver,
        (ARRAY['thick', 'thin'])[1 + number % 2] AS kind
-FROM generate_series(0, 1999) AS number;
+FROM generate_series(0, current_setting('bench.pools')::integer - 1) AS number;
 
 -- Each pool changes at a second of its own within its period.
 CREATE FUNCTION pg_temp.samples(since timestamptz, until timestamptz, width interval) RETURNS SETOF capacity_samples

@@ -9,8 +9,6 @@ use serde_json::json;
 use super::{final_pass, timed_move};
 use crate::table::Row;
 
-const SIZE_MIB: u32 = 500;
-
 pub async fn run(cluster: &Cluster) -> Result<Vec<Row>> {
     let node = cluster.boot_vm_node("vm", &[]).await?;
     cluster.create(fixtures::node("vm")).await?;
@@ -23,7 +21,7 @@ pub async fn run(cluster: &Cluster) -> Result<Vec<Row>> {
     let pools =
         json!([{"volumeGroupPattern": "from|to"}, {"thinPoolPattern": ".*"}, directory("from"), directory("to")]);
     let agent = node.start("node-agent", &node.agent_command("vm", &json!({"pools": pools})).await?)?;
-    let mut rows = Vec::new();
+    let (mut rows, mib) = (Vec::new(), crate::size::sized(500, 8));
     for (kind, suffix, most) in [("thin", "/pool", 0.1), ("thick", "", 1.0), ("image", "-image", 1.0)] {
         let pool_kind = if kind == "image" { "directory" } else { kind };
         let class = |side: &str| {
@@ -35,7 +33,7 @@ pub async fn run(cluster: &Cluster) -> Result<Vec<Row>> {
             cluster.get::<berth_crds::NodeStorage>("vm").await?.pools()?.pop().context("it has none")
         })
         .await?;
-        let mut claim = fixtures::raw_claim(kind, &format!("from-{kind}"), &format!("{SIZE_MIB}Mi"));
+        let mut claim = fixtures::raw_claim(kind, &format!("from-{kind}"), &format!("{mib}Mi"));
         claim["metadata"]["annotations"] = json!({keys::SELECTED_NODE: "vm"});
         cluster.create(claim).await?;
         let name = cluster.get::<LocalVolume>(&cluster.bound(kind).await?).await?.volume_name();
@@ -44,12 +42,11 @@ pub async fn run(cluster: &Cluster) -> Result<Vec<Row>> {
             _ => (format!("lvchange -ay -K from/{name}"), format!("/dev/from/{name}")),
         };
         let write = format!("dd of={path} bs=1M iflag=fullblock conv=notrunc,fsync status=none");
-        node.run(&format!("{open}; for _ in $(seq {SIZE_MIB}); do cat /tmp/noise; done | {write}")).await?;
-        let change =
-            format!("for at in $(seq 0 100 {}); do head -c 1M /dev/urandom | {write} seek=$at; done", SIZE_MIB - 1);
+        node.run(&format!("{open}; for _ in $(seq {mib}); do cat /tmp/noise; done | {write}")).await?;
+        let change = format!("for at in $(seq 0 100 {}); do head -c 1M /dev/urandom | {write} seek=$at; done", mib - 1);
         let passes =
             timed_move(cluster, &agent, kind, json!({"node": "vm", "class": format!("to-{kind}")}), node.run(&change));
-        rows.push(final_pass(&format!("{SIZE_MIB}Mi, {kind}, in a VM"), &passes.await?, most));
+        rows.push(final_pass(&format!("{mib}Mi, {kind}, in a VM"), &passes.await?, most));
     }
     Ok(rows)
 }

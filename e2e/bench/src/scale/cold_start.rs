@@ -13,7 +13,10 @@ use crate::{
     table::{Figure, Row, Target, percentile},
 };
 
-const ROUNDS: usize = 5;
+fn rounds() -> usize {
+    crate::size::sized(5, 1)
+}
+
 const COLLECTIONS: [&str; 5] = [
     "/api/v1/nodes",
     "/api/v1/persistentvolumeclaims",
@@ -25,7 +28,7 @@ const COLLECTIONS: [&str; 5] = [
 /// NATS must have the fleet's rankings.
 pub async fn measure(fleet: &Fleet) -> Result<Row> {
     let (mut starts, mut lists) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds() {
         lists.push(list(fleet).await?);
         let (gateway, launched) = launch(fleet, Program::Gateway, fleet.cluster.service(Program::Gateway)?).await?;
         starts.push(launched.elapsed());

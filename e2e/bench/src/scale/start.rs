@@ -70,8 +70,8 @@ impl Costs {
         Ok(costs)
     }
 
-    pub fn gateway(&self) -> Result<&Cost> {
-        self.0.iter().find(|cost| cost.program == Program::Gateway).context("the gateway was not measured")
+    pub fn of(&self, program: Program) -> Result<&Cost> {
+        self.0.iter().find(|cost| cost.program == program).context("it was not measured")
     }
 
     async fn start(
@@ -135,6 +135,7 @@ async fn settle(service: &Process, api_server: &Process, launched: Instant) -> R
         window = match (service_is_busy || server_is_busy, window) {
             (true, _) => WINDOW,
             (false, CALM) => return Ok(last_busy),
+            (false, _) if crate::size::sized(false, true) => return Ok(last_busy),
             (false, _) => CALM,
         };
     }

@@ -10,30 +10,30 @@ use super::{
     median,
     trial::{Outcome, burst, processor_times, show_spent},
 };
-use crate::table::{Figure::Time, Row, Target};
-
-const NODES: usize = 1000;
-const PODS: usize = 500;
-const RUNS: usize = 5;
+use crate::{
+    size::sized,
+    table::{Figure::Time, Row, Target},
+};
 
 pub async fn run() -> Result<Vec<Row>> {
+    let (nodes, pods, runs) = sized((1000, 500, 5), (5, 5, 1));
     let mut rows = Vec::new();
     for (is_stock, what) in [(true, "with its own default of 50 requests a second"), (false, "unthrottled")] {
         let (mut with, mut without) = (Vec::new(), Vec::new());
         // In turns, so that a change in the machine's load falls on both.
-        for _ in 0..RUNS {
-            with.push(trial(is_stock, true).await?);
-            without.push(trial(is_stock, false).await?);
+        for _ in 0..runs {
+            with.push(trial(nodes, pods, is_stock, true).await?);
+            without.push(trial(nodes, pods, is_stock, false).await?);
         }
-        let what = format!("{PODS} pods without volumes on {NODES} nodes, default scheduler {what}, median of {RUNS}");
+        let what = format!("{pods} pods without volumes on {nodes} nodes, default scheduler {what}, median of {runs}");
         rows.push(Row::ratio(what, Time(median(&with)), Time(median(&without)), Target::AtMost(1.1)));
     }
     Ok(rows)
 }
 
-async fn trial(is_stock: bool, has_berth: bool) -> Result<Outcome> {
+async fn trial(nodes: usize, pods: usize, is_stock: bool, has_berth: bool) -> Result<Outcome> {
     let cluster = Cluster::start_empty(Arc::new(Sandbox::new(Logs::Quiet)?)).await?;
-    cluster.create_all((0..NODES).map(|node| fixtures::node(&format!("node-{node}")))).await?;
+    cluster.create_all((0..nodes).map(|node| fixtures::node(&format!("node-{node}")))).await?;
     let mut berth = None;
     if has_berth {
         tokio::try_join!(cluster.install_berth(), cluster.postgres.start())?;
@@ -52,13 +52,13 @@ async fn trial(is_stock: bool, has_berth: bool) -> Result<Outcome> {
             .extend(services.iter().chain(&chart.webhooks).chain([gateway]).map(|it| &**it).chain(chart.scheduler()));
     }
     let before = processor_times(&processes)?;
-    let outcome = burst(&cluster, (0..PODS).map(|pod| fixtures::pod(&format!("web-{pod}"), &[])).collect()).await?;
+    let outcome = burst(&cluster, (0..pods).map(|pod| fixtures::pod(&format!("web-{pod}"), &[])).collect()).await?;
     eprintln!("  {} Berth: {:.2?}", if has_berth { "with" } else { "without" }, outcome.time);
     show_spent(&processes, before)?;
     ensure!(outcome.unbound == 0, "{} pods were not bound", outcome.unbound);
     for webhook in berth.iter().flat_map(|(_, (chart, _))| &chart.webhooks) {
         let admitted = webhook.metric("berth_webhook_placements_total", &[("outcome", "admitted")]).await?;
-        ensure!(admitted >= PODS as f64, "a webhook reviewed only {admitted} bindings");
+        ensure!(admitted >= pods as f64, "a webhook reviewed only {admitted} bindings");
     }
     Ok(outcome)
 }

@@ -120,7 +120,7 @@ impl Trial {
 }
 
 /// The controller manager has no sign of being ready but its work, so it is given a claim to hand to a provisioner.
-async fn binder_runs(cluster: &Cluster) -> Result<()> {
+pub async fn binder_runs(cluster: &Cluster) -> Result<()> {
     let mut class = fixtures::class("unserved", Driver::Other, json!({}));
     (class["provisioner"], class["volumeBindingMode"]) = ("unserved.example.com".into(), "Immediate".into());
     cluster.create(class).await?;
@@ -129,19 +129,22 @@ async fn binder_runs(cluster: &Cluster) -> Result<()> {
         ensure!(!cluster.get::<PersistentVolumeClaim>("unserved").await?.annotations().is_empty(), "it does not");
         Ok(())
     })
-    .await
+    .await?;
+    cluster.delete::<PersistentVolumeClaim>("unserved").await
 }
 
 /// Ends when every pod is bound, or when none has been for [`STALL`].
 pub async fn burst(cluster: &Cluster, pods: Vec<Value>) -> Result<Outcome> {
     let with_node = watcher::Config::default().fields("spec.nodeName!=");
     let mut bindings = pin!(watcher(cluster.api::<Pod>(), with_node).applied_objects());
+    let names =
+        HashSet::<String>::from_iter(pods.iter().filter_map(|pod| Some(pod["metadata"]["name"].as_str()?.into())));
     let (count, start) = (pods.len(), Instant::now());
     let follow = async {
         let (mut bound, mut time) = (HashSet::new(), Duration::ZERO);
         while bound.len() < count {
             let Ok(Some(pod)) = timeout(STALL, bindings.next()).await else { break };
-            if bound.insert(pod?.name_any()) {
+            if names.get(&pod?.name_any()).is_some_and(|name| bound.insert(name)) {
                 time = start.elapsed();
             }
         }
