@@ -90,7 +90,7 @@ async fn files(cluster: &Cluster) -> Result<Vec<Row>> {
     shell("sync -f .", &many).await?;
     let rsync = shell(
         &format!(
-            "'{}' -aHAXS . '{1}/tree'; sync -f '{1}'",
+            "'{}' -aHXS . '{1}/tree'; sync -f '{1}'",
             Tools::Copiers.program("rsync")?.display(),
             scratch.display()
         ),

@@ -20,10 +20,11 @@ const ROOMY: Scenario =
 /// The pods take nine tenths of the room.
 const TIGHT: Scenario =
     Scenario { name: "tight", nodes: &[(25, Bytes::gib(50)), (25, Bytes::gib(200))], pods: 225, claim: Bytes::gib(25) };
-const TINY: Scenario = Scenario { name: "tiny", nodes: &[(6, Bytes::gib(50))], pods: 11, claim: Bytes::gib(25) };
+const TINY_ROOMY: Scenario = Scenario { nodes: &[(6, Bytes::gib(4096))], pods: 5, ..ROOMY };
+const TINY_TIGHT: Scenario = Scenario { nodes: &[(6, Bytes::gib(200))], pods: 24, ..TIGHT };
 
 pub async fn run() -> Result<Vec<Row>> {
-    let (roomy, tight) = sized((&ROOMY, &TIGHT), (&TINY, &TINY));
+    let (roomy, tight) = sized((&ROOMY, &TIGHT), (&TINY_ROOMY, &TINY_TIGHT));
     let trial = |scenario, contender, tracks_capacity| Trial { scenario, contender, tracks_capacity }.run();
     let [mut berth, mut idle, mut tight_berth, mut tight_stock] = [const { Vec::new() }; 4];
     // In turns, so that a change in the machine's load falls on both.

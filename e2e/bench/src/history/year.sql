@@ -2,7 +2,8 @@
 --
 -- Each node has a thick pool that changes every 6 hours and a thin pool that changes every 30 minutes.
 -- Each day 2,000 pods are placed and attach a volume, and 1,000 more are refused 5 times alike.
--- An attachment lasts from an hour to 2 days; one in 200 is never detached. A client is fenced every half hour.
+-- An attachment lasts from an hour to 2 days; one in 200 is never detached. Every half hour a client is fenced and
+-- a volume is moved.
 --
 -- The last 2 days go through the triggers that the services' rows go through. Older rows and their roll-ups are
 -- written directly, a day finer than the retention allows, which leaves a day's work at each age for the real expiry.
@@ -127,10 +128,11 @@ INSERT INTO attachment_events
 SELECT time, duration, seen_late, id, kind, uid, uid, driver, node, volume, claim_namespace, claim_name
 FROM planned_events WHERE since >= pg_temp.days_ago(2);
 INSERT INTO attachment_events (time, seen_late, id, kind, attachment, attachment_uid, driver, node, volume, detail)
-SELECT time, false, kind || number, kind, '', '', 'rbd.berth.storage', 'node-' || number % 1000, 'pvc-' || number,
+SELECT time, false, kind || number, kind, '', '', driver, 'node-' || number % 1000, 'pvc-' || number,
        'client-' || number
 FROM generate_series(pg_temp.days_ago(365), now(), '30 minutes') WITH ORDINALITY AS fences (since, number),
-     LATERAL (VALUES ('fenced', since), ('unfenced', since + interval '45 minutes')) AS event (kind, time)
+     LATERAL (VALUES ('fenced', since, 'rbd.berth.storage'), ('unfenced', since + interval '45 minutes', 'rbd.berth.storage'),
+                     ('moved', since, 'local.berth.storage')) AS event (kind, time, driver)
 WHERE time <= now();
 
 INSERT INTO forecasts
