@@ -26,6 +26,7 @@ jobs:
           - {name: unit, minutes: 20, command: make test-unit}
           - {name: cluster, minutes: 40, command: make test}
           - {name: node, minutes: 60, command: make test-node}
+          - {name: bench, minutes: 40, command: make test-bench}
           - {name: deploy, minutes: 60, command: make test-deploy}
     steps:
       - uses: actions/checkout@v5

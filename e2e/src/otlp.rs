@@ -16,10 +16,10 @@ use opentelemetry_proto::tonic::{
 use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
 use tonic::{
     Request, Response, Status,
-    transport::{Server, server::TcpIncoming},
+    transport::{Identity, Server, ServerTlsConfig, server::TcpIncoming},
 };
 
-use crate::Port;
+use crate::{Port, Tls};
 
 /// Ids are in hex, and a root's parent is empty.
 #[derive(Clone, Debug)]
@@ -42,10 +42,19 @@ pub struct OtlpReceiver {
 
 impl OtlpReceiver {
     pub async fn start(port: &Port) -> Result<Self> {
+        Self::serve(Server::builder(), port).await
+    }
+
+    pub async fn start_with_tls(port: &Port, tls: &Tls) -> Result<Self> {
+        let identity = Identity::from_pem(std::fs::read(&tls.cert)?, std::fs::read(&tls.key)?);
+        Self::serve(Server::builder().tls_config(ServerTlsConfig::new().identity(identity))?, port).await
+    }
+
+    async fn serve(server: Server, port: &Port) -> Result<Self> {
         let incoming = TcpIncoming::from(TcpListener::bind(port.address()).await?);
         let (received, (running, stopped)) = (Received::default(), oneshot::channel());
         let service = TraceServiceServer::new(received.clone());
-        let server = Server::builder().serve_with_incoming_shutdown(service, incoming, async { _ = stopped.await });
+        let server = server.serve_with_incoming_shutdown(service, incoming, async { _ = stopped.await });
         Ok(Self { received, running, server: tokio::spawn(server) })
     }
 

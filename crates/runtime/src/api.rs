@@ -37,8 +37,8 @@ pub struct ApiArgs {
 }
 
 impl Service {
-    /// Starts to answer as a standby. Call it before [`Self::lead`], which puts the port in the Lease, and fill the
-    /// slot after it. `descriptors` is an encoded `FileDescriptorSet` that describes `S`.
+    /// Starts to answer as a standby. Call it before [`Self::elect`], which puts the port in the Lease, and fill the
+    /// slot in each term. `descriptors` is an encoded `FileDescriptorSet` that describes `S`.
     pub async fn open_api<S>(&self, args: &ApiArgs, descriptors: &'static [u8]) -> anyhow::Result<ApiSlot<S>>
     where
         S: NamedService + Clone + Send + Sync + 'static,

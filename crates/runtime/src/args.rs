@@ -1,4 +1,7 @@
-use std::{net::SocketAddr, time::Duration};
+use std::{
+    net::{SocketAddr, UdpSocket},
+    time::Duration,
+};
 
 use tracing_subscriber::filter::{LevelFilter, Targets};
 
@@ -6,6 +9,7 @@ const MAX_NAMESPACE_LENGTH: usize = 63;
 
 // The flags of every service. Not a doc comment, which clap would show as the service's own description.
 #[derive(Clone, Debug, clap::Args)]
+#[command(args_override_self = true)]
 pub struct CommonArgs {
     /// Where to serve /healthz, /readyz and /metrics. Port 0 takes a free port, which is logged
     #[arg(long, env = "BERTH_HEALTH_ADDRESS", default_value = "127.0.0.1:0", value_name = "IP:PORT")]
@@ -25,9 +29,11 @@ pub struct CommonArgs {
     pub(crate) drain_timeout: Duration,
 }
 
-pub(crate) fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+/// `:PORT` is every address of both families, or of IPv4 where the kernel has no other.
+pub fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim();
     let address = match text.split_once(':') {
+        Some(("", port)) if UdpSocket::bind("[::]:0").is_ok() => format!("[::]:{port}"),
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some((host, port)) if host.eq_ignore_ascii_case("localhost") => format!("127.0.0.1:{port}"),
         _ => text.to_owned(),
@@ -80,7 +86,7 @@ mod tests {
     #[test]
     fn addresses_are_read_as_people_write_them() {
         let read = |text| socket_address(text).unwrap().to_string();
-        assert_eq!(read(":8080\r\n"), "0.0.0.0:8080");
+        assert!(socket_address(":8080\r\n").is_ok_and(|any| any.ip().is_unspecified() && any.port() == 8080));
         assert_eq!(read("LocalHost:1"), "127.0.0.1:1");
         assert_eq!(read("[::]:1"), "[::]:1");
         assert!(socket_address("8080").is_err());

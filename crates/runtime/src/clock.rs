@@ -2,14 +2,9 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use axum::http::Response;
 use k8s_openapi::jiff::Timestamp;
-use kube::{Client, Config, client::ClientBuilder};
 use parking_lot::Mutex;
-use tower::{limit::ConcurrencyLimitLayer, util::MapResponseLayer};
-
-/// Each takes a connection. A watch counts only until it is open.
-const REQUESTS_IN_FLIGHT: usize = 64;
 
 /// The time that its last answer gave, and when that came.
 static READING: Mutex<Option<(Timestamp, Instant)>> = Mutex::new(None);
@@ -20,16 +15,11 @@ pub fn api_server_time() -> Option<Timestamp> {
     time.checked_add(read.elapsed()).ok()
 }
 
-/// A client that notes the time in every answer.
-pub(crate) fn client(config: Config) -> Result<Client> {
-    let note = |answer: axum::http::Response<_>| {
-        if let Some(time) = answer.headers().get("date").and_then(|date| berth_k8s::server_time(date.as_bytes())) {
-            *READING.lock() = Some((time, Instant::now()));
-        }
-        answer
-    };
-    let builder = ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(note));
-    Ok(builder.with_layer(&ConcurrencyLimitLayer::new(REQUESTS_IN_FLIGHT)).build())
+pub(crate) fn note<Body>(answer: Response<Body>) -> Response<Body> {
+    if let Some(time) = answer.headers().get("date").and_then(|date| berth_k8s::server_time(date.as_bytes())) {
+        *READING.lock() = Some((time, Instant::now()));
+    }
+    answer
 }
 
 #[cfg(test)]
@@ -44,7 +34,8 @@ mod tests {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let routes = axum::Router::new().fallback(async || [("date", "Sat, 01 Jan 2000 00:00:00 GMT")]);
         tokio::spawn(axum::serve(listener, routes).into_future());
-        _ = client(Config::new(url.parse().unwrap())).unwrap().apiserver_version().await;
+        let client = crate::client::new(kube::Config::new(url.parse().unwrap()), crate::election::Term::unopposed());
+        _ = client.unwrap().apiserver_version().await;
         assert!(api_server_time().unwrap().to_string().starts_with("2000-01-01T00:"));
     }
 }

@@ -1,4 +1,4 @@
-//! Leader election on a Lease. A process leads at most once: it ends with its term.
+//! Leader election on a Lease. A leader that cannot renew drops all that it began for that term, and stands again.
 
 mod args;
 mod observer;
@@ -15,23 +15,23 @@ use backon::{ConstantBuilder, Retryable};
 use berth_model::keys;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp};
 use kube::{Api, Client, ResourceExt};
+use opentelemetry::metrics::Gauge;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 pub use self::args::ElectionArgs;
+pub(crate) use self::term::Term;
 use self::{
     observer::{Observer, holder},
     signature::Signature,
-    term::Term,
 };
-use crate::{Service, telemetry::gauge};
+use crate::{Gate, Service, telemetry::gauge};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What outlives the service's tasks.
 #[derive(Default)]
 pub(crate) struct Election {
-    pub term: Term,
     /// Set if this process has an API that answers on 127.0.0.1.
     pub api_port: OnceLock<u16>,
     candidate: OnceLock<Arc<Candidate>>,
@@ -51,10 +51,15 @@ enum Outcome {
 }
 
 impl Service {
-    /// Returns once this process leads, and stands by, ready, until then. Call it once, before any task that writes.
-    pub async fn lead(&self, args: ElectionArgs) -> anyhow::Result<()> {
+    /// Runs `work` for each term, with a service whose tasks, gates, metrics and client end with that term. It begins
+    /// as a standby that cannot write, and may wait to have [won](Self::won).
+    pub async fn elect(
+        &self,
+        args: ElectionArgs,
+        work: impl AsyncFn(Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         if !args.leader_elect {
-            return Ok(());
+            return work(self.clone()).await;
         }
         args.check()?;
         let signature = Signature::new(&args.identity()).context("cannot make this process's signature")?;
@@ -62,34 +67,30 @@ impl Service {
         let candidate = Candidate { namespace: self.namespace().into(), lease: self.name, signature, api_port, args };
         let candidate = self.election.candidate.get_or_init(|| Arc::new(candidate)).clone();
         // A client of its own, so that a renewal never waits behind the service's requests.
-        let api = Api::namespaced(Client::try_default().await?, self.namespace());
+        let api = Api::namespaced(self.client_with(|_| {})?, self.namespace());
         let leader = gauge("berth.leader", "1 in the leader, 0 in a standby");
-        let mut observer = Observer::default();
-        let mut last_holder = None;
         loop {
-            let asked = Instant::now();
-            match candidate.attempt(&api, |lease| candidate.may_take(lease, &mut observer)).await {
-                Some(Outcome::Won) => {
-                    self.election.term.extend(asked + candidate.args.leader_renew_deadline);
-                    break;
-                }
-                Some(Outcome::HeldBy(holder)) if last_holder.as_ref() != Some(&holder) => {
-                    info!(leader = holder, "standing by");
-                    leader.record(0, &[]);
-                    self.started.open();
-                    last_holder = Some(holder);
-                }
-                _ => {}
-            }
-            sleep(candidate.args.leader_retry_period).await;
+            let service = self.for_new_term()?;
+            let term = &service.term;
+            let stand = async {
+                candidate.campaign(&api, term, &leader, &self.started).await;
+                // Not one of the service's tasks: the term must last throughout the drain.
+                tokio::spawn(candidate.clone().renew(api.clone(), term.clone()));
+                std::future::pending::<anyhow::Result<()>>().await
+            };
+            let start = async { work(service.clone()).await.map(|()| self.started.open()) };
+            // The work goes first, so that a bad setting is found before the Lease is taken.
+            term.bound(async { tokio::try_join!(biased; start, stand) }).await.transpose()?;
+            leader.record(0, &[]);
+            self.started.open();
+            term.tasks.close();
+            term.tasks.wait().await;
         }
-        info!(signature = candidate.signature.as_str(), "leading");
-        leader.record(1, &[]);
-        let election = self.election.clone();
-        std::thread::Builder::new().name("term".into()).spawn(move || election.term.guard())?;
-        // Not one of the service's tasks: the term must last throughout the drain.
-        tokio::spawn(candidate.renew(api, self.election.clone()));
-        Ok(())
+    }
+
+    /// Returns once this term's Lease is held.
+    pub async fn won(&self) {
+        self.term.won().await;
     }
 }
 
@@ -104,16 +105,47 @@ impl Candidate {
             || lease.and_then(holder).is_some_and(|holder| self.signature.succeeds(holder))
     }
 
-    async fn renew(self: Arc<Self>, api: Api<Lease>, election: Arc<Election>) {
+    async fn campaign(&self, api: &Api<Lease>, term: &Term, leader: &Gauge<u64>, standing_by: &Gate) {
+        let (mut observer, mut last_holder) = (Observer::default(), None);
         loop {
-            sleep(self.args.leader_retry_period).await;
             let asked = Instant::now();
-            match self.attempt(&api, |lease| lease.is_none_or(|lease| self.holds(lease))).await {
-                Some(Outcome::Won) => election.term.extend(asked + self.args.leader_renew_deadline),
-                Some(Outcome::HeldBy(_)) => election.term.end("the Lease has been taken away"),
-                None => {}
+            match self.attempt(api, |lease| self.may_take(lease, &mut observer)).await {
+                Some(Outcome::Won) => {
+                    info!(signature = self.signature.as_str(), "leading");
+                    leader.record(1, &[]);
+                    return term.extend(asked + self.args.leader_renew_deadline);
+                }
+                Some(Outcome::HeldBy(holder)) if last_holder.as_ref() != Some(&holder) => {
+                    info!(leader = holder, "standing by");
+                    leader.record(0, &[]);
+                    standing_by.open();
+                    last_holder = Some(holder);
+                }
+                _ => {}
             }
+            sleep(self.args.leader_retry_period).await;
         }
+    }
+
+    async fn renew(self: Arc<Self>, api: Api<Lease>, term: Term) {
+        let renewals = async {
+            loop {
+                sleep(self.args.leader_retry_period).await;
+                let asked = Instant::now();
+                match self.attempt(&api, |lease| lease.is_none_or(|lease| self.holds(lease))).await {
+                    Some(Outcome::Won) => term.extend(asked + self.args.leader_renew_deadline),
+                    Some(Outcome::HeldBy(_)) => break,
+                    None => {}
+                }
+            }
+        };
+        let cause = tokio::select! {
+            biased;
+            () = term.expiry() => "the Lease was not renewed in time",
+            () = renewals => "the Lease has been taken away",
+        };
+        warn!(cause, "no longer the leader; standing again");
+        term.end();
     }
 
     /// Reads the Lease and, if `may_sign` agrees, signs that very version of it. `None` settles nothing.
@@ -179,7 +211,6 @@ impl Election {
     /// Lets a standby start at once. Call it only when the runtime is gone, and with it every task that could write.
     pub fn release(&self) {
         let Some(candidate) = self.candidate.get() else { return };
-        self.term.resign();
         let release = || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let outcome = runtime.block_on(async { timeout(RELEASE_TIMEOUT, candidate.release()).await });

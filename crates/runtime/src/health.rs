@@ -12,8 +12,10 @@ use axum::{
 };
 use futures::future;
 use parking_lot::Mutex;
-use prometheus::{Registry, TEXT_FORMAT, TextEncoder};
+use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio_util::sync::CancellationToken;
+
+use crate::{election::Term, telemetry::Telemetry};
 
 /// One thing that must have happened before the service is ready.
 #[derive(Clone)]
@@ -32,7 +34,7 @@ impl Gate {
 
 #[derive(Clone)]
 pub(crate) struct Readiness {
-    gates: Arc<Mutex<Vec<Gate>>>,
+    gates: Arc<Mutex<Vec<(Gate, Term)>>>,
     shutdown: CancellationToken,
 }
 
@@ -41,9 +43,9 @@ impl Readiness {
         Self { gates: Arc::default(), shutdown }
     }
 
-    pub fn gate(&self, name: &str) -> Gate {
+    pub fn gate(&self, name: &str, term: &Term) -> Gate {
         let gate = Gate { name: name.into(), is_open: Arc::default() };
-        self.gates.lock().push(gate.clone());
+        self.gates.lock().push((gate.clone(), term.clone()));
         gate
     }
 
@@ -52,19 +54,20 @@ impl Readiness {
         if self.shutdown.is_cancelled() {
             return Some("draining".into());
         }
-        let gates = self.gates.lock();
-        let closed = gates.iter().filter(|gate| !gate.is_open.load(Ordering::Acquire));
+        let mut gates = self.gates.lock();
+        gates.retain(|(_, term)| !term.is_over());
+        let closed = gates.iter().map(|(gate, _)| gate).filter(|gate| !gate.is_open.load(Ordering::Acquire));
         let names: Vec<&str> = closed.map(|gate| &*gate.name).collect();
         (!names.is_empty()).then(|| format!("waiting for {}", names.join(", ")))
     }
 }
 
-pub(crate) fn router(readiness: Readiness, registry: Registry) -> Router {
+pub(crate) fn router(readiness: Readiness, telemetry: Telemetry) -> Router {
     let ready = move || match readiness.obstacle() {
         None => (StatusCode::OK, "ready\n".to_owned()),
         Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, obstacle + "\n"),
     };
-    let metrics = move || match TextEncoder::new().encode_to_string(&registry.gather()) {
+    let metrics = move || match TextEncoder::new().encode_to_string(&telemetry.gather()) {
         Ok(text) => Ok(([(CONTENT_TYPE, TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     };

@@ -5,6 +5,7 @@
 
 mod api;
 mod args;
+mod client;
 mod clock;
 mod contact;
 mod election;
@@ -17,7 +18,7 @@ mod watch;
 mod writes;
 
 pub use api::{ApiArgs, ApiSlot, Pager};
-pub use args::CommonArgs;
+pub use args::{CommonArgs, socket_address};
 pub use clock::api_server_time;
 pub use election::ElectionArgs;
 pub use events::{Events, REPEAT_WARNINGS, Reminders};

@@ -3,10 +3,9 @@
 use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use prometheus::Registry;
 use tokio::{
     net::TcpListener,
-    runtime::{Builder, Runtime},
+    runtime::Runtime,
     signal::unix::{SignalKind, signal},
 };
 use tracing::{error, info};
@@ -19,20 +18,20 @@ const BLOCKING_CALLS_TIMEOUT: Duration = Duration::from_secs(1);
 /// Runs a service until SIGTERM, SIGINT or the failure of one of its tasks.
 ///
 /// `start` makes the gates, spawns the tasks and returns. The service is not ready before it has,
-/// unless it [stands by](Service::lead).
+/// unless it [stands by](Service::elect).
 pub fn run(name: &'static str, args: CommonArgs, start: impl AsyncFnOnce(Service) -> anyhow::Result<()>) -> ExitCode {
     // An error means that a provider is installed already.
     #[expect(deprecated, reason = "ring is the one TLS stack of every dependency")]
     rustls::crypto::ring::default_provider().install_default().ok();
     let election = Arc::new(Election::default());
-    let (runtime, telemetry) = match prepare(name, &args, election.clone()) {
+    let (runtime, telemetry) = match prepare(name, &args) {
         Ok(prepared) => prepared,
         Err(error) => {
             eprintln!("{name}: {error:#}");
             return ExitCode::FAILURE;
         }
     };
-    let serving = serve(name, args, telemetry.registry(), election.clone(), start);
+    let serving = serve(name, args, telemetry.clone(), election.clone(), start);
     let exit = runtime.block_on(serving).unwrap_or_else(|error| {
         error!(error = format!("{error:#}"), "cannot start");
         ExitCode::FAILURE
@@ -43,12 +42,8 @@ pub fn run(name: &'static str, args: CommonArgs, start: impl AsyncFnOnce(Service
     exit
 }
 
-fn prepare(name: &'static str, args: &CommonArgs, election: Arc<Election>) -> anyhow::Result<(Runtime, Telemetry)> {
-    let runtime = Builder::new_multi_thread()
-        .enable_all()
-        .on_thread_unpark(move || election.term.enforce())
-        .build()
-        .context("cannot start threads")?;
+fn prepare(name: &'static str, args: &CommonArgs) -> anyhow::Result<(Runtime, Telemetry)> {
+    let runtime = Runtime::new().context("cannot start threads")?;
     let telemetry = runtime.block_on(async { Telemetry::install(name, &args.log_level) })?;
     Ok((runtime, telemetry))
 }
@@ -56,7 +51,7 @@ fn prepare(name: &'static str, args: &CommonArgs, election: Arc<Election>) -> an
 async fn serve(
     name: &'static str,
     args: CommonArgs,
-    registry: Registry,
+    telemetry: Telemetry,
     election: Arc<Election>,
     start: impl AsyncFnOnce(Service) -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
@@ -65,11 +60,10 @@ async fn serve(
         .await
         .with_context(|| format!("cannot listen on --health-address {}", args.health_address))?;
     let kube = kube::Config::infer().await.context("no cluster: set KUBECONFIG, or run in a pod")?;
-    let kube = crate::clock::client(kube).context("cannot use the kubeconfig")?;
-    let service = Service::new(name, kube, &args.namespace, election);
+    let service = Service::new(name, kube, &args.namespace, election, telemetry.clone())?;
     info!(service = name, version = env!("CARGO_PKG_VERSION"), health_address = %listener.local_addr()?, "starting");
     // Not one of the service's tasks: probes are answered throughout the drain.
-    tokio::spawn(axum::serve(listener, health::router(service.readiness.clone(), registry)).into_future());
+    tokio::spawn(axum::serve(listener, health::router(service.readiness.clone(), telemetry)).into_future());
 
     let work = async {
         match start(service.clone()).await {

@@ -10,16 +10,24 @@ use std::{
 };
 
 use futures::FutureExt;
-use kube::Client;
+use kube::{Client, Config};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::error;
 
-use crate::{Events, Gate, election::Election, health::Readiness};
+use crate::{
+    Events, Gate, client,
+    election::{Election, Term},
+    health::Readiness,
+    telemetry::Telemetry,
+};
 
 #[derive(Clone)]
 pub struct Service {
     pub(crate) name: &'static str,
     kube: Client,
+    config: Arc<Config>,
+    telemetry: Telemetry,
+    pub(crate) term: Term,
     namespace: Arc<str>,
     events: Events,
     pub(crate) readiness: Readiness,
@@ -30,17 +38,39 @@ pub struct Service {
 }
 
 impl Service {
-    pub(crate) fn new(name: &'static str, kube: Client, namespace: &str, election: Arc<Election>) -> Self {
-        let tasks = Tasks::default();
+    pub(crate) fn new(
+        name: &'static str,
+        config: Config,
+        namespace: &str,
+        election: Arc<Election>,
+        telemetry: Telemetry,
+    ) -> anyhow::Result<Self> {
+        let (tasks, term) = (Tasks::default(), Term::unopposed());
+        let kube = client::new(config.clone(), term.clone())?;
         let (events, publish_events) = Events::new(kube.clone(), name);
-        tasks.spawn("events", publish_events);
         let readiness = Readiness::new(tasks.shutdown.clone());
-        let started = readiness.gate("start");
-        Self { name, kube, namespace: namespace.into(), events, readiness, tasks, election, started }
+        let (started, config, namespace) = (readiness.gate("start", &term), Arc::new(config), namespace.into());
+        let service =
+            Self { name, kube, config, telemetry, term, namespace, events, readiness, tasks, election, started };
+        service.spawn("events", publish_events);
+        Ok(service)
+    }
+
+    pub(crate) fn for_new_term(&self) -> anyhow::Result<Self> {
+        self.telemetry.begin_term()?;
+        let term = Term::default();
+        Ok(Self { kube: client::new(Config::clone(&self.config), term.clone())?, term, ..self.clone() })
     }
 
     pub fn kube(&self) -> Client {
         self.kube.clone()
+    }
+
+    /// Another client, with connections of its own.
+    pub fn client_with(&self, change: impl FnOnce(&mut Config)) -> anyhow::Result<Client> {
+        let mut config = Config::clone(&self.config);
+        change(&mut config);
+        client::new(config, self.term.clone())
     }
 
     /// The namespace of Berth's own objects.
@@ -54,7 +84,7 @@ impl Service {
 
     /// A closed gate. The service is ready while all of its gates are open and it is not draining.
     pub fn gate(&self, name: &str) -> Gate {
-        self.readiness.gate(name)
+        self.readiness.gate(name, &self.term)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -73,12 +103,22 @@ impl Service {
 
     /// Runs a task that is dropped on shutdown. Its error or panic ends the service.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        self.tasks.spawn(name, task);
+        let cancellable = self.shutdown().run_until_cancelled_owned(task);
+        self.spawn_draining(name, cancellable.map(|outcome| outcome.unwrap_or(Ok(()))));
     }
 
-    /// Runs a task that watches [`Self::shutdown`] itself, and then has the drain timeout to finish.
+    /// Runs a task that watches [`Self::shutdown`] itself, and then has the drain timeout to finish. The end of
+    /// a term drops it at once.
     pub fn spawn_draining(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        self.tasks.spawn_draining(name, task);
+        let (tasks, term) = (self.tasks.clone(), self.term.clone());
+        self.tasks.tracker.spawn(self.term.tasks.track_future(async move {
+            match term.bound(AssertUnwindSafe(Box::pin(task)).catch_unwind()).await {
+                // An error after the term may only be that another of its tasks has gone.
+                Some(Ok(Err(error))) if !term.is_over() => tasks.fail(name, &format!("{error:#}")),
+                Some(Err(_)) => tasks.fail(name, "it panicked"),
+                _ => {}
+            }
+        }));
     }
 }
 
@@ -90,22 +130,6 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    fn spawn(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        let cancellable = self.shutdown.clone().run_until_cancelled_owned(task);
-        self.spawn_draining(name, cancellable.map(|outcome| outcome.unwrap_or(Ok(()))));
-    }
-
-    fn spawn_draining(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        let tasks = self.clone();
-        self.tracker.spawn(async move {
-            match AssertUnwindSafe(task).catch_unwind().await {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => tasks.fail(name, &format!("{error:#}")),
-                Err(_) => tasks.fail(name, "it panicked"),
-            }
-        });
-    }
-
     pub fn fail(&self, task: &str, error: &str) {
         error!(task, error, "stopping, because a task failed");
         self.failed.store(true, Ordering::Release);

@@ -1,66 +1,85 @@
 //! JSON logs, Prometheus metrics and, when asked for, OTLP export.
 
-use std::{env, io, panic, sync::mpsc, thread, time::Duration};
+use std::{
+    env, fs, io, panic,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use opentelemetry::{
     KeyValue, global,
     metrics::{Counter, Gauge, Meter},
     trace::TracerProvider,
 };
-use opentelemetry_otlp::{MetricExporter, OTEL_EXPORTER_OTLP_ENDPOINT, SpanExporter};
+use opentelemetry_otlp::{MetricExporter, OTEL_EXPORTER_OTLP_ENDPOINT, SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
-use prometheus::Registry;
+use parking_lot::Mutex;
+use prometheus::{Registry, proto::MetricFamily};
+use tonic::transport::{Certificate, ClientTlsConfig};
 use tracing::{error, warn};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub(crate) struct Telemetry {
-    registry: Registry,
-    meters: SdkMeterProvider,
+    resource: Resource,
+    /// The process's own, and then those of the present term.
+    meters: Arc<Mutex<Vec<(Registry, SdkMeterProvider)>>>,
     tracers: Option<SdkTracerProvider>,
 }
 
 impl Telemetry {
     /// Exporters connect lazily and send from their own threads, so a dead collector delays nothing.
-    pub fn install(service: &'static str, filter: &Targets) -> anyhow::Result<Self> {
-        let resource = resource(service);
-        let registry = Registry::new();
-        let scraped = opentelemetry_prometheus::exporter().with_registry(registry.clone()).scope_info_enabled(false);
-        let mut meters = SdkMeterProvider::builder().with_resource(resource.clone()).with_reader(scraped.build()?);
-        if let Some(endpoint) = endpoint_variable("METRICS") {
-            let metrics = MetricExporter::builder().with_tonic().build();
-            meters = meters.with_periodic_exporter(metrics.with_context(|| format!("cannot use {endpoint}"))?);
-        }
-        let mut tracers = None;
-        if let Some(endpoint) = endpoint_variable("TRACES") {
-            let spans =
-                SpanExporter::builder().with_tonic().build().with_context(|| format!("cannot use {endpoint}"))?;
-            let provider = SdkTracerProvider::builder().with_resource(resource).with_batch_exporter(spans).build();
-            berth_trace::enable(provider.tracer("berth"));
-            tracers = Some(provider);
-        }
-        let meters = meters.build();
-        global::set_meter_provider(meters.clone());
-
+    pub fn install(service: &'static str, filter: &Targets) -> Result<Self> {
         let logs = fmt::layer().json().flatten_event(true).with_span_list(false).with_writer(io::stderr);
         // A log that cannot be written, as to a closed pipe, must not panic the task that wrote it.
         tracing_subscriber::registry().with(filter.clone()).with(logs.log_internal_errors(false)).try_init()?;
         panic::set_hook(Box::new(|panic| error!(%panic, "panicked")));
-        Ok(Self { registry, meters, tracers })
+
+        let resource = resource(service);
+        let spans = exporter("TRACES", SpanExporter::builder().with_tonic(), |it| Ok(it.build()?));
+        let tracers = spans
+            .map(|it| SdkTracerProvider::builder().with_resource(resource.clone()).with_batch_exporter(it).build());
+        tracers.iter().for_each(|tracers| berth_trace::enable(tracers.tracer("berth")));
+        let telemetry = Self { resource, meters: Arc::default(), tracers };
+        telemetry.begin_term()?;
+        Ok(telemetry)
     }
 
-    pub fn registry(&self) -> Registry {
-        self.registry.clone()
+    /// Instruments that are made from now on go with the next call, so that a standby shows no figures of its last term.
+    pub fn begin_term(&self) -> Result<()> {
+        let (registry, mut all) = (Registry::new(), self.meters.lock());
+        let scraped = opentelemetry_prometheus::exporter().with_registry(registry.clone()).scope_info_enabled(false);
+        let scraped = if all.is_empty() { scraped } else { scraped.without_target_info() };
+        let mut meters = SdkMeterProvider::builder().with_resource(self.resource.clone()).with_reader(scraped.build()?);
+        if let Some(metrics) = exporter("METRICS", MetricExporter::builder().with_tonic(), |it| Ok(it.build()?)) {
+            meters = meters.with_periodic_exporter(metrics);
+        }
+        let meters = meters.build();
+        global::set_meter_provider(meters.clone());
+        if all.len() > 1
+            && let Some((_, last)) = all.pop()
+        {
+            thread::spawn(move || last.shutdown());
+        }
+        all.push((registry, meters));
+        Ok(())
+    }
+
+    pub fn gather(&self) -> Vec<MetricFamily> {
+        let meters = self.meters.lock().clone();
+        meters.iter().flat_map(|(registry, _)| registry.gather()).collect()
     }
 
     pub fn flush(self) {
         // On a thread, because the meter provider ignores the timeout that it is given.
         let (done, flushed) = mpsc::channel();
         thread::spawn(move || {
-            let spans = self.tracers.map_or(Ok(()), |tracers| tracers.shutdown());
-            done.send(spans.and(self.meters.shutdown()))
+            let (spans, meters) = (self.tracers.map_or(Ok(()), |it| it.shutdown()), self.meters.lock().clone());
+            done.send(meters.iter().rev().map(|(_, meters)| meters.shutdown()).fold(spans, Result::and))
         });
         match flushed.recv_timeout(FLUSH_TIMEOUT) {
             Ok(Ok(())) => {}
@@ -68,6 +87,24 @@ impl Telemetry {
             Err(error) => warn!(%error, "cannot export the last telemetry"),
         }
     }
+}
+
+/// `None` if the signal is not to be exported, or cannot be: telemetry never stops a service.
+fn exporter<B: WithTonicConfig, E>(signal: &str, builder: B, build: impl FnOnce(B) -> Result<E>) -> Option<E> {
+    let variable = endpoint_variable(signal)?;
+    let is_plain = env::var(&variable).is_ok_and(|url| url.trim().to_ascii_lowercase().starts_with("http://"));
+    let builder = if is_plain { Ok(builder) } else { trust(signal).map(|tls| builder.with_tls_config(tls)) };
+    let complain = |error: &anyhow::Error| warn!(error = format!("{error:#}"), "cannot use {variable}; not exporting");
+    builder.and_then(build).inspect_err(complain).ok()
+}
+
+fn trust(signal: &str) -> Result<ClientTlsConfig> {
+    let variables = [format!("OTEL_EXPORTER_OTLP_{signal}_CERTIFICATE"), "OTEL_EXPORTER_OTLP_CERTIFICATE".into()];
+    let Some(variable) = variables.into_iter().find(|it| is_set(it)) else {
+        return Ok(ClientTlsConfig::new().with_native_roots());
+    };
+    let authorities = fs::read(env::var(&variable)?.trim()).with_context(|| format!("cannot read {variable}"))?;
+    Ok(ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authorities)))
 }
 
 fn resource(service: &'static str) -> Resource {

@@ -3,14 +3,16 @@
 mod controllers;
 mod schedulers;
 
-use anyhow::Result;
-use berth_e2e::{Cluster, OpenEbs, VolumeGroup, fixtures};
+use anyhow::{Result, ensure};
+use berth_e2e::{Cluster, OpenEbs, VolumeGroup, eventually, fixtures};
 use berth_model::{Bytes, Driver};
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::{core::v1::Event, storage::v1::VolumeAttachment};
+use rustix::process::Signal;
 use serde_json::json;
 
 use self::{controllers::Controllers, schedulers::Seat};
+use crate::attachments::attachment;
 
 #[tokio::test]
 async fn leaders_are_killed_paused_and_replaced_in_mid_burst() -> Result<()> {
@@ -37,6 +39,35 @@ async fn leaders_are_killed_paused_and_replaced_in_mid_burst() -> Result<()> {
     namesakes.resume_at_once_after_a_kill().await?;
     first.succeed_on_sigterm(&namesakes, &cluster).await?;
     waiting.finish_a_request_after_sigterm().await
+}
+
+#[tokio::test]
+async fn a_blip_of_the_api_server_restarts_nothing_and_loses_no_history() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    cluster.start_volume_controllers()?;
+    cluster.create(fixtures::class("local", Driver::Local, json!({}))).await?;
+    cluster.add_directory_node("a", &[("disk", "30Mi")]).await?;
+    let controllers = Controllers::start(&cluster, "only").await?;
+    controllers.lead().await?;
+    // With no NATS, and the object gone, only the broker's memory has these events.
+    cluster.create(attachment("brief")).await?;
+    controllers.broker().gauge_reaches("berth_broker_events_total", 1).await?;
+    cluster.delete::<VolumeAttachment>("brief").await?;
+    controllers.broker().gauge_reaches("berth_broker_events_total", 2).await?;
+
+    cluster.api_server().signal(Signal::STOP)?;
+    controllers.step_down().await?;
+    cluster.api_server().signal(Signal::CONT)?;
+    controllers.lead().await?;
+    cluster.create(fixtures::claim_on("a", "after", "local", "5Mi")).await?;
+    cluster.bound("after").await?;
+    tokio::try_join!(cluster.nats.start(), cluster.postgres.start())?;
+    eventually("the queued events", async || {
+        let stored = cluster.postgres.count("SELECT count(*) FROM attachment_events").await?;
+        ensure!(stored == 2, "{stored} are stored");
+        Ok(())
+    })
+    .await
 }
 
 /// Adds two nodes and pods that fill them exactly, so that any room given out twice ends in a refusal.

@@ -121,6 +121,34 @@ async fn a_watch_outlives_unreadable_objects_and_restarts(cluster: &Cluster) -> 
     Ok(())
 }
 
+#[tokio::test]
+async fn telemetry_goes_over_tls_or_nowhere_and_a_later_flag_wins() -> Result<()> {
+    let (cluster, otlp, health) = (Cluster::start().await?, Port::reserve()?, Port::reserve()?);
+    let tls = berth_e2e::Tls::issue(&cluster.sandbox, "otlp")?;
+    let receiver = berth_e2e::OtlpReceiver::start_with_tls(&otlp, &tls).await?;
+    let collector = cluster.service(Program::Collector)?.env("OTEL_EXPORTER_OTLP_ENDPOINT", otlp.url("https"));
+    collector.env("OTEL_EXPORTER_OTLP_CERTIFICATE", &tls.ca).env("OTEL_BSP_SCHEDULE_DELAY", "100").start().await?;
+    cluster.add_directory_node("a", &[("disk", "8Mi")]).await?;
+    eventually("a span", async || receiver.spans().pop().context("none has come")).await?;
+
+    let ranker = cluster.service(Program::Ranker)?.env("OTEL_EXPORTER_OTLP_ENDPOINT", "not a url");
+    let ranker =
+        ranker.args(["--health-address=127.0.0.1:0", &format!("--health-address=:{}", health.number())]).spawn()?;
+    for host in ["127.0.0.1", "[::1]"] {
+        let probe = async || {
+            Ok(ranker
+                .http()
+                .get(format!("http://{host}:{}/readyz", health.number()))
+                .send()
+                .await?
+                .error_for_status()?)
+        };
+        eventually(&format!("the ranker to be ready on {host}"), probe).await?;
+    }
+    assert!(ranker.log().contains("cannot use OTEL_EXPORTER_OTLP_ENDPOINT"));
+    Ok(())
+}
+
 #[test]
 fn a_bad_setting_is_named() -> Result<()> {
     let unused = Port::reserve()?;
@@ -132,7 +160,6 @@ fn a_bad_setting_is_named() -> Result<()> {
         ("BERTH_NAMESPACE", "a/b", "'--namespace <NAMESPACE>': expected 1 to 63 lower-case letters"),
         ("BERTH_HEALTH_ADDRESS", "8080", "expected an IP address and a port"),
         ("BERTH_HEALTH_ADDRESS", &taken, "cannot listen on --health-address"),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", "not a url", "cannot use OTEL_EXPORTER_OTLP_ENDPOINT"),
         ("KUBECONFIG", "/no/such/file", "/no/such/file"),
     ];
     for (variable, value, message) in cases {

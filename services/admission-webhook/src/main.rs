@@ -33,7 +33,7 @@ const LONGEST_WAIT: Duration = Duration::from_hours(24);
 #[command(version, about)]
 struct Args {
     /// Where the API server calls the webhook.
-    #[arg(long, env = "BERTH_LISTEN", default_value = "127.0.0.1:8443")]
+    #[arg(long, env = "BERTH_LISTEN", default_value = "127.0.0.1:8443", value_parser = berth_runtime::socket_address)]
     listen: SocketAddr,
     /// The schedulerName that pods are given.
     #[arg(long, env = "BERTH_SCHEDULER_NAME", default_value = "berth", value_parser = object_name)]

@@ -31,8 +31,17 @@ pub struct Announcer {
     backlog: Backlog,
     outbox: Outbox<AttachmentEvent>,
     entries: UnboundedReceiver<AttachmentEvent>,
+    /// The entry that waits for its claim to be looked up.
+    incomplete: Option<AttachmentEvent>,
     listed: Gate,
     announced: Counter<u64>,
+}
+
+/// The outbox's queue outlives a term that is lost.
+impl Drop for Announcer {
+    fn drop(&mut self) {
+        self.announce_the_rest();
+    }
 }
 
 impl Announcer {
@@ -48,6 +57,7 @@ impl Announcer {
             backlog: Backlog::new(["attach", "detach"]),
             outbox,
             entries,
+            incomplete: None,
             listed: service.gate("volume attachments"),
             announced: counter("berth.broker.events", "Events announced"),
         }
@@ -55,11 +65,15 @@ impl Announcer {
 
     pub async fn run(mut self, audits: Audits, shutdown: CancellationToken) -> anyhow::Result<()> {
         shutdown.run_until_cancelled(self.follow(audits)).await;
-        while let Ok(entry) = self.entries.try_recv() {
-            self.announce(entry);
-        }
+        self.announce_the_rest();
         self.outbox.flush().await;
         Ok(())
+    }
+
+    fn announce_the_rest(&mut self) {
+        while let Some(entry) = self.incomplete.take().or_else(|| self.entries.try_recv().ok()) {
+            self.announce(entry);
+        }
     }
 
     async fn follow(&mut self, mut audits: Audits) {
@@ -98,11 +112,13 @@ impl Announcer {
     }
 
     async fn complete(&mut self, mut entry: AttachmentEvent) {
+        self.incomplete = Some(entry.clone());
         if entry.claim_name.is_empty()
             && let Ok(Some(claim)) = timeout(LOOKUP_TIMEOUT, self.claims.of(&entry.volume)).await
         {
             (entry.claim_namespace, entry.claim_name) = (claim.namespace.to_string(), claim.name.to_string());
         }
+        self.incomplete = None;
         self.announce(entry);
     }
 

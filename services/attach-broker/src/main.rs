@@ -25,7 +25,7 @@ use berth_proto::{
     DESCRIPTORS,
     v1::{AttachmentEvent, attachments_server::AttachmentsServer},
 };
-use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs};
+use berth_runtime::{ApiArgs, CommonArgs, ElectionArgs, Service};
 use clap::{Parser, builder::BoolishValueParser};
 use tokio::sync::mpsc;
 use tracing::debug;
@@ -64,24 +64,27 @@ fn main() -> ExitCode {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
         let api = service.open_api(&args.api, DESCRIPTORS).await?;
-        service.lead(args.election).await?;
-        api.fill(AttachmentsServer::new(Api { history: Reader::new(&args.history)? }));
-        let (audits, audited) = mpsc::channel(1);
-        let (journal, entries) = Journal::new();
-        if let Some(ceph) = args.ceph.ceph().filter(|_| !args.observe_only) {
-            rbd::spawn(&service, ceph, journal.clone());
-        }
-        let (announcer, shutdown) = (Announcer::new(&service, bus.outbox(), entries), service.shutdown());
-        service.spawn_draining("announce", announcer.run(audited, shutdown));
-        let (mount_audits, mounts_audited) = mpsc::channel(1);
-        let cluster = cluster::follow::spawn(&service, journal.clone(), mounts_audited);
-        if !args.observe_only {
-            recovery::spawn(&service, args.recovery, cluster, journal.clone());
-        }
-        service.spawn("moves", moves::follow(service.kube(), journal.clone()));
-        service.spawn("audit", read_open_attachments(history.clone(), audits, mount_audits));
-        service.spawn("record", history.record::<AttachmentEvent>(bus));
-        Ok(())
+        let work = async |service: Service| {
+            service.won().await;
+            api.fill(&service, AttachmentsServer::new(Api { history: Reader::new(&args.history)? }));
+            let (audits, audited) = mpsc::channel(1);
+            let (journal, entries) = Journal::new();
+            if let Some(ceph) = args.ceph.ceph().filter(|_| !args.observe_only) {
+                rbd::spawn(&service, ceph, journal.clone());
+            }
+            let (announcer, shutdown) = (Announcer::new(&service, bus.outbox(), entries), service.shutdown());
+            service.spawn_draining("announce", announcer.run(audited, shutdown));
+            let (mount_audits, mounts_audited) = mpsc::channel(1);
+            let cluster = cluster::follow::spawn(&service, journal.clone(), mounts_audited);
+            if !args.observe_only {
+                recovery::spawn(&service, args.recovery, cluster, journal.clone());
+            }
+            service.spawn("moves", moves::follow(service.kube(), journal.clone()));
+            service.spawn("audit", read_open_attachments(history.clone(), audits, mount_audits));
+            service.spawn("record", history.clone().record::<AttachmentEvent>(bus.clone()));
+            Ok(())
+        };
+        service.elect(args.election, work).await
     })
 }
 

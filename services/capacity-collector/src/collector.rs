@@ -53,7 +53,7 @@ pub struct Current {
 }
 
 // What is written to the cluster. Not a doc comment, which clap would show as the service's own description.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct WriteArgs {
     /// Publish and record reports, but write nothing to the cluster except the election's Lease
     #[arg(long, env = "BERTH_OBSERVE_ONLY", value_parser = BoolishValueParser::new())]

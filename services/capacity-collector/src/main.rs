@@ -66,16 +66,20 @@ struct Args {
 fn main() -> ExitCode {
     let Args { writes, common, election, api, bus, history, forecast, sources, cross_check } = Args::parse();
     berth_runtime::run(NAME, common, async |service: Service| {
-        let sources = sources::all(&sources)?;
         let bus = Bus::connect(&bus, NAME).await?;
-        let forecasts = forecast::start(&service, &history, forecast)?;
-        let (history, reader) = (History::new(&history)?, Reader::new(&history)?);
         let api = service.open_api(&api, DESCRIPTORS).await?;
-        service.lead(election).await?;
-        service.spawn("history", history.clone().record::<CapacitySample>(bus.clone()));
-        let current = Current { reports: Writer::new(&bus), freshness: Freshness::new(&sources), forecasts };
-        collector::start(&service, bus, &sources, current.clone(), history, cross_check, writes);
-        api.fill(CapacityServer::new(Api { service, current, history: reader }));
-        Ok(())
+        let work = async |service: Service| {
+            let sources = sources::all(&sources)?;
+            let forecasts = forecast::start(&service, &history, forecast)?;
+            let (history, reader) = (History::new(&history)?, Reader::new(&history)?);
+            service.won().await;
+            service.spawn("history", history.clone().record::<CapacitySample>(bus.clone()));
+            let current = Current { reports: Writer::new(&bus), freshness: Freshness::new(&sources), forecasts };
+            let writes = writes.clone();
+            collector::start(&service, bus.clone(), &sources, current.clone(), history, cross_check, writes);
+            api.fill(&service, CapacityServer::new(Api { service: service.clone(), current, history: reader }));
+            Ok(())
+        };
+        service.elect(election, work).await
     })
 }

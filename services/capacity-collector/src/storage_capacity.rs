@@ -9,11 +9,14 @@ mod object;
 mod plan;
 mod templates;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use berth_bus::Update;
-use berth_model::{Class, Driver, NodeReport};
-use berth_runtime::{Change, Service, watch, watch_named};
+use berth_model::{Class, Driver, NodeReport, SetOrRemove};
+use berth_runtime::{Change, Service, if_unchanged, is_overtaken, watch, watch_named};
 use futures::{
     StreamExt,
     stream::{self, FuturesUnordered},
@@ -24,7 +27,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams},
+    api::{ListParams, Patch},
     runtime::watcher,
 };
 use tokio::{
@@ -59,6 +62,7 @@ pub fn start(
     let driver_gate = service.gate("the CSIDriver");
     service.spawn("storage-capacity", async move {
         let mut plan = Plan::default();
+        let mut versions = HashMap::new();
         let mut writes = FuturesUnordered::new();
         let (mut has_reports, mut has_classes, mut has_objects, mut has_driver) = (false, false, false, false);
         let (mut has_nodes, mut has_reviewed) = (false, false);
@@ -98,8 +102,14 @@ pub fn start(
                     Change::Synced => has_nodes = true,
                 },
                 Some(change) = objects.next() => match change {
-                    Change::Applied(found) => plan.set_existing(found.name_any(), Some(object::figures(&found))),
-                    Change::Deleted(gone) => plan.set_existing(gone.name.to_string(), None),
+                    Change::Applied(found) => {
+                        versions.set(found.name_any(), found.resource_version());
+                        plan.set_existing(found.name_any(), Some(object::figures(&found)));
+                    }
+                    Change::Deleted(gone) => {
+                        versions.remove(&*gone.name);
+                        plan.set_existing(gone.name.to_string(), None);
+                    }
                     Change::Synced => has_objects = true,
                 },
                 Some(change) = driver.next() => match change {
@@ -115,27 +125,45 @@ pub fn start(
             }
             while has_reviewed && writes.len() < WRITES_IN_FLIGHT {
                 let Some((name, wanted)) = plan.next_write() else { break };
-                writes.push(write(&api, name, wanted));
+                let version = versions.get(&name).cloned();
+                writes.push(write(&api, name, version, wanted));
             }
         }
     });
     sender
 }
 
-async fn write(api: &Api<CSIStorageCapacity>, name: String, wanted: Option<Capacity>) -> (String, bool) {
+/// Conditional on the `version` that the watch has shown. If another write came first, the watch is about to show that.
+async fn write(
+    api: &Api<CSIStorageCapacity>,
+    name: String,
+    version: Option<String>,
+    wanted: Option<Capacity>,
+) -> (String, bool) {
     let outcome = match wanted {
-        Some(capacity) => {
-            let owner = PatchParams::apply(crate::NAME).force();
-            api.patch(&name, &owner, &Patch::Apply(capacity.to_object())).await.map(drop)
-        }
-        None => match api.delete(&name, &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            other => other.map(drop),
-        },
+        Some(capacity) => put(api, capacity.to_object(), version).await,
+        None => api.delete(&name, &if_unchanged(None, version)).await.map(drop),
     };
+    let outcome = outcome.or_else(|error| if is_overtaken(&error) { Ok(()) } else { Err(error) });
     if let Err(error) = &outcome {
         warn!(name, %error, "cannot write a CSIStorageCapacity; retrying");
         tokio::time::sleep(RETRY).await;
     }
     (name, outcome.is_ok())
+}
+
+async fn put(
+    api: &Api<CSIStorageCapacity>,
+    mut object: CSIStorageCapacity,
+    mut version: Option<String>,
+) -> kube::Result<()> {
+    let name = object.name_any();
+    if version.is_none() {
+        let Err(error) = api.create(&Default::default(), &object).await else { return Ok(()) };
+        // One that has lost its labels is not watched.
+        let found = api.list_metadata(&ListParams::default().fields(&format!("metadata.name={name}"))).await?;
+        version = Some(found.items.first().and_then(ResourceExt::resource_version).ok_or(error)?);
+    }
+    object.metadata.resource_version = version;
+    api.patch(&name, &Default::default(), &Patch::Merge(object)).await.map(drop)
 }

@@ -9,6 +9,7 @@ mod routes;
 mod state;
 mod traces;
 mod verbs;
+mod version_skew;
 mod watches;
 mod wire;
 mod writes;
@@ -31,7 +32,7 @@ const NAME: &str = "extender-gateway";
 #[command(version, about)]
 struct Args {
     /// Where kube-scheduler calls the gateway.
-    #[arg(long, env = "BERTH_LISTEN", default_value = "127.0.0.1:8099")]
+    #[arg(long, env = "BERTH_LISTEN", default_value = "127.0.0.1:8099", value_parser = berth_runtime::socket_address)]
     listen: SocketAddr,
     /// Log every decision.
     #[arg(long, env = "BERTH_VERBOSE", num_args = 0..=1, default_value = "false", default_missing_value = "true")]

@@ -59,15 +59,24 @@ fn main() -> ExitCode {
         let history = History::new(&args.history)?;
         let bus = Bus::connect(&args.bus, NAME).await?;
         let api = service.open_api(&args.api, DESCRIPTORS).await?;
-        service.lead(args.election).await?;
-        let (rankings, volume_rankings) = (Writer::new(&bus), Writer::new(&bus));
-        let classes_listed = service.gate("storage classes");
-        service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), rankings.clone(), classes_listed));
-        service.spawn("volume rankings", volumes::keep_rankings(service.clone(), bus.clone(), volume_rankings.clone()));
-        let reader = Reader::new(&args.history)?;
-        api.fill(PlacementServer::new(Api { rankings, volume_rankings, bus: bus.clone(), history: reader }));
-        service.spawn("decisions", history.record::<Decision>(bus));
-        Ok(())
+        let work = async |service: Service| {
+            service.won().await;
+            let (rankings, volume_rankings) = (Writer::new(&bus), Writer::new(&bus));
+            let classes_listed = service.gate("storage classes");
+            service.spawn("rankings", keep_rankings(service.clone(), bus.clone(), rankings.clone(), classes_listed));
+            service.spawn(
+                "volume rankings",
+                volumes::keep_rankings(service.clone(), bus.clone(), volume_rankings.clone()),
+            );
+            let reader = Reader::new(&args.history)?;
+            api.fill(
+                &service,
+                PlacementServer::new(Api { rankings, volume_rankings, bus: bus.clone(), history: reader }),
+            );
+            service.spawn("decisions", history.clone().record::<Decision>(bus.clone()));
+            Ok(())
+        };
+        service.elect(args.election, work).await
     })
 }
 

@@ -58,16 +58,19 @@ struct Args {
 fn main() -> ExitCode {
     let Args { common, election, timeouts, ceph, moves, csi_socket } = Args::parse();
     berth_runtime::run("provisioner", common, async move |service: Service| {
-        let controller = Controller::new(&service, timeouts, ceph.connection.ceph());
-        let ((cluster, calls), won) = (csi::ClusterHandle::new(&service), CancellationToken::new());
-        service
-            .spawn_draining("controller", controller.run(service.clone(), service.gate("watches"), calls, won.clone()));
-        service.lead(election).await?;
-        // They may have gone silent with the last leader's machine, and so have missed its last writes.
-        berth_runtime::reopen_watches().await;
-        won.cancel();
-        full_pools::spawn(&service, &ceph);
-        moves::start(&service, cluster.clone(), moves).await?;
-        csi_socket.map_or(Ok(()), |path| csi::serve(&service, &path, cluster))
+        let work = async |service: Service| {
+            let controller = Controller::new(&service, timeouts, ceph.connection.ceph());
+            let ((cluster, calls), won) = (csi::ClusterHandle::new(&service), CancellationToken::new());
+            let listed = service.gate("watches");
+            service.spawn_draining("controller", controller.run(service.clone(), listed, calls, won.clone()));
+            service.won().await;
+            // They may have gone silent with the last leader's machine, and so have missed its last writes.
+            berth_runtime::reopen_watches().await;
+            won.cancel();
+            full_pools::spawn(&service, &ceph);
+            moves::start(&service, cluster.clone(), moves)?;
+            csi_socket.as_ref().map_or(Ok(()), |path| csi::serve(&service, path, cluster))
+        };
+        service.elect(election, work).await
     })
 }

@@ -41,11 +41,10 @@ pub struct Limits {
     move_downtime_patience: Duration,
 }
 
-pub async fn start(service: &Service, cluster: ClusterHandle, limits: Limits) -> anyhow::Result<()> {
+pub fn start(service: &Service, cluster: ClusterHandle, limits: Limits) -> anyhow::Result<()> {
     // A disruption budget refuses with 429, which the usual client would retry for minutes without a word.
-    let mut config = kube::Config::infer().await?;
-    config.default_retry = false;
-    let actions = Actions { client: config.try_into()?, events: service.events() };
+    let actions =
+        Actions { client: service.client_with(|config| config.default_retry = false)?, events: service.events() };
     service.spawn("moves", queue::run(actions, cluster, limits));
     Ok(())
 }

@@ -2,11 +2,12 @@
 
 use std::{
     convert::Infallible,
-    sync::{Arc, OnceLock},
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use futures::future;
+use parking_lot::Mutex;
 use tonic::{
     Status,
     body::Body,
@@ -14,9 +15,9 @@ use tonic::{
     server::NamedService,
 };
 
-/// Answers every call with `UNAVAILABLE` until it is filled.
+/// Answers every call with `UNAVAILABLE` while it is not filled.
 #[derive(Clone)]
-pub struct ApiSlot<S>(Arc<OnceLock<S>>);
+pub struct ApiSlot<S>(Arc<Mutex<Option<S>>>);
 
 impl<S> Default for ApiSlot<S> {
     fn default() -> Self {
@@ -25,12 +26,21 @@ impl<S> Default for ApiSlot<S> {
 }
 
 impl<S> ApiSlot<S> {
-    pub fn fill(self, server: S) {
-        self.0.get_or_init(|| server);
+    /// Until the service's term ends.
+    pub fn fill(&self, service: &crate::Service, server: S)
+    where
+        S: Send + 'static,
+    {
+        let (slot, term) = (self.0.clone(), service.term.clone());
+        *slot.lock() = Some(server);
+        service.term.tasks.spawn(async move {
+            term.bound(future::pending::<()>()).await;
+            *slot.lock() = None;
+        });
     }
 
     pub(super) fn is_filled(&self) -> bool {
-        self.0.get().is_some()
+        self.0.lock().is_some()
     }
 }
 
@@ -52,8 +62,8 @@ where
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        match self.0.get() {
-            Some(server) => server.clone().call(request),
+        match self.0.lock().clone() {
+            Some(mut server) => server.call(request),
             None => Box::pin(future::ok(Status::unavailable("this replica does not lead; ask the leader").into_http())),
         }
     }

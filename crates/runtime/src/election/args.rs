@@ -24,7 +24,7 @@ pub struct ElectionArgs {
     #[arg(value_parser = duration)]
     leader_lease_duration: Duration,
 
-    /// How long the leader goes on without a renewal before it exits
+    /// How long the leader goes on without a renewal before it stops acting
     #[arg(long, env = "BERTH_LEADER_RENEW_DEADLINE", default_value = "10s", value_name = "DURATION")]
     #[arg(value_parser = duration)]
     pub(super) leader_renew_deadline: Duration,

@@ -1,51 +1,88 @@
-//! The time until which this process may write. Past it the process exits, with no drain.
+//! One candidacy, and the time for which it may then write.
 
-use std::{process, thread, time::Instant};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Instant};
 
-use parking_lot::{Mutex, MutexGuard};
-use tracing::error;
+use parking_lot::Mutex;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-#[derive(Default)]
-pub struct Term(Mutex<Option<Instant>>);
+#[derive(Clone, Default)]
+pub struct Term {
+    /// `None` before it is won, and without an election.
+    deadline: Arc<Mutex<Option<Instant>>>,
+    won: CancellationToken,
+    over: CancellationToken,
+    /// What must be gone before the next term begins.
+    pub tasks: TaskTracker,
+}
 
 impl Term {
-    /// Exits if the term is over. A thread calls this as it wakes, so that none takes up new work after a pause.
-    pub fn enforce(&self) {
-        drop(self.unexpired());
+    pub fn unopposed() -> Self {
+        let term = Self::default();
+        term.won.cancel();
+        term
     }
 
-    pub(super) fn extend(&self, until: Instant) {
-        *self.unexpired() = Some(until);
-        // The answer may have come too late already.
-        self.enforce();
+    /// It reads the clock, so that nothing is taken up after a pause, whichever task wakes first.
+    pub fn is_over(&self) -> bool {
+        if self.deadline.lock().is_some_and(|deadline| Instant::now() >= deadline) {
+            self.end();
+        }
+        self.over.is_cancelled()
     }
 
-    pub(super) fn end(&self, cause: &str) -> ! {
-        let _others_wait = self.unexpired();
-        exit(cause)
+    pub fn may_write(&self) -> bool {
+        self.won.is_cancelled() && !self.is_over()
     }
 
-    pub(super) fn resign(&self) {
-        *self.unexpired() = None;
+    pub async fn won(&self) {
+        self.won.cancelled().await;
     }
 
-    /// Needs a thread of its own, so that busy tasks cannot delay the exit.
-    pub(super) fn guard(&self) {
-        while let Some(until) = { *self.unexpired() } {
-            thread::sleep(until.saturating_duration_since(Instant::now()));
+    /// A term that is over stays so.
+    pub(super) fn extend(&self, deadline: Instant) {
+        if !self.is_over() {
+            *self.deadline.lock() = Some(deadline);
+            self.won.cancel();
         }
     }
 
-    fn unexpired(&self) -> MutexGuard<'_, Option<Instant>> {
-        let until = self.0.lock();
-        if until.is_some_and(|until| Instant::now() >= until) {
-            exit("the Lease was not renewed in time");
+    pub(super) fn end(&self) {
+        self.over.cancel();
+    }
+
+    /// Whoever awaits this ends the term on time.
+    pub(super) async fn expiry(&self) {
+        while !self.is_over() {
+            let Some(deadline) = *self.deadline.lock() else { return std::future::pending().await };
+            tokio::time::sleep_until(deadline.into()).await;
         }
-        until
+    }
+
+    /// `None` if the term ended first. `work` is then not polled again.
+    pub async fn bound<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, mut ended) = (pin!(work), pin!(self.over.cancelled()));
+        poll_fn(|context| match self.is_over() || ended.as_mut().poll(context).is_ready() {
+            true => Poll::Ready(None),
+            false => work.as_mut().poll(context).map(Some),
+        })
+        .await
     }
 }
 
-fn exit(cause: &str) -> ! {
-    error!(cause, "no longer the leader; exiting");
-    process::exit(1)
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn past_its_deadline_nothing_runs_or_writes_and_a_late_renewal_does_not_revive_it() {
+        let (term, later) = (Term::default(), Instant::now() + Duration::from_secs(3600));
+        assert_eq!((term.may_write(), term.bound(async {}).await), (false, Some(())));
+        term.extend(later);
+        assert!(term.may_write());
+        term.extend(Instant::now());
+        term.extend(later);
+        assert_eq!((term.may_write(), term.bound(async {}).await), (false, None));
+    }
 }

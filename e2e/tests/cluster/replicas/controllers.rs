@@ -42,11 +42,25 @@ impl Controllers {
         self.0.iter().try_for_each(|service| service.signal(Signal::STOP))?;
         standbys.wait_out_the_leases(cluster).await?;
         self.0.iter().try_for_each(|service| service.signal(Signal::CONT))?;
+        self.step_down().await?;
         for service in &self.0 {
-            assert_eq!(service.exited().await?.code(), Some(1));
-            assert!(service.log().contains("the Lease was not renewed in time"));
+            assert!(service.terminate().await?.success());
         }
         Ok(())
+    }
+
+    /// Each goes on running, and shows no figures of its term.
+    pub async fn step_down(&self) -> Result<()> {
+        for service in &self.0 {
+            service.gauge_reaches("berth_leader", 0).await?;
+            assert!(service.log().contains("the Lease was not renewed in time"));
+            service.gauge_reaches("berth_collector_nodes", 0).await?;
+        }
+        Ok(())
+    }
+
+    pub fn broker(&self) -> &Service {
+        &self.0[3]
     }
 
     pub async fn resume_at_once_after_a_kill(&self) -> Result<()> {

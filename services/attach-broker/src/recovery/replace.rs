@@ -14,10 +14,7 @@ use k8s_openapi::{
     },
     jiff::Timestamp,
 };
-use kube::{
-    Api, Error, ResourceExt,
-    api::{ListParams, Patch},
-};
+use kube::{Api, Error, ResourceExt, api::ListParams};
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -166,10 +163,8 @@ impl Recovery {
         let Some(old) = claims.get_opt(&at.name).await?.filter(is_old) else { return Ok(true) };
         let keep = json!({"metadata": {"labels": {keys::ORPHANED: "true"}}, "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
         let volumes = Api::<PersistentVolume>::all(self.client.clone());
-        volumes
-            .patch(claim.volume.as_str(), &Default::default(), &Patch::Merge(keep))
-            .await
-            .context("retaining the PV")?;
+        let volume = volumes.get(claim.volume.as_str()).await.context("retaining the PV")?;
+        berth_runtime::patch_unchanged(&volumes, &volume, keep).await.context("retaining the PV")?;
         if old.metadata.deletion_timestamp.is_none() {
             claims.delete(&at.name, &if_unchanged(old.uid(), None)).await?;
             info!(claim = %at, volume = %claim.volume, node = %claim.node, "deleted a claim, and kept its volume");

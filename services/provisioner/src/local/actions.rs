@@ -1,11 +1,14 @@
 //! The local driver's writes to the API.
 
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
 use berth_crds::{Intent, LocalVolume, LocalVolumeSpec};
 use berth_model::{Driver, NodeName, VolumeName, keys};
-use berth_runtime::patch_unchanged;
+use berth_runtime::{is_overtaken, patch_unchanged};
 use berth_trace::{Parent, Span, attribute};
 use futures::{StreamExt, stream};
-use kube::{Error, ResourceExt, Result, api::Patch};
+use kube::{Error, ResourceExt, Result};
 use serde_json::json;
 use tracing::info;
 
@@ -173,11 +176,15 @@ impl Actions {
     }
 
     async fn hand_back(&self, claim: &Claim, reason: &str) -> Result<()> {
-        // The UID spares a later claim of the same name. A version would also fail on the gateway's annotations,
-        // and leave the pod pinned by this one claim.
-        let annotations = json!({keys::SELECTED_NODE: null, keys::PLAN: null, keys::TRACEPARENT: null});
-        let patch = Patch::Merge(json!({"metadata": {"uid": claim.uid, "annotations": annotations}}));
-        self.claims(&claim.at.namespace).patch(&claim.at.name, &Default::default(), &patch).await?;
+        let clear = || async {
+            let live = self.read_claim(&claim.reference()).await?;
+            let Some(live) = live.filter(|live| live.node == claim.node) else { return Ok(()) };
+            let annotations = json!({keys::SELECTED_NODE: null, keys::PLAN: null, keys::TRACEPARENT: null});
+            let patch = json!({"metadata": {"annotations": annotations}});
+            patch_unchanged(&self.claims(&claim.at.namespace), &live.object(), patch).await.map(drop)
+        };
+        // The gateway's annotations can come between, and must not leave the pod pinned by this one claim.
+        clear.retry(ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(10)).when(is_overtaken).await?;
         self.warn(claim, PROVISIONING_FAILED, &format!("{reason}; the claim goes back to be placed again"));
         Ok(())
     }
