@@ -47,7 +47,7 @@ pub use objects::{Kind, Objects};
 pub use otlp::{OtlpReceiver, ReceivedSpan};
 pub use plugin::{Plugin, Ran};
 pub use port::Port;
-pub use postgres::{Postgres, PostgresContainer};
+pub use postgres::{PgBouncer, Postgres, PostgresContainer};
 pub use process::Process;
 pub use prometheus::Prometheus;
 pub use sandbox::{Logs, Sandbox};

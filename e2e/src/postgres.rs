@@ -1,4 +1,5 @@
 mod container;
+mod pooler;
 
 use std::{
     path::PathBuf,
@@ -10,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use sqlx::{Connection, PgConnection};
 use uuid::Uuid;
 
-pub use self::container::PostgresContainer;
+pub use self::{container::PostgresContainer, pooler::PgBouncer};
 use crate::{Port, Process, Sandbox, Tls, Tools, eventually};
 
 const SETTINGS: [&str; 5] = [

@@ -24,16 +24,27 @@ Acquire::Retries "3";
 APT::Sandbox::User "root";
 "#;
 
+/// Debian 12's NATS is long out of support. The program is written in Go, so a newer build runs there too.
+const DEBIAN_UNSTABLE: &str =
+    "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian sid main\n";
+
 /// A set of programs that are installed together.
 #[derive(Clone, Copy, Debug)]
 pub enum Tools {
     Kubernetes,
+    /// The oldest that the chart accepts.
+    OldestKubernetes,
     Postgres,
+    /// The series that the chart ships.
     Nats,
+    /// The system's, which on Debian 12 is the oldest that Berth supports.
+    OldNats,
+    PgBouncer,
     Ceph,
     Helm,
     Compose,
     Buildx,
+    CoreDns,
     /// rsync and socat.
     Copiers,
     /// With promtool.
@@ -45,8 +56,16 @@ pub enum Tools {
 }
 
 impl Tools {
-    pub const WITHOUT_GUEST: [Self; 6] =
-        [Self::Kubernetes, Self::Postgres, Self::Nats, Self::Ceph, Self::Prometheus, Self::GrafanaSdk];
+    pub const WITHOUT_GUEST: [Self; 8] = [
+        Self::Kubernetes,
+        Self::Postgres,
+        Self::PgBouncer,
+        Self::Nats,
+        Self::OldNats,
+        Self::Ceph,
+        Self::Prometheus,
+        Self::GrafanaSdk,
+    ];
 
     /// The path of one of the set's programs.
     pub fn program(self, name: &str) -> Result<PathBuf> {
@@ -57,11 +76,19 @@ impl Tools {
     pub fn install(self) -> Result<PathBuf> {
         match self {
             Self::Kubernetes => cached("kubernetes-1.34", "bin", |to| from_conda(to, &["kubernetes=1.34", "etcd"])),
+            Self::OldestKubernetes => {
+                cached("kubernetes-1.31", "bin", |to| from_conda(to, &["kubernetes-server=1.31"]))
+            }
             Self::Postgres => cached("postgresql", "bin", |to| from_conda(to, &["postgresql"])),
-            Self::Nats => cached("nats-server", "usr/sbin", |to| from_apt(to, &["download", "nats-server"])),
+            Self::PgBouncer => {
+                cached("pgbouncer", "usr/sbin", |to| with_dependencies(to, &["--reinstall", "pgbouncer"]))
+            }
+            Self::Nats => cached("nats-server-2.15", "usr/sbin", |to| from_debian_unstable(to, "nats-server")),
+            Self::OldNats => cached("nats-server", "usr/sbin", |to| from_apt(to, &["download", "nats-server"])),
             Self::Ceph => cached("ceph", "launchers", unpack_ceph),
             Self::Helm => cached("helm-4.2", "bin", |to| from_conda(to, &["kubernetes-helm=4.2"])),
             Self::Buildx => cached("docker-buildx-0.16", "bin", |to| from_conda(to, &["docker-buildx=0.16"])),
+            Self::CoreDns => cached("coredns", "bin", |to| from_conda(to, &["coredns"])),
             Self::Copiers => cached("copiers", "bin", |to| from_conda(to, &["rsync", "socat"])),
             Self::Compose => cached("docker-compose", "bin", |to| from_conda(to, &["docker-compose"])),
             Self::Prometheus => cached("prometheus", "usr/bin", |to| from_apt(to, &["download", "prometheus"])),
@@ -118,10 +145,14 @@ fn install_grafana_sdk(prefix: &Path) -> Result<()> {
 
 /// Makes `PREFIX/apt`, with an `apt.conf` and lists of its own, so that apt needs neither root nor an up-to-date system.
 pub(crate) fn private_apt(prefix: &Path) -> Result<PathBuf> {
+    private_apt_with(prefix, "")
+}
+
+fn private_apt_with(prefix: &Path, settings: &str) -> Result<PathBuf> {
     let work = prefix.join("apt");
     fs::create_dir_all(work.join("lists/partial"))?;
     let directories = format!("Dir::State::Lists \"{0}/lists\";\nDir::Cache \"{0}\";\n", work.display());
-    fs::write(work.join("apt.conf"), APT_CONFIG.to_owned() + &directories)?;
+    fs::write(work.join("apt.conf"), APT_CONFIG.to_owned() + &directories + settings)?;
     run(Command::new("apt-get").current_dir(&work).args(["--config-file=apt.conf", "update"]))?;
     Ok(work)
 }
@@ -133,10 +164,7 @@ fn build_guest(prefix: &Path) -> Result<()> {
 
 /// With all that it depends on, as if the system had no package.
 fn unpack_ceph(prefix: &Path) -> Result<()> {
-    let options =
-        ["--option=Dir::State::status=/dev/null", "--option=Dir::Cache::archives=.", "--option=Debug::NoLocking=1"];
-    let download = ["--yes", "--no-install-recommends", "--download-only", "install"];
-    from_apt(prefix, &[options.as_slice(), &download, &ceph::PACKAGES].concat())?;
+    with_dependencies(prefix, &[["--option=Dir::State::status=/dev/null"].as_slice(), &ceph::PACKAGES].concat())?;
     fs::create_dir(prefix.join("launchers"))?;
     for program in ceph::PROGRAMS {
         let launcher = prefix.join("launchers").join(program);
@@ -146,11 +174,29 @@ fn unpack_ceph(prefix: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Unpacks what apt-get downloads when given these arguments.
+/// Unpacks packages, and what the system lacks for them.
+fn with_dependencies(prefix: &Path, packages: &[&str]) -> Result<()> {
+    let options = ["--option=Dir::Cache::archives=.", "--option=Debug::NoLocking=1"];
+    let download = ["--yes", "--no-install-recommends", "--download-only", "install"];
+    from_apt(prefix, &[options.as_slice(), &download, packages].concat())
+}
+
+fn from_debian_unstable(prefix: &Path, package: &str) -> Result<()> {
+    let list = prefix.join("unstable.list");
+    fs::create_dir_all(prefix)?;
+    fs::write(&list, DEBIAN_UNSTABLE)?;
+    let sources = format!("Dir::Etc::SourceList \"{}\";\nDir::Etc::SourceParts \"/dev/null\";\n", list.display());
+    unpack(&private_apt_with(prefix, &sources)?, prefix, &["download", package])
+}
+
 fn from_apt(prefix: &Path, arguments: &[&str]) -> Result<()> {
-    let work = private_apt(prefix)?;
-    run(Command::new("apt-get").current_dir(&work).arg("--config-file=apt.conf").args(arguments))?;
-    let files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
+    unpack(&private_apt(prefix)?, prefix, arguments)
+}
+
+/// Unpacks what the private apt in `work` downloads when given these arguments.
+fn unpack(work: &Path, prefix: &Path, arguments: &[&str]) -> Result<()> {
+    run(Command::new("apt-get").current_dir(work).arg("--config-file=apt.conf").args(arguments))?;
+    let files = fs::read_dir(work)?.flatten().map(|entry| entry.path());
     let archives: Vec<_> = files.filter(|path| path.extension().is_some_and(|ending| ending == "deb")).collect();
     ensure!(!archives.is_empty(), "apt-get downloaded nothing");
     for archive in archives {

@@ -16,7 +16,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(20);
 /// Includes waiting for another service to finish the same migrations.
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(3600);
 /// sqlx ignores any other option and logs its value, which may be a password, or a mistyped demand for TLS.
-const URL_OPTIONS: [&str; 11] = [
+const URL_OPTIONS: [&str; 12] = [
     "sslmode",
     "sslrootcert",
     "sslcert",
@@ -27,6 +27,7 @@ const URL_OPTIONS: [&str; 11] = [
     "user",
     "password",
     "application_name",
+    "connect_timeout",
     "options",
 ];
 
@@ -75,6 +76,7 @@ impl Error {
 
 pub(crate) struct Database {
     options: PgConnectOptions,
+    connect_timeout: Duration,
     /// What a new connection runs, if it is not to migrate.
     settings: Option<&'static str>,
     connection: Mutex<Option<PgConnection>>,
@@ -87,19 +89,26 @@ impl Database {
         if !matches!(scheme.as_deref(), Some("postgres" | "postgresql")) {
             return Err(Error::BadUrl("it does not start with postgres://".into()));
         }
-        let query = url.split_once('?').map_or("", |(_, query)| query);
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
         let names: Vec<_> =
             query.split('&').filter_map(|pair| pair.split('=').next()).filter(|name| !name.is_empty()).collect();
         if !names.iter().all(|name| URL_OPTIONS.contains(name)) {
             return Err(Error::BadUrl(format!("it has an option other than {}", URL_OPTIONS.join(", "))));
         }
+        // sqlx does not know this one.
+        let (timeouts, others): (Vec<_>, Vec<_>) =
+            query.split('&').partition(|pair| pair.starts_with("connect_timeout"));
+        let connect_timeout = timeouts.last().map_or(Ok(CONNECT_TIMEOUT), |pair| connect_timeout(pair))?;
+        let url = format!("{address}?{}", others.join("&"));
         let options = url.parse::<PgConnectOptions>().map_err(|error| Error::BadUrl(error.to_string()))?;
         if names.contains(&"sslrootcert")
             && !matches!(options.get_ssl_mode(), PgSslMode::VerifyCa | PgSslMode::VerifyFull)
         {
             return Err(Error::BadUrl("sslrootcert needs sslmode=verify-full or verify-ca".into()));
         }
-        Ok(Self { options: options.disable_statement_logging(), settings: None, connection: Mutex::default() })
+        // PgBouncer refuses a client that sets extra_float_digits, and Postgres's own default loses no digit.
+        let options = options.extra_float_digits(None).disable_statement_logging();
+        Ok(Self { options, connect_timeout, settings: None, connection: Mutex::default() })
     }
 
     /// Leaves migrations to the writers: a read may be given up at any moment, and a migration with it.
@@ -124,7 +133,7 @@ impl Database {
     /// Migrates on every connection, since the database may have come back empty.
     /// sqlx holds an advisory lock meanwhile, so services that start together take turns.
     async fn connect(&self) -> Result<PgConnection, Error> {
-        let connecting = timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&self.options));
+        let connecting = timeout(self.connect_timeout, PgConnection::connect_with(&self.options));
         let mut connection = connecting.await?.map_err(Error::Connect)?;
         if let Some(settings) = self.settings {
             connection.execute(settings).await?;
@@ -139,9 +148,28 @@ impl Database {
     }
 }
 
+/// As in libpq, it is in seconds, and zero or less means no limit.
+fn connect_timeout(pair: &str) -> Result<Duration, Error> {
+    match pair.split_once('=').and_then(|(_, seconds)| seconds.parse::<i32>().ok()) {
+        Some(seconds @ 1..) => Ok(Duration::from_secs(seconds.unsigned_abs().into())),
+        Some(_) => Ok(Duration::MAX),
+        None => Err(Error::BadUrl("connect_timeout is a whole number of seconds".into())),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn connect_timeout_is_read_as_libpq_does_and_spoils_no_other_option() {
+        let read = |query: &str| Database::new(&format!("postgres://db/berth{query}")).unwrap();
+        let database = read("?user=me&connect_timeout=12&port=6432");
+        assert_eq!(database.connect_timeout, Duration::from_secs(12));
+        assert_eq!((database.options.get_username(), database.options.get_port()), ("me", 6432));
+        assert_eq!(read("?connect_timeout=0").connect_timeout, Duration::MAX);
+        assert_eq!(read("").connect_timeout, CONNECT_TIMEOUT);
+    }
 
     #[test]
     fn a_bad_url_is_explained_without_its_password() {
@@ -149,6 +177,7 @@ mod tests {
         for (url, cause) in [
             ("mysql://berth:secret@db", "postgres://"),
             ("postgres://berth:secret@db:x/", "port"),
+            ("postgres://berth:secret@db?connect_timeout=5s", "seconds"),
             ("postgres://db?Password=secret", "options"),
             ("postgres://berth:secret@db?sslrootcert=ca.pem", "verify-ca"),
         ] {
