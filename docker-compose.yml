@@ -227,7 +227,7 @@ services:
 
   nats:
     <<: *container
-    image: nats:2.11
+    image: nats:2.15
     command: [--config, /etc/nats/nats.conf]
     environment:
       ADMIN_PASSWORD: playground

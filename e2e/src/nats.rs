@@ -17,12 +17,20 @@ pub struct Nats {
     port: Port,
     secret: Uuid,
     tls: Option<Tls>,
+    tools: Tools,
+    settings: &'static str,
     process: OnceCell<Process>,
 }
 
 impl Nats {
     pub fn new(sandbox: Arc<Sandbox>) -> Result<Self> {
-        Ok(Self { sandbox, port: Port::reserve()?, secret: Uuid::new_v4(), tls: None, process: OnceCell::new() })
+        Self::of(sandbox, Tools::Nats, "")
+    }
+
+    /// Another release of the server, or one with more lines of configuration.
+    pub fn of(sandbox: Arc<Sandbox>, tools: Tools, settings: &'static str) -> Result<Self> {
+        let (port, secret) = (Port::reserve()?, Uuid::new_v4());
+        Ok(Self { sandbox, port, secret, tls: None, tools, settings, process: OnceCell::new() })
     }
 
     /// Makes the server demand TLS and a client certificate. Call it before the first start.
@@ -87,10 +95,10 @@ impl Nats {
     }
 
     fn spawn(&self) -> Result<Process> {
-        let mut command = Command::new(Tools::Nats.program("nats-server")?);
+        let mut command = Command::new(self.tools.program("nats-server")?);
         command.args(["--jetstream", "--addr", "127.0.0.1", "--port", &self.port.number().to_string()]);
         command.arg("--store_dir").arg(self.store()?);
-        command.arg("--config").arg(self.sandbox.write("nats.conf", AUTHORIZATION)?);
+        command.arg("--config").arg(self.sandbox.write("nats.conf", [AUTHORIZATION, self.settings].concat())?);
         for user in USERS {
             command.env(format!("{}_PASSWORD", user.to_uppercase().replace('-', "_")), self.password(user));
         }

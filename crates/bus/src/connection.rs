@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tracing::{info, warn};
 
-use crate::{BusArgs, mirror::Mirror};
+use crate::{BusArgs, mirror::Mirror, streams::Streams};
 
 const RECONNECT_DELAY: Duration = Duration::from_millis(250);
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -33,6 +33,8 @@ pub enum BusError {
     Interrupted,
     #[error("NATS has lost messages")]
     Lost,
+    #[error("the NATS server that feeds this watch has fallen silent")]
+    Silent,
     #[error("cannot {action}: {cause}")]
     Request { action: &'static str, cause: async_nats::Error },
 }
@@ -54,6 +56,7 @@ pub struct Bus {
 pub(crate) struct Link {
     pub client: Client,
     pub jetstream: jetstream::Context,
+    pub streams: Arc<Streams>,
     pub marker_life: Duration,
     /// Changes whenever messages may have been missed.
     interruptions: watch::Receiver<()>,
@@ -85,13 +88,9 @@ impl Bus {
             .u64_counter("berth_bus_set_aside")
             .with_description("Messages that were not sent or not used, by channel and reason")
             .build();
-        let link = Link {
-            jetstream: jetstream::new(client.clone()),
-            client,
-            marker_life: MARKER_LIFE,
-            interruptions,
-            set_aside,
-        };
+        let jetstream = jetstream::new(client.clone());
+        let streams = Arc::new(Streams::new(client.clone(), jetstream.clone(), args.nats_replicas.into()));
+        let link = Link { client, jetstream, streams, marker_life: MARKER_LIFE, interruptions, set_aside };
         Ok(Self { link, outside: Arc::default() })
     }
 

@@ -46,6 +46,7 @@ async fn session<E: Event, Written: Future<Output = ()>>(
 ) -> Result<(), BusError> {
     let config = pull::Config { durable_name: Some(DURABLE_NAME.into()), ack_wait: ACK_WAIT, ..Default::default() };
     let stream = open_stream::<E>(link).await?;
+    link.streams.raise(&stream);
     let consumer = stream.get_or_create_consumer(DURABLE_NAME, config).await.map_err(failed("create the consumer"))?;
     let created = stream.cached_info().created.unix_timestamp_nanos();
     progress.take_if(|progress| progress.stream != created);

@@ -40,7 +40,7 @@ events! {
     v1::AttachmentEvent: "berth-attachments", "berth.broker.attachments", 65_536;
 }
 
-/// A stream that exists is left as it is, so an admin may change its limits and replicas.
+/// A stream that exists is left as it is, so an admin may change its limits.
 pub(crate) async fn open_stream<E: Event>(link: &Link) -> Result<stream::Stream, BusError> {
     let config = stream::Config {
         name: E::STREAM.into(),
@@ -49,5 +49,5 @@ pub(crate) async fn open_stream<E: Event>(link: &Link) -> Result<stream::Stream,
         max_bytes: MAX_BYTES,
         ..Default::default()
     };
-    link.jetstream.get_or_create_stream(config).await.map_err(failed("create the stream"))
+    link.streams.open(config).await.map_err(failed("create the stream"))
 }

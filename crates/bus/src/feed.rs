@@ -5,18 +5,15 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use async_nats::jetstream::{
-    consumer::{AckPolicy, push},
-    stream,
-};
+use async_nats::jetstream::stream;
 use berth_trace::Parent;
 use bytes::Bytes;
-use futures::StreamExt;
 use tokio::time::timeout;
 use tracing::warn;
 
 use crate::{
     connection::{BusError, Link, failed},
+    deliveries::Deliveries,
     trace,
 };
 
@@ -25,7 +22,6 @@ pub(crate) const COMPLETE_KEY: &str = "_complete";
 /// Rewritten whenever the writer declares that what it has written is current.
 pub(crate) const BEAT_KEY: &str = "_beat";
 pub(crate) const OPERATION_HEADER: &str = "KV-Operation";
-const HEARTBEAT: Duration = Duration::from_secs(2);
 /// The server's count of pending messages can drift while keys are overwritten, so silence also means caught up.
 const SILENCE: Duration = Duration::from_millis(500);
 /// With nothing pending, this much silence means that the bucket's last message was purged and will never come.
@@ -60,6 +56,8 @@ impl Bucket {
 
     async fn entries(self, link: &Link) -> Result<HashMap<String, Option<Bytes>>, BusError> {
         let mut feed = Feed::open(link, self).await?;
+        // The writer of berth-outside loads it at its start, but may never have anything to write.
+        link.streams.raise(&feed.stream);
         let mut entries = HashMap::new();
         while let Item::Entry { key, value, .. } = feed.next().await? {
             entries.insert(key, value);
@@ -80,7 +78,7 @@ impl Bucket {
             deny_delete: true,
             ..Default::default()
         };
-        link.jetstream.get_or_create_stream(config).await.map_err(failed("create the bucket"))
+        link.streams.open(config).await.map_err(failed("create the bucket"))
     }
 }
 
@@ -93,9 +91,8 @@ pub(crate) enum Item {
 
 pub(crate) struct Feed {
     pub stream: stream::Stream,
-    messages: push::Messages,
+    messages: Deliveries,
     prefix: String,
-    delivered: u64,
     /// The sequence number of the first entry that is news, and no replay.
     first_live: u64,
     /// The bucket's last sequence number when the feed began, until the feed has reached it.
@@ -122,19 +119,9 @@ impl Feed {
         let state = &stream.cached_info().state;
         let first_live = state.last_sequence + 1;
         let backlog_end = (state.messages > 0).then_some(state.last_sequence);
-        let config = push::Config {
-            deliver_subject: link.client.new_inbox(),
-            ack_policy: AckPolicy::None,
-            flow_control: true,
-            idle_heartbeat: HEARTBEAT,
-            memory_storage: true,
-            num_replicas: 1,
-            ..Default::default()
-        };
-        let consumer = stream.create_consumer(config).await.map_err(failed("watch the bucket"))?;
-        let messages = consumer.messages().await.map_err(failed("watch the bucket"))?;
+        let messages = Deliveries::begin(link, &stream).await?;
         let position = if backlog_end.is_some() { Position::Behind } else { Position::AtEnd };
-        Ok(Self { stream, messages, prefix, delivered: 0, first_live, backlog_end, position })
+        Ok(Self { stream, messages, prefix, first_live, backlog_end, position })
     }
 
     /// Safe to cancel.
@@ -149,12 +136,8 @@ impl Feed {
             (self.position, self.backlog_end) = (Position::Announced, None);
             return Ok(Item::CaughtUp);
         };
-        let message = next.ok_or(BusError::Interrupted)?.map_err(failed("read the bucket"))?;
+        let message = next?;
         let info = message.info().map_err(failed("read the bucket"))?;
-        self.delivered += 1;
-        if info.consumer_sequence != self.delivered {
-            return Err(BusError::Lost);
-        }
         self.backlog_end.take_if(|end| info.stream_sequence >= *end);
         self.position = match (info.pending, self.backlog_end) {
             (0, None) => Position::AtEnd,

@@ -5,6 +5,7 @@
 
 mod connection;
 mod consumer;
+mod deliveries;
 mod events;
 mod feed;
 mod key;
@@ -15,8 +16,10 @@ mod outbox;
 mod outside;
 mod reader;
 mod replay;
+mod streams;
 mod table;
 mod trace;
+mod watchdog;
 
 pub use connection::{Bus, BusError};
 pub use events::Event;

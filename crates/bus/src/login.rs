@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::BusError;
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct BusArgs {
     /// The NATS servers, separated by commas, each as nats://USER:PASSWORD@HOST[:PORT]. tls:// requires TLS
     #[arg(long, env = "BERTH_NATS_URL", hide_env_values = true)]
@@ -24,11 +24,16 @@ pub struct BusArgs {
     /// The PEM file with the key of --nats-cert
     #[arg(long, env = "BERTH_NATS_KEY", value_name = "FILE", requires = "nats_cert")]
     pub nats_key: Option<PathBuf>,
+
+    /// How many servers of a NATS cluster keep each stream and bucket. One that has fewer is raised
+    #[arg(long, env = "BERTH_NATS_REPLICAS", value_name = "COUNT", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
+    pub nats_replicas: u8,
 }
 
 impl BusArgs {
     pub fn new(nats_url: String) -> Self {
-        Self { nats_url, ..Self::default() }
+        Self { nats_url, nats_ca: None, nats_cert: None, nats_key: None, nats_replicas: 1 }
     }
 
     /// The addresses come without their passwords, because the client logs them.

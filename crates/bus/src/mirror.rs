@@ -216,6 +216,7 @@ impl Shared {
 
     async fn session(&self) -> Result<(), BusError> {
         let mut feed = Feed::open(&self.link, self.bucket).await?;
+        self.link.streams.raise(&feed.stream);
         self.state.lock().stored.clear();
         let mut markers = Markers::new(self.bucket, self.link.marker_life);
         while let Item::Entry { key, value, .. } = feed.next().await? {

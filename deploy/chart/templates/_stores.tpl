@@ -9,6 +9,9 @@
 {{- regexFindAll "[A-Z_]+_PASSWORD" (.Files.Get "files/authorization.conf") -1 | join "," }}
 {{- end }}
 
+{{/* Gives "true" or nothing. */}}
+{{- define "berth.nats.clustered" }}{{ with .Values.nats }}{{ if and (not .url) (gt (int .replicas) 1) }}true{{ end }}{{ end }}{{ end }}
+
 {{/* A connection is the args, env and secrets with which a program reaches a store. Takes program. */}}
 {{- define "berth.nats.connection" -}}
 {{- $nats := .root.Values.nats }}
@@ -26,6 +29,10 @@ env:
       secretKeyRef: {name: {{ quote . }}, key: {{ $.program | upper | replace "-" "_" }}_PASSWORD}
   {{- end }}
   - {name: BERTH_NATS_URL, value: {{ join "," $servers | quote }}}
+  {{- $replicas := ternary $nats.replicas $nats.streamReplicas (empty $nats.url) | int }}
+  {{- if gt $replicas 1 }}
+  - {name: BERTH_NATS_REPLICAS, value: {{ quote $replicas }}}
+  {{- end }}
 {{- with $nats.tlsSecret }}
 secrets: {nats-tls: {{ quote . }}}
 args:
@@ -54,8 +61,9 @@ secrets: {postgres-tls: {{ quote . }}}
 
 {{/*
 The pod of a server that comes with the chart. Takes component, user and storage. The template "berth.COMPONENT.pod"
-gives its container and further volumes. "config" is provided, and so is "data" if there is a claim or it says
-needsData. An emptyDir holds up a drain and a scale-down, so for files that may be lost it says writesToImage instead.
+gives its container, further volumes, and further fields of its spec. "config" is provided, and so is "data" if there
+is a claim or it says needsData. An emptyDir holds up a drain and a scale-down, so for files that may be lost it says
+writesToImage instead.
 */}}
 {{- define "berth.store.pod" }}
 {{- $values := get .root.Values .component }}
@@ -64,6 +72,9 @@ needsData. An emptyDir holds up a drain and a scale-down, so for files that may 
 spec:
   automountServiceAccountToken: false
   {{- include "berth.restrictedPod" . | nindent 2 }}
+  {{- with $pod.spec }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
   containers:
     - name: {{ .component }}
       image: {{ printf "%s:%s" $values.image.repository $values.image.tag | quote }}

@@ -6,6 +6,10 @@
 berth-{{ $store }}: {{ $keys }}
 {{- end }}
 {{- end }}
+{{- /* Apart from the users' passwords, so that an existingSecret needs no further key. */}}
+{{- if include "berth.nats.clustered" . }}
+berth-nats-routes: password
+{{- end }}
 {{- end }}
 
 {{- define "berth.credentials.clusterRules" }}{{ end }}

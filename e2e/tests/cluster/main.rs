@@ -28,6 +28,7 @@ mod scheduling;
 mod seats;
 mod snapshots;
 mod stack;
+mod stores;
 mod traces;
 mod trust;
 mod upgrade;

@@ -1,6 +1,6 @@
 //! docker-compose.yml as it is in the checkout, with stand-ins for its images and without Grafana.
 
-mod images;
+pub mod images;
 mod project;
 
 use std::{

@@ -3,6 +3,7 @@
 mod agent;
 mod chart;
 mod compose;
+mod failover;
 mod images;
 mod installs;
 

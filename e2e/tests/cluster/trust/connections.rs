@@ -79,7 +79,7 @@ async fn names_arrive_as_text(cluster: &Cluster, tls: &Tls) -> Result<()> {
         let Tls { ca, cert, key } = tls.clone();
         let nats_url = cluster.nats.url_of(program.name());
         Bus::connect(
-            &BusArgs { nats_url, nats_ca: Some(ca), nats_cert: Some(cert), nats_key: Some(key) },
+            &BusArgs { nats_url, nats_ca: Some(ca), nats_cert: Some(cert), nats_key: Some(key), nats_replicas: 1 },
             program.name(),
         )
         .await
@@ -121,6 +121,9 @@ async fn logins_reach_only_their_own_subjects(cluster: &Cluster) -> Result<()> {
         ("berth.gateway.decisions", Some(Program::Gateway)),
         ("berth.broker.attachments", Some(Program::Broker)),
         ("$JS.API.STREAM.PURGE.KV_berth-reports", Some(Program::Collector)),
+        ("$JS.API.STREAM.UPDATE.KV_berth-rankings", Some(Program::Ranker)),
+        ("$JS.API.STREAM.UPDATE.berth-decisions", Some(Program::Ranker)),
+        ("$JS.ACK._.account.berth-decisions.history.1.1.1.1.0", Some(Program::Ranker)),
         ("$JS.API.STREAM.DELETE.KV_berth-reports", None),
         ("$JS.API.STREAM.PURGE.berth-decisions", None),
         ("$JS.API.STREAM.CREATE.other", None),
