@@ -12,6 +12,7 @@ mod names;
 mod network_volume;
 mod node_storage;
 mod policy;
+mod portion;
 mod seat;
 mod transfer;
 mod volume_move;
@@ -32,6 +33,7 @@ pub use node_storage::{
     StatusError, Summary,
 };
 pub use policy::{PolicyError, PoolPolicy, Written};
+pub use portion::{Portion, PortionError};
 pub use seat::{Seat, SeatOwner, SeatSpec};
 pub use transfer::{Peer, Progress, Role, Seal, Transfer, TransferStage, TransferStatus};
 pub use volume_move::{MovePhase, MovedVolume, NamedClaim, Origin, VolumeMove, VolumeMoveSpec, VolumeMoveStatus};

@@ -105,6 +105,10 @@ pub struct PoolStatus {
     /// What can still be promised: net of every listed volume, before the admin's reserve.
     #[schemars(with = "i64")]
     pub free_bytes: Bytes,
+    /// The reserve that the agent's configuration gives. One in the spec takes its place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i64>")]
+    pub reserve_bytes: Option<Bytes>,
     /// Volumes take a multiple of this.
     #[schemars(with = "i64")]
     pub granularity_bytes: Bytes,
@@ -190,6 +194,7 @@ impl PoolStatus {
             physical_bytes: None,
             written_bytes: None,
             free_bytes: Bytes::ZERO,
+            reserve_bytes: None,
             granularity_bytes: Bytes::new(1),
             size_enforced: false,
             shared: None,
@@ -218,6 +223,7 @@ impl PoolStatus {
             makes_images: self.layout == Some(Layout::Image),
             granularity: self.granularity_bytes,
             health: self.health(),
+            reserve: self.reserve_bytes.unwrap_or(Bytes::ZERO),
             physical_size: self.physical_bytes,
             shared: self.shared.as_ref().map(|space| SharedSpace { id: space.id.clone(), free: space.free_bytes }),
             volume_limit: self.volume_limit.map(|LimitStatus { max, used }| VolumeLimit { max, used }),

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::NodeStorageSpec;
+use crate::{NodeStorageSpec, Portion};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PoolPolicy {
@@ -17,7 +17,7 @@ pub struct PoolPolicy {
     /// Also moves every volume of Berth's local driver to other pools.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub evacuate: bool,
-    /// Free space to keep back from new volumes: a number of bytes, or a size such as 20Gi.
+    /// Free space to keep back from new volumes: a size such as 20Gi, or a share of the pool such as 10%.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reserve: Option<Written>,
     /// For a thin pool: how many times its size it may promise, such as 2.5.
@@ -68,8 +68,14 @@ impl NodeStorageSpec {
         pool.cordoned |= self.cordons(pool.name.as_str());
         let mut errors = Vec::new();
         let Some(policy) = self.pools.get(pool.name.as_str()) else { return errors };
-        if let Some(reserve) = read(&policy.reserve, "reserve", pool, &mut errors) {
-            pool.reserve = reserve;
+        match read(&policy.reserve, "reserve", pool, &mut errors) {
+            Some(Portion::HundredthsOfPercent(_)) if !pool.driver.rules().reports_sizes => errors.push(PolicyError {
+                pool: pool.name.to_string(),
+                field: "reserve",
+                cause: "its driver reports no size to take a percentage of".into(),
+            }),
+            Some(reserve) => pool.reserve = reserve.of(pool.size),
+            None => {}
         }
         let overcommit = read(&policy.overcommit, "overcommit", pool, &mut errors);
         if pool.kind == PoolKind::Thin && pool.driver != Driver::Local {
@@ -138,8 +144,18 @@ mod tests {
     }
 
     #[test]
+    fn a_percentage_is_of_the_pools_size_and_needs_one() {
+        let spec = json!({"pools": {"vg/thin": {"reserve": "12.5 %"}}});
+        let (mut pool, errors) = applied(spec.clone());
+        assert_eq!((pool.reserve, errors), (Bytes::mib(1152), vec![]));
+        pool.driver = Driver::TopoLvm;
+        let errors = serde_json::from_value::<NodeStorageSpec>(spec).unwrap().apply_to(&mut pool);
+        assert!(errors[0].cause.contains("no size"));
+    }
+
+    #[test]
     fn a_bad_reserve_does_not_hide_a_cordon() {
-        for reserve in [json!("lots"), json!(-1), json!([1])] {
+        for reserve in [json!("lots"), json!(-1), json!([1]), json!("100%")] {
             let (pool, errors) = applied(json!({"pools": {"vg/thin": {"reserve": reserve, "cordon": true}}}));
             assert!(pool.cordoned);
             assert!(errors[0].to_string().starts_with(r#"the reserve of pool "vg/thin" is ignored: "#));

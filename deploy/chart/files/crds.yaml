@@ -70,7 +70,7 @@ spec:
                       description: "For a thin pool: how many times its size it may promise, such as 2.5."
                       x-kubernetes-preserve-unknown-fields: true
                     reserve:
-                      description: "Free space to keep back from new volumes: a number of bytes, or a size such as 20Gi."
+                      description: "Free space to keep back from new volumes: a size such as 20Gi, or a share of the pool such as 10%."
                       x-kubernetes-preserve-unknown-fields: true
                   type: object
                 description: Policy by pool name. A thin pool is `group/pool`.
@@ -169,6 +169,11 @@ spec:
                       type: string
                     physicalBytes:
                       description: A thin pool's size before overcommit.
+                      format: int64
+                      nullable: true
+                      type: integer
+                    reserveBytes:
+                      description: The reserve that the agent's configuration gives. One in the spec takes its place.
                       format: int64
                       nullable: true
                       type: integer

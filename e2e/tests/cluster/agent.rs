@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::{LocalVolume, NodeStorage, Phase, PoolStatus, agent_lease_name};
+use berth_csi::registration::{RegistrationStatus, registration_client::RegistrationClient};
 use berth_e2e::{Cluster, NAMESPACE, Program, eventually, fixtures};
 use berth_model::{Bytes, keys};
 use k8s_openapi::{
@@ -188,5 +189,53 @@ fn a_configuration_is_checked_without_a_cluster() -> Result<()> {
         let text = String::from_utf8(if is_valid { output.stdout } else { output.stderr })?;
         assert!(output.status.success() == is_valid && text.contains(said), "{text}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn pools_open_once_the_kubelet_knows_the_driver_and_follow_labels_and_reserves() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    cluster.create(fixtures::node("a")).await?;
+    let entry = |name, labels| {
+        let directory = cluster.sandbox.directory(name)?;
+        anyhow::Ok(json!({
+            "name": name, "directory": directory, "layout": "directory", "budget": "100Mi", "keepFree": 0,
+            "reserve": "20%", "nodeSelector": labels,
+        }))
+    };
+    let pools = json!({"pools": [entry("plain", Value::Null)?, entry("fast", json!({"disk": "ssd"}))?]});
+    let (config, kubelet) = (cluster.sandbox.write("agent.json", pools.to_string())?, cluster.sandbox.directory("k")?);
+    let agent = cluster.service(Program::Agent)?.env("BERTH_CONFIG", config).env("BERTH_NODE_NAME", "a");
+    let agent = agent.env("BERTH_KUBELET_DIR", &kubelet).start().await?;
+    let says = |words| {
+        move |pool: &PoolStatus| pool.health == "unavailable" && pool.message.iter().any(|it| it.contains(words))
+    };
+    let tell = async |plugin_registered| {
+        let socket = format!("unix://{}/plugins_registry/local.berth.storage@reg.sock", kubelet.display());
+        let status = RegistrationStatus { plugin_registered, error: "no CSINode".into() };
+        RegistrationClient::connect(socket).await?.notify_registration_status(status).await?;
+        anyhow::Ok(())
+    };
+
+    pool(&cluster, "plain", says("agent.kubeletDir")).await?;
+    tell(true).await?;
+    let plain = pool(&cluster, "plain", |pool| pool.health == "healthy").await?;
+    assert_eq!(cluster.get::<NodeStorage>("a").await?.pools()?.len(), 1);
+    cluster.create(volume("large", &plain, 81, &[])).await?;
+    reaches(&cluster, "large", Phase::Refused).await?;
+    cluster.patch::<NodeStorage>("a", json!({"spec": {"pools": {"plain": {"reserve": "10%"}}}})).await?;
+
+    cluster.patch::<Node>("a", json!({"metadata": {"labels": {"disk": "ssd"}}})).await?;
+    let fast = pool(&cluster, "fast", |pool| pool.health == "healthy").await?;
+    cluster.create_all([volume("fits", &plain, 90, &[]), volume("kept", &fast, 80, &[])]).await?;
+    reaches(&cluster, "fits", Phase::Ready).await?;
+    reaches(&cluster, "kept", Phase::Ready).await?;
+    let kept = intend(&cluster, "kept", "Keep").await?;
+    tell(false).await?;
+    pool(&cluster, "fast", says("no CSINode")).await?;
+
+    agent.restart().await?;
+    pool(&cluster, "fast", says("agent.kubeletDir")).await?;
+    assert_eq!(cluster.get::<LocalVolume>("kept").await?.phase(), kept.phase());
     Ok(())
 }

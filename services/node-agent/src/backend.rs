@@ -6,11 +6,14 @@ use berth_crds::{ClaimReference, Layout, ListedVolume, NodeStorageSpec, PoolStat
 use berth_model::{Bytes, PoolId, PoolName, VolumeName};
 use serde::{Deserialize, Serialize};
 
-use crate::lvm::ThinDevice;
+use crate::{config::Pools, lvm::ThinDevice};
 
 /// All the pools of one kind on this node. Calls come one at a time and may block briefly.
 /// Every change is durable once it returns, and is harmless to repeat.
 pub trait Backend: Send {
+    /// Takes in the node's pools once it has more of them.
+    fn add_pools(&mut self, _all: &Pools) {}
+
     /// Takes in the settings that change what a scan reports. Cordon and reserve are the allocator's.
     fn set_policy(&mut self, _policy: &NodeStorageSpec) {}
 

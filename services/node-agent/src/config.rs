@@ -1,7 +1,7 @@
 //! The configuration file, which is one for all nodes.
 
-mod keep_free;
 mod lvm;
+mod node_pools;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +14,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_crds::Layout;
-use berth_model::{Bytes, MAX_POOLS_PER_NODE, NodeName, PoolKind, PoolName};
-pub use keep_free::KeepFree;
+use berth_crds::{Layout, Portion};
+use berth_model::{Bytes, Labels, MAX_POOLS_PER_NODE, NodeName, PoolKind, PoolName};
 pub use lvm::{LvmConfig, ThinLimits};
+pub use node_pools::{NodePools, Pools};
 use serde::Deserialize;
 
 const MAX_FILE_SIZE: Bytes = Bytes::mib(1);
@@ -33,6 +33,8 @@ struct Entry {
     choice: Choice,
     /// `None` for every node.
     nodes: Option<Vec<NodeName>>,
+    /// The labels that a node must have as well.
+    node_selector: Labels,
 }
 
 #[derive(Debug)]
@@ -49,7 +51,9 @@ pub struct PoolConfig {
     /// Of the volumes that it makes from now on.
     pub layout: Layout,
     pub budget: Option<Bytes>,
-    pub keep_free: Option<KeepFree>,
+    /// The part of its filesystem that is never promised.
+    pub keep_free: Option<Portion>,
+    pub reserve: Option<Portion>,
 }
 
 #[derive(Deserialize)]
@@ -74,7 +78,9 @@ struct WrittenPool {
     devices: Option<Vec<String>>,
     budget: Option<String>,
     keep_free: Option<String>,
+    reserve: Option<String>,
     nodes: Option<Vec<String>>,
+    node_selector: Option<Labels>,
 }
 
 impl Config {
@@ -92,10 +98,10 @@ impl Config {
             pool.read().with_context(|| title.map_or(format!("pool {}", index + 1), |title| format!("pool {title:?}")))
         };
         let entries: Vec<_> = written.pools.iter().enumerate().map(read).collect::<Result<_>>()?;
-        check_together(entries.iter().filter(|entry| entry.nodes.is_none()).collect())?;
+        check_any_labels(&Vec::from_iter(entries.iter().filter(|entry| entry.nodes.is_none())))?;
         let named: BTreeSet<_> = entries.iter().flat_map(|entry| &entry.nodes).flatten().collect();
         for node in named {
-            check_together(entries.iter().filter(|entry| entry.is_on(node)).collect())
+            check_any_labels(&Vec::from_iter(entries.iter().filter(|entry| entry.is_on(node))))
                 .with_context(|| format!("on node {node}"))?;
         }
         Ok(Self { entries })
@@ -106,22 +112,15 @@ impl Config {
         self.entries.retain(|entry| node.is_none_or(|node| entry.is_on(node)));
         self
     }
-
-    pub fn into_pools(self) -> (Vec<PoolConfig>, Vec<LvmConfig>) {
-        let (mut directories, mut lvm) = (Vec::new(), Vec::new());
-        for entry in self.entries {
-            match entry.choice {
-                Choice::Directory(pool) => directories.push(pool),
-                Choice::Lvm(pools) => lvm.push(pools),
-            }
-        }
-        (directories, lvm)
-    }
 }
 
 impl Entry {
     fn is_on(&self, node: &NodeName) -> bool {
         self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))
+    }
+
+    fn selects(&self, labels: &Labels) -> bool {
+        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 
     fn name(&self) -> &str {
@@ -146,28 +145,31 @@ impl WrittenPool {
         let thin = [&self.overcommit, &self.data_threshold, &self.metadata_threshold].map(Option::as_deref);
         let is_thin = self.thin_pool.is_some() || self.thin_pool_pattern.is_some();
         ensure!(is_thin || thin == [None; 3], "overcommit, dataThreshold and metadataThreshold are for thin pools");
+        let reserve = self.reserve.as_deref().map(portion).transpose().context("reserve")?;
         let choice = if self.directory.is_some() {
             ensure!(self.devices.is_none(), "devices is for LVM pools");
-            Choice::Directory(self.read_directory(place)?)
+            Choice::Directory(self.read_directory(place, reserve)?)
         } else {
             ensure!(self.name.is_none(), "an LVM pool has the name that LVM gives it; leave out name");
             ensure!(
                 self.budget.is_none() && self.keep_free.is_none(),
-                "budget and keepFree are for directories; set a reserve in the NodeStorage"
+                "budget and keepFree are for directories; use reserve"
             );
             ensure!(self.layout.is_none(), "layout is for directories");
             let is_named = self.volume_group.is_some() || self.thin_pool.is_some();
             let read = if is_named { LvmConfig::named } else { LvmConfig::matching };
             let kind = if is_thin { PoolKind::Thin } else { PoolKind::Thick };
-            let pools = read(kind, place, ThinLimits::read(thin[0], thin[1], thin[2])?)?;
+            let mut pools = read(kind, place, ThinLimits::read(thin[0], thin[1], thin[2])?)?;
+            pools.reserve = reserve;
             Choice::Lvm(pools.on_devices(self.devices.as_deref().unwrap_or_default())?)
         };
         ensure!(self.nodes.as_ref().is_none_or(|nodes| !nodes.is_empty()), "nodes is empty; leave it out to mean all");
         let nodes = self.nodes.as_ref().map(|nodes| nodes.iter().map(|node| node_name(node)).collect()).transpose()?;
-        Ok(Entry { choice, nodes })
+        let node_selector = self.node_selector.iter().flatten().map(label).collect::<Result<_>>()?;
+        Ok(Entry { choice, nodes, node_selector })
     }
 
-    fn read_directory(&self, directory: &str) -> Result<PoolConfig> {
+    fn read_directory(&self, directory: &str, reserve: Option<Portion>) -> Result<PoolConfig> {
         let name = self.name.as_deref().context("a directory pool needs a name")?.trim();
         ensure!(
             is_plain_name(name, MAX_POOL_NAME),
@@ -183,15 +185,32 @@ impl WrittenPool {
         if let Some(budget) = budget.filter(|budget| *budget < Bytes::mib(1)) {
             bail!("a budget of {} bytes holds no volume; give a unit, as in 100Gi", budget.get());
         }
-        let keep_free = self.keep_free.as_deref().map(str::parse).transpose().context("keepFree")?;
+        let keep_free = self.keep_free.as_deref().map(portion).transpose().context("keepFree")?;
         let layout = match self.layout.as_deref().map(|text| text.trim().to_ascii_lowercase()).as_deref() {
             None => Layout::default(),
             Some("image") => Layout::Image,
             Some("directory") => Layout::Directory,
             Some(other) => bail!("the layout {other:?} is not one of image, directory"),
         };
-        Ok(PoolConfig { name: name.into(), directory, layout, budget, keep_free })
+        Ok(PoolConfig { name: name.into(), directory, layout, budget, keep_free, reserve })
     }
+}
+
+fn portion(text: &str) -> Result<Portion> {
+    let portion = text.parse()?;
+    // "15" and "0.15" are far likelier to mean a share than a few bytes.
+    let is_tiny = matches!(portion, Portion::Size(size) if (1..=100).contains(&size.get()));
+    ensure!(!is_tiny, "{text:?} needs a unit, as in 20Gi or 15%");
+    Ok(portion)
+}
+
+/// One that no node could have would quietly select none.
+fn label((key, value): (&String, &String)) -> Result<(String, String)> {
+    let (key, value) = (key.trim(), value.trim());
+    let is_label =
+        key.splitn(2, '/').all(|part| is_plain_name(part, 253)) && (value.is_empty() || is_plain_name(value, 63));
+    ensure!(is_label, "nodeSelector: {key:?} with the value {value:?} is not a label");
+    Ok((key.into(), value.into()))
 }
 
 /// Lower case, as the kubelet registers a host name.
@@ -208,7 +227,15 @@ pub fn is_plain_name(text: &str, limit: usize) -> bool {
         && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
 
-fn check_together(pools: Vec<&Entry>) -> Result<()> {
+/// Checks the pools that are sure to meet. Whether others do depends on a node's labels.
+fn check_any_labels(pools: &[&Entry]) -> Result<()> {
+    let selectors = BTreeSet::from_iter(pools.iter().map(|pool| &pool.node_selector));
+    selectors.into_iter().try_for_each(|labels| {
+        check_together(&Vec::from_iter(pools.iter().copied().filter(|pool| pool.selects(labels))))
+    })
+}
+
+fn check_together(pools: &[&Entry]) -> Result<()> {
     ensure!(pools.len() <= MAX_POOLS_PER_NODE, "a node may have {MAX_POOLS_PER_NODE} pools at most");
     for (index, one) in pools.iter().enumerate() {
         for other in &pools[index + 1..] {
@@ -241,13 +268,18 @@ impl fmt::Display for PoolConfig {
 
 impl fmt::Display for Config {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Entry { choice, nodes } in &self.entries {
-            match choice {
-                Choice::Directory(pool) => pool.fmt(out)?,
-                Choice::Lvm(pools) => pools.fmt(out)?,
+        for Entry { choice, nodes, node_selector } in &self.entries {
+            let reserve = match choice {
+                Choice::Directory(pool) => pool.fmt(out).map(|()| pool.reserve)?,
+                Choice::Lvm(pools) => pools.fmt(out).map(|()| pools.reserve)?,
+            };
+            if let Some(reserve) = reserve {
+                write!(out, ", reserve {reserve}")?;
             }
             let nodes = nodes.as_ref().map(|nodes| nodes.iter().map(NodeName::as_str).collect::<Vec<_>>().join(" "));
-            writeln!(out, ", on {}", nodes.as_deref().unwrap_or("every node"))?;
+            write!(out, ", on {}", nodes.as_deref().unwrap_or("every node"))?;
+            node_selector.iter().try_for_each(|(key, value)| write!(out, ", if labelled {key}={value}"))?;
+            writeln!(out)?;
         }
         write!(out, "The configuration is valid. Pools: {}.", self.entries.len())
     }

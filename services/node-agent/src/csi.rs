@@ -27,10 +27,11 @@ use berth_ceph::Ceph;
 use berth_csi::{Socket, registration::registration_server::RegistrationServer, v1::node_server::NodeServer};
 use berth_model::{Driver, NodeName};
 use berth_runtime::Service;
+use tokio::sync::watch;
 use tonic::service::Routes;
 
 use self::{node::NodeService, rbd::Rbd, registration::Registrar, store::Store, turn::Turns};
-pub use self::{stage::unstage_unpublished, store::mount_unseen};
+pub use self::{registration::Unregistered, stage::unstage_unpublished, store::mount_unseen};
 use crate::volumes::SharedAllocator;
 
 const SOCKET_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -42,7 +43,7 @@ pub fn start_local(
     allocator: SharedAllocator,
     socket: Option<PathBuf>,
     kubelet_dir: Option<&Path>,
-) -> Result<()> {
+) -> Result<watch::Receiver<Unregistered>> {
     start(service, node, Arc::new(allocator), Turns::default(), socket, kubelet_dir)
 }
 
@@ -50,7 +51,7 @@ pub fn start_rbd(service: &Service, node: &NodeName, ceph: Ceph, kubelet_dir: Op
     anyhow::ensure!(kubelet_dir.is_some(), "--ceph-config needs --kubelet-dir");
     let (rbd, turns) = (Arc::new(Rbd::new(node.clone(), ceph, service.kube())?), Turns::default());
     service.spawn("rbd mappings", rbd::sweep::run(rbd.clone(), turns.clone()));
-    start(service, node, rbd, turns, None, kubelet_dir)
+    start(service, node, rbd, turns, None, kubelet_dir).map(drop)
 }
 
 /// Where the driver is served.
@@ -65,16 +66,20 @@ fn start(
     turns: Turns,
     socket: Option<PathBuf>,
     kubelet_dir: Option<&Path>,
-) -> Result<()> {
+) -> Result<watch::Receiver<Unregistered>> {
     let driver = store.driver();
-    let Some(endpoint) = endpoint(driver, socket, kubelet_dir).map(path::absolute).transpose()? else { return Ok(()) };
+    let (outcome, registration) = watch::channel(kubelet_dir.map(registration::awaited));
+    let Some(endpoint) = endpoint(driver, socket, kubelet_dir).map(path::absolute).transpose()? else {
+        return Ok(registration);
+    };
     // Local volumes need only the disks, so this does not wait for the API server as the agent's readiness does.
     let identity = berth_csi::identity(driver, || true);
     let routes = Routes::new(identity).add_service(NodeServer::new(NodeService::new(node.clone(), store, turns)));
     serve(service, "csi", endpoint.clone(), routes)?;
-    let Some(kubelet_dir) = kubelet_dir else { return Ok(()) };
-    let routes = Routes::new(RegistrationServer::new(Registrar { driver, endpoint }));
-    serve(service, "kubelet registration", registration::socket(driver, kubelet_dir), routes)
+    let Some(kubelet_dir) = kubelet_dir else { return Ok(registration) };
+    let routes = Routes::new(RegistrationServer::new(Registrar { driver, endpoint, outcome }));
+    serve(service, "kubelet registration", registration::socket(driver, kubelet_dir), routes)?;
+    Ok(registration)
 }
 
 /// Listens at once, and again if the socket is removed, as when the kubelet's directory is reset.

@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use berth_crds::{Layout, NodeStorageSpec, PoolStatus, Seal, SpaceStatus};
+use berth_crds::{Layout, NodeStorageSpec, PoolStatus, Portion, Seal, SpaceStatus};
 use berth_model::{Bytes, Health, PoolId, PoolKind, PoolName, VolumeName};
 pub use filesystem::{Filesystem, Gauge, Host};
 pub use image::{Image, SUFFIX as IMAGE_SUFFIX};
@@ -32,10 +32,12 @@ use self::{
 };
 use crate::{
     backend::{Backend, Contents, Depth, Record, ScannedPool, Source, VolumeMode},
-    config::{KeepFree, PoolConfig},
+    config::{PoolConfig, Pools},
 };
 
 const GRANULARITY: Bytes = Bytes::mib(1);
+/// By default the kubelet evicts below 10% free, and below 15% where the filesystem also holds images.
+const EVICTION_THRESHOLD: Portion = Portion::HundredthsOfPercent(1500);
 
 pub struct Directories {
     slots: Vec<Slot>,
@@ -87,6 +89,14 @@ impl Directories {
 }
 
 impl Backend for Directories {
+    fn add_pools(&mut self, all: &Pools) {
+        for config in &all.directories {
+            if self.slots.iter().all(|slot| slot.config.name != config.name) {
+                self.slots.push(Slot { config: config.clone(), open: None });
+            }
+        }
+    }
+
     fn set_policy(&mut self, policy: &NodeStorageSpec) {
         self.awaited.abandoned.clone_from(&policy.abandoned_pools);
     }
@@ -277,7 +287,7 @@ impl Space {
 
 impl Member<'_> {
     fn keep_free(&self) -> Bytes {
-        let default = self.filesystem.is_kubelets.then_some(KeepFree::EVICTION_THRESHOLD);
+        let default = self.filesystem.is_kubelets.then_some(EVICTION_THRESHOLD);
         self.config.keep_free.or(default).map_or(Bytes::ZERO, |keep| keep.of(self.filesystem.total))
     }
 
@@ -305,6 +315,7 @@ impl Member<'_> {
             written_bytes: None,
             warning: None,
             free_bytes: share.free,
+            reserve_bytes: self.config.reserve.map(|reserve| reserve.of(share.size)),
             granularity_bytes: GRANULARITY,
             size_enforced: self.store.enforces_sizes(self.config.layout),
             shared,

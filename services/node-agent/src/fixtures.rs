@@ -61,6 +61,7 @@ impl Node {
                 layout: Layout::Directory,
                 budget: None,
                 keep_free: None,
+                reserve: None,
             });
         }
         let (disks, allocator) = (Arc::new(Disks(Mutex::new(disks))), Allocator::new(Vec::new()));

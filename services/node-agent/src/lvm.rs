@@ -19,7 +19,7 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_crds::{Layout, NodeStorageSpec, Seal};
-use berth_model::{Bytes, PoolId, VolumeName};
+use berth_model::{Bytes, MAX_POOLS_PER_NODE, PoolId, VolumeName};
 use tokio::sync::Notify;
 
 use self::{
@@ -31,7 +31,7 @@ use self::{
 pub use self::{device::is_wiped, thin::ThinDevice};
 use crate::{
     backend::{Backend, Contents, Depth, Record, ScannedPool, Source, Still, VolumeMode, Zeroed},
-    config::LvmConfig,
+    config::{LvmConfig, Pools},
 };
 
 pub struct Lvm {
@@ -54,7 +54,7 @@ enum State {
 
 impl Lvm {
     pub fn new(config: Vec<LvmConfig>, max_pools: usize, host_proc: Option<PathBuf>, wake: Arc<Notify>) -> Self {
-        let program = Program::new("lvm", config.iter().flat_map(|pools| pools.devices.clone()).collect(), host_proc);
+        let program = Program::new("lvm", named_devices(&config), host_proc);
         let rules = Rules { config, max_pools, policy: NodeStorageSpec::default() };
         Self { program, rules, report: Report::default(), state: State::Outdated, zeroings: HashMap::new(), wake }
     }
@@ -187,7 +187,17 @@ impl Lvm {
     }
 }
 
+fn named_devices(config: &[LvmConfig]) -> Vec<PathBuf> {
+    config.iter().flat_map(|pools| pools.devices.clone()).collect()
+}
+
 impl Backend for Lvm {
+    fn add_pools(&mut self, all: &Pools) {
+        self.program.name_devices(named_devices(&all.lvm));
+        (self.rules.config, self.rules.max_pools) = (all.lvm.clone(), MAX_POOLS_PER_NODE - all.directories.len());
+        self.state = State::Outdated;
+    }
+
     fn set_policy(&mut self, policy: &NodeStorageSpec) {
         self.rules.policy.clone_from(policy);
     }

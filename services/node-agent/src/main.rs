@@ -30,7 +30,7 @@ use clap::Parser;
 use tokio::sync::Notify;
 
 use crate::{
-    config::Config,
+    config::{Config, NodePools, Pools},
     directory::{Directories, Host},
     instant::Holds,
     lvm::Lvm,
@@ -114,7 +114,8 @@ fn main() -> ExitCode {
         holds.release_all();
         let host = Host { kubelet_dir: kubelet_dir.clone().unwrap_or_else(|| "/var/lib/kubelet".into()) };
         let wake = Arc::new(Notify::new());
-        let (directories, groups) = pools.into_pools();
+        let pools = NodePools::new(pools);
+        let Pools { directories, lvm: groups } = pools.pools();
         let lvm = Lvm::new(groups, MAX_POOLS_PER_NODE - directories.len(), host_proc, wake.clone());
         let directories = Directories::new(directories, Arc::new(host), wake.clone());
         let allocator = SharedAllocator::new(Allocator::new(vec![Box::new(directories), Box::new(lvm)]));
@@ -126,12 +127,17 @@ fn main() -> ExitCode {
             }
             csi::upkeep::start(trim_interval);
         }
-        csi::start_local(&service, &node, allocator.clone(), csi_socket, kubelet_dir.as_deref())?;
+        let registration = csi::start_local(&service, &node, allocator.clone(), csi_socket, kubelet_dir.as_deref())?;
         if let Some(ceph) = ceph.ceph() {
             csi::start_rbd(&service, &node, ceph, kubelet_dir.as_deref())?;
         }
         let transfers = Transfers::new(transfers, allocator.clone(), holds, wake.clone())?;
-        cluster::start(&service, node, allocator, transfers, wake, scan_interval);
+        cluster::start(
+            &service,
+            node,
+            allocator,
+            cluster::Inputs { pools, registration, transfers, wake, scan_interval },
+        );
         Ok(())
     });
     held.end();

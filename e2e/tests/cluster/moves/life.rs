@@ -16,13 +16,17 @@ struct Scene {
 async fn volumes_move_whole_or_stay_as_they_were() -> Result<()> {
     scenarios(async |run| {
         let cluster = Cluster::start().await?;
-        let (a, b, ..) = tokio::try_join!(
+        let (a, mut b, ..) = tokio::try_join!(
             cluster.add_directory_node("a", &[("disk", "40Mi"), ("spare", "8Mi")]),
             cluster.add_directory_node("b", &[("disk", "100Mi")]),
             prepare(&cluster, &["--move-downtime-patience=20s"]),
             cluster.postgres.start(),
             cluster.start_services([Program::Broker]),
         )?;
+        // So that volumes go to one node over IPv6, and to the others over IPv4.
+        b.agent.kill();
+        let agent = cluster.service(Program::Agent)?.env("BERTH_NODE_NAME", "b").env("BERTH_CONFIG", &b.config);
+        b.agent = agent.env("BERTH_COPY_HOST", "::1").start().await?;
         let scene = Scene { cluster, a, b };
 
         scenario!(run, scene.a_pods_volumes_go_together_and_history_has_it());

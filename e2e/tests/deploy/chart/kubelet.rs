@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use berth_csi::registration::{RegistrationStatus, registration_client::RegistrationClient};
 use berth_e2e::{Cluster, Port, PostgresContainer, Process, eventually, helm::Release};
 use futures::future::try_join_all;
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ServiceAccount};
@@ -186,6 +187,9 @@ impl<'a> Kubelet<'a> {
             let command = container.command(&addresses, &host_path(self.cluster, node, ""), &kubeconfig).await?;
             processes.push(self.cluster.sandbox.spawn(text(&spec["name"]), command)?);
         }
+        if component(workload) == "node-agent" {
+            register_driver(&host_path(self.cluster, node, "/var/lib/kubelet/plugins_registry")).await?;
+        }
         for (spec, process) in containers(workload).zip(&processes) {
             let Some(probe) = spec["readinessProbe"].get("httpGet") else { continue };
             let scheme = probe["scheme"].as_str().unwrap_or("http");
@@ -277,6 +281,16 @@ impl<'a> Kubelet<'a> {
         }
         Ok(())
     }
+}
+
+async fn register_driver(registry: &Path) -> Result<()> {
+    let socket = format!("unix://{}/local.berth.storage@reg.sock", registry.display());
+    eventually("the agent's socket", async || {
+        let status = RegistrationStatus { plugin_registered: true, error: String::new() };
+        RegistrationClient::connect(socket.clone()).await?.notify_registration_status(status).await?;
+        Ok(())
+    })
+    .await
 }
 
 fn port_number(workload: &Value, wanted: &Value) -> Result<u64> {

@@ -3,18 +3,20 @@
 use std::{iter, sync::Arc, time::Duration};
 
 use berth_crds::{LocalVolume, NodeStorageSpec, PoolStatus};
-use berth_model::NodeName;
+use berth_model::{Health, Labels, NodeName};
 use berth_runtime::{Change, Service};
 use futures::StreamExt;
 use kube::{Api, runtime::watcher::Config};
 use tokio::{
     sync::{Notify, mpsc, watch},
-    time::{Instant, MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval, timeout},
 };
 
 use super::volume_writer::VolumeWriter;
 use crate::{
     backend::Depth,
+    config::NodePools,
+    csi::Unregistered,
     transfers::Transfers,
     volumes::{SharedAllocator, Volumes},
 };
@@ -22,10 +24,19 @@ use crate::{
 const MAX_CHANGES_PER_PASS: usize = 256;
 /// Mounts wait for a scan, so slow scans are kept apart. This is well within what the Lease allows.
 const MAX_REST: Duration = Duration::from_secs(20);
+/// A kubelet finds a new socket within a second or two, so an agent that restarts need not close its pools.
+const REGISTRATION_WAIT: Duration = Duration::from_secs(10);
+
+/// Each is `None` until it is known.
+pub struct Watched {
+    /// No volume is made before then, as the node may be cordoned.
+    pub policy: watch::Receiver<Option<NodeStorageSpec>>,
+    pub labels: watch::Receiver<Option<Labels>>,
+}
 
 pub struct Inputs {
-    /// `None` until it is known. No volume is made before then, as the node may be cordoned.
-    pub policy: watch::Receiver<Option<NodeStorageSpec>>,
+    pub pools: NodePools,
+    pub registration: watch::Receiver<Unregistered>,
     pub transfers: Transfers,
     pub wake: Arc<Notify>,
     pub scan_interval: Duration,
@@ -35,7 +46,8 @@ pub async fn run(
     service: Service,
     node: NodeName,
     allocator: SharedAllocator,
-    Inputs { mut policy, transfers, wake, scan_interval }: Inputs,
+    Inputs { mut pools, mut registration, transfers, wake, scan_interval }: Inputs,
+    Watched { mut policy, mut labels }: Watched,
     scanned: watch::Sender<Option<Vec<PoolStatus>>>,
 ) -> anyhow::Result<()> {
     let api = Api::<LocalVolume>::all(service.kube());
@@ -53,12 +65,15 @@ pub async fn run(
     scans.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut volumes = Volumes::new();
     let mut is_synced = false;
+    _ = timeout(REGISTRATION_WAIT, registration.wait_for(Option::is_none)).await;
     loop {
         let mut depth = Depth::Quick;
         let mut first = None;
         tokio::select! {
             Some(change) = changes.recv() => first = Some(change),
             Ok(()) = policy.changed() => {}
+            Ok(()) = labels.changed(), if pools.depend_on_labels() => {}
+            Ok(()) = registration.changed() => {}
             () = wake.notified() => {}
             () = writer.failed() => {}
             _ = scans.tick() => depth = Depth::Full,
@@ -74,6 +89,14 @@ pub async fn run(
             }
         }
         let Some(policy) = policy.borrow_and_update().clone().filter(|_| is_synced) else { continue };
+        if pools.depend_on_labels() {
+            // A pass without them would report the volumes of the pools that they select as lost.
+            let Some(labels) = labels.borrow_and_update().clone() else { continue };
+            if pools.choose(&labels) {
+                allocator.add_pools(pools.pools()).await?;
+                depth = Depth::Full;
+            }
+        }
         let began = Instant::now();
         let mut pass = allocator.reconcile(volumes.clone(), policy, depth).await?;
         transfers.follow(&volumes);
@@ -85,6 +108,16 @@ pub async fn run(
             wake.notify_one();
         }
         writer.write(&volumes, &pass.outcomes);
+        if let Some(cause) = &*registration.borrow_and_update() {
+            close(&mut pass.pools, cause);
+        }
         scanned.send_replace(Some(pass.pools));
+    }
+}
+
+/// Only the report changes, so that no new volume is sent here and those that exist stay as they are.
+fn close(pools: &mut [PoolStatus], cause: &str) {
+    for pool in pools.iter_mut().filter(|pool| pool.health() == Health::Healthy) {
+        (pool.health, pool.message) = (Health::Unavailable.into_str().into(), Some(cause.into()));
     }
 }

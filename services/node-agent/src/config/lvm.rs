@@ -3,6 +3,7 @@
 use std::{fmt, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use berth_crds::Portion;
 use berth_model::{PoolKind, Ratio};
 use regex::Regex;
 
@@ -13,6 +14,7 @@ pub struct LvmConfig {
     /// `None` if the text is a name.
     pattern: Option<Regex>,
     pub thin: ThinLimits,
+    pub reserve: Option<Portion>,
     /// Devices that are the node's own, though they are of a kind that volumes are.
     pub devices: Vec<PathBuf>,
 }
@@ -53,7 +55,7 @@ impl LvmConfig {
             text.split('/').count() == parts && text.split('/').all(is_name),
             "write {form}, in letters, digits, '+', '_', '.' and '-'"
         );
-        Ok(Self { kind, text: text.into(), pattern: None, thin, devices: Vec::new() })
+        Ok(Self { kind, text: text.into(), pattern: None, thin, reserve: None, devices: Vec::new() })
     }
 
     /// The pattern must match a whole name, so that `data` does not take the group `data-os`.
@@ -62,7 +64,7 @@ impl LvmConfig {
         ensure!(!text.is_empty(), "the pattern is empty");
         Regex::new(text)?;
         let pattern = Some(Regex::new(&format!("^(?:{text})$"))?);
-        Ok(Self { kind, text: text.into(), pattern, thin, devices: Vec::new() })
+        Ok(Self { kind, text: text.into(), pattern, thin, reserve: None, devices: Vec::new() })
     }
 
     pub fn on_devices(self, devices: &[String]) -> Result<Self> {

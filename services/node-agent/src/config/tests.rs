@@ -40,6 +40,9 @@ fn a_mistake_is_named() {
         ("{name: a, directory: /a, devices: [/dev/drbd0]}", "for LVM pools"),
         ("{volumeGroup: a, layout: image}", "for directories"),
         ("{volumeGroup: a, devices: [drbd0]}", "a path in /dev"),
+        ("{volumeGroup: a, reserve: 10}", r#"reserve: "10" needs a unit"#),
+        ("{volumeGroup: a, nodeSelector: {disk=ssd: ''}}", "is not a label"),
+        ("{volumeGroup: a}, {volumeGroup: a, nodeSelector: {disk: ssd}}", "two pools are named"),
         ("{directory: /a}", "needs a name"),
         ("{volumeGroup: a, thinPool: a/b}", "exactly one of"),
         ("{name: a, volumeGroup: a}", "leave out name"),
@@ -64,7 +67,7 @@ fn a_mistake_is_named() {
 fn one_name_may_mean_another_directory_on_each_node() {
     let text =
         "pools: [{name: a, directory: /x, nodes: [x]}, {name: a, directory: /z, nodes: [z]}, {name: b, directory: /b}]";
-    let (pools, _) = parse(text).unwrap().of_node(Some(&"z".into())).into_pools();
+    let pools = NodePools::new(parse(text).unwrap().of_node(Some(&"z".into()))).pools().directories;
     assert_eq!(pools.iter().map(|pool| pool.directory.to_str().unwrap()).collect::<Vec<_>>(), ["/z", "/b"]);
 }
 
@@ -79,5 +82,21 @@ fn thin_pools_are_read_in_their_usual_spellings() {
             shown.starts_with("thin pool named a/b, overcommit 2.5, up to 85% of data and 80% of metadata"),
             "{shown}"
         );
+    }
+}
+
+#[test]
+fn labels_add_pools_and_never_take_or_replace_one() {
+    let text = "pools:
+      - {name: a, directory: /ssd, nodeSelector: {disk: ssd, ready: true}}
+      - {name: a, directory: /hdd, nodeSelector: {disk: hdd}}
+      - {name: b, directory: /b}";
+    let mut node = NodePools::new(parse(text).unwrap());
+    for (disk, ready, adds, expected) in
+        [("ssd", "false", false, "/b"), ("ssd", "true", true, "/ssd /b"), ("hdd", "true", false, "/ssd /b")]
+    {
+        assert_eq!(node.choose(&[("disk".into(), disk.into()), ("ready".into(), ready.into())].into()), adds);
+        let directories = node.pools().directories.into_iter().map(|pool| pool.directory.display().to_string());
+        assert_eq!(Vec::from_iter(directories).join(" "), expected);
     }
 }

@@ -9,11 +9,23 @@ use berth_csi::{
     },
 };
 use berth_model::Driver;
+use tokio::sync::watch;
 use tonic::{Request, Response};
+
+/// Why the kubelet cannot mount the driver's volumes, while it cannot.
+pub type Unregistered = Option<String>;
 
 pub struct Registrar {
     pub driver: Driver,
     pub endpoint: PathBuf,
+    pub outcome: watch::Sender<Unregistered>,
+}
+
+pub fn awaited(kubelet_dir: &Path) -> String {
+    format!(
+        "no kubelet has registered the driver in {}; set agent.kubeletDir (--kubelet-dir) to the kubelet's --root-dir",
+        kubelet_dir.display()
+    )
 }
 
 /// The kubelet sends this path, percent-encoded, as the HTTP/2 authority. A host may not contain `%`, so the server
@@ -39,10 +51,12 @@ impl Registration for Registrar {
     ) -> Reply<RegistrationStatusResponse> {
         match request.into_inner() {
             RegistrationStatus { plugin_registered: true, .. } => {
-                tracing::info!(driver = %self.driver, "registered with the kubelet")
+                tracing::info!(driver = %self.driver, "registered with the kubelet");
+                self.outcome.send_replace(None);
             }
             RegistrationStatus { error, .. } => {
-                tracing::error!(error, "the kubelet refused the driver, and will retry")
+                tracing::error!(error, "the kubelet refused the driver, and will retry");
+                self.outcome.send_replace(Some(format!("the kubelet refused the driver: {error}")));
             }
         }
         Ok(Response::new(RegistrationStatusResponse {}))

@@ -63,6 +63,10 @@ struct Host {
 }
 
 impl Program {
+    pub fn name_devices(&mut self, named: Vec<PathBuf>) {
+        (self.named, self.host) = (named, None);
+    }
+
     pub fn new(name: &str, named: Vec<PathBuf>, host_proc: Option<PathBuf>) -> Self {
         let enter = |proc: PathBuf| ["nsenter".into(), format!("--uts={}/1/ns/uts", proc.display()).into()];
         let lvm = host_proc.into_iter().flat_map(enter).chain([name.into()]).collect();

@@ -143,6 +143,7 @@ impl<'a> Place<'a> {
             physical_bytes: self.thin_pool.map(|pool| pool.size),
             // LVM still counts a missing disk.
             free_bytes: if self.group.is_partial() { Bytes::ZERO } else { free },
+            reserve_bytes: self.config.reserve.map(|reserve| reserve.of(size)),
             granularity_bytes: extent,
             size_enforced: true,
             shared: None,

@@ -16,7 +16,10 @@ use super::{
     Allocator, Pass, Volumes,
     step::{Found, pool_not_found},
 };
-use crate::backend::{Backend, Depth, Source, Stage, VolumeMode, Zeroed};
+use crate::{
+    backend::{Backend, Depth, Source, Stage, VolumeMode, Zeroed},
+    config::Pools,
+};
 
 #[derive(Clone)]
 pub struct SharedAllocator {
@@ -70,6 +73,10 @@ impl SharedAllocator {
 
     pub async fn reconcile(&self, volumes: Volumes, policy: NodeStorageSpec, depth: Depth) -> anyhow::Result<Pass> {
         self.with(move |allocator| allocator.reconcile(&volumes, &policy, depth)).await
+    }
+
+    pub async fn add_pools(&self, all: Pools) -> anyhow::Result<()> {
+        self.with(move |allocator| allocator.backends.iter_mut().for_each(|backend| backend.add_pools(&all))).await
     }
 
     /// Answers from the disks, so it works before the API server does.
