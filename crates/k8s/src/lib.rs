@@ -9,6 +9,7 @@ mod meta;
 mod names;
 pub mod pod;
 pub mod pv;
+mod version;
 
 use std::collections::BTreeMap;
 
@@ -21,6 +22,7 @@ pub use meta::{
 pub use names::Names;
 pub use pod::PodObject;
 use serde::{Serialize, de::DeserializeOwned};
+pub use version::minor_version;
 
 /// The `storage` entry of a list of resources.
 pub fn storage(resources: Option<&BTreeMap<String, Quantity>>) -> Option<Result<Bytes, SizeError>> {

@@ -118,6 +118,15 @@ groups:
           description: >-
             Pods are still placed, but freed space and new pools go unseen.
             Check NATS, placement-ranker and capacity-collector, and that the collector reaches the API server.
+      - alert: BerthSchedulerBehind
+        expr: max by (cluster, namespace) (berth_gateway_scheduler_versions_behind) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Berth's scheduler is {{ $value }} minor version(s) behind the cluster."
+          description: >-
+            It ignores what newer pods ask for, and Kubernetes supports a gap of one version at most.
+            Run helm upgrade again, or raise scheduler.image.tag.
       - alert: BerthCollectorAbsent
         expr: absent(berth_collector_nodes)
         for: 10m

@@ -39,14 +39,17 @@ extenders:
     nodeCacheCapable: true
 {{- end }}
 
+{{/* Upstream has no image for a vendor's version, such as v1.34.1-eks-1 or v1.34.1+k3s1. */}}
+{{- define "berth.scheduler.tag" }}
+{{- $version := semver .Capabilities.KubeVersion.Version }}
+{{- .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch) }}
+{{- end }}
+
 {{- define "berth.scheduler.pod" }}
 {{- $scheduler := .Values.scheduler }}
-{{- /* Upstream has no image for a vendor's version, such as v1.34.1-eks-1 or v1.34.1+k3s1. */}}
-{{- $version := semver .Capabilities.KubeVersion.Version }}
-{{- $tag := $scheduler.image.tag | default (printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch) }}
 container:
   name: kube-scheduler
-  image: {{ printf "%s:%s" $scheduler.image.repository $tag | quote }}
+  image: {{ printf "%s:%s" $scheduler.image.repository (include "berth.scheduler.tag" .) | quote }}
   {{- include "berth.restrictedContainer" (dict "root" .) | nindent 2 }}
   command: [kube-scheduler]
   args:
@@ -82,5 +85,6 @@ volumes:
 {{- $args := list "--listen=127.0.0.1:8099" (print "--scheduler-lease=" (include "berth.schedulerLease" .)) }}
 {{- /* Every pod with a managed volume waits for it, so it always has a standby. */}}
 {{- include "berth.service" (dict "root" . "component" "scheduler" "program" "extender-gateway" "values" .Values.gateway
+      "env" (list (dict "name" "BERTH_SCHEDULER_VERSION" "value" (include "berth.scheduler.tag" .)))
       "replicas" (max 2 .Values.replicas) "uses" (list "nats") "args" $args "config" $config "beside" (include "berth.scheduler.pod" . | fromYaml)) }}
 {{- end }}

@@ -9,7 +9,8 @@ rules:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes, storageclasses], verbs: [list]}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [berth], verbs: [get]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots, volumesnapshotclasses, volumesnapshotcontents], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [berth.storage], resources: [localvolumes, nodestorages, seats, volumemoves], verbs: [list]}

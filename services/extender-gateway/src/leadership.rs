@@ -9,7 +9,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use tracing::info;
 
-use crate::state::State;
+use crate::{state::State, version_skew};
 
 #[derive(clap::Args)]
 pub struct LeadershipArgs {
@@ -19,6 +19,9 @@ pub struct LeadershipArgs {
     /// The host name with which the scheduler signs that Lease [default: this host's].
     #[arg(long, env = "BERTH_SCHEDULER_HOST")]
     scheduler_host: Option<String>,
+    /// The scheduler's version, such as v1.34.1, for the metric that says when the cluster has left it behind.
+    #[arg(long, env = "BERTH_SCHEDULER_VERSION")]
+    scheduler_version: Option<String>,
 }
 
 fn lease_address(text: &str) -> Result<ObjectRef, &'static str> {
@@ -27,6 +30,7 @@ fn lease_address(text: &str) -> Result<ObjectRef, &'static str> {
 }
 
 pub fn start(service: &Service, state: &Arc<State>, args: LeadershipArgs) {
+    version_skew::start(service, args.scheduler_version.as_deref());
     let Some(lease) = args.scheduler_lease else { return state.update(|inner| inner.set_scheduler_leads(true)) };
     let host = args.scheduler_host.unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
     let api = Api::<Lease>::namespaced(service.kube(), &lease.namespace);

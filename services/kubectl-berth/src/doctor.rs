@@ -2,6 +2,7 @@
 
 mod checkup;
 mod classes;
+mod drivers;
 mod orphans;
 mod pods;
 mod policies;
@@ -10,7 +11,9 @@ mod postgres;
 mod scheduler;
 mod services;
 mod snapshots;
+mod version;
 mod volumes;
+mod webhook;
 mod wiring;
 
 use std::path::PathBuf;
@@ -20,7 +23,7 @@ use berth_crds::{LocalVolume, NodeStorage};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod},
-    storage::v1::StorageClass,
+    storage::v1::{CSINode, StorageClass},
 };
 
 use self::checkup::{Check, Checkup, Status};
@@ -81,6 +84,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
             }));
         }
     }
+    checks.extend(installation(context, &pods).await);
     checks.extend([
         check("sources", || Ok(pools::check_sources(got(&sources)?))),
         check("pools", || Ok(pools::check_health(got(&reports)?, got(&storages)?))),
@@ -95,7 +99,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
     // Berth's own programs are mended through the chart, and the place to start is their pods.
     for check in checks
         .iter_mut()
-        .filter(|check| ["services", "history", "scheduler", "extender", "sources"].contains(&check.name))
+        .filter(|check| ["services", "history", "scheduler", "extender", "webhook", "sources"].contains(&check.name))
     {
         let bare = check.findings.iter_mut().filter(|it| it.commands.is_empty() && it.status == Status::Fault);
         bare.for_each(|finding| finding.run(&["get", "pods", "-A", "-l", "app.kubernetes.io/name=berth"]));
@@ -107,6 +111,34 @@ pub async fn run(context: &Context, args: Args) -> Result<Outcome> {
         (0, _) => bail!("not every check could be made"),
         _ => Ok(Outcome::No),
     }
+}
+
+/// What depends on the platform, and fails without a word.
+async fn installation(context: &Context, pods: &Read<Vec<Pod>>) -> [Check; 3] {
+    let version = read(async {
+        let pods = got(pods)?;
+        if version::schedulers(pods).next().is_none() {
+            return Ok(Check::skipped("the chart runs no scheduler"));
+        }
+        Ok(version::check(pods, &context.kube().apiserver_version().await?.git_version))
+    });
+    let drivers = read(if_allowed(async {
+        let pods = got(pods)?;
+        if drivers::agents(pods).next().is_none() {
+            return Ok(Check::skipped("the chart runs no agent"));
+        }
+        Ok(drivers::check(pods, &context.list::<CSINode>().await?))
+    }));
+    let (version, webhook, drivers) = tokio::join!(version, read(if_allowed(webhook::check(context))), drivers);
+    [check("version", || version), check("webhook", || webhook), check("drivers", || drivers)]
+}
+
+/// For a check that takes more rights than the other commands do.
+async fn if_allowed(checking: impl Future<Output = Result<Check>>) -> Result<Check> {
+    checking.await.or_else(|error| match is_refusal(&error, 403) {
+        true => Ok(Check::not_checked(error.to_string(), "Ask for the role berth-viewer, which allows that.")),
+        false => Err(error),
+    })
 }
 
 async fn read<T>(reading: impl Future<Output = Result<T>>) -> Read<T> {

@@ -265,3 +265,21 @@ tests:
               summary: A move has stood still for 17m 0s.
               description: Run kubectl get volumemoves, whose messages say what each waits for.
       - {alertname: BerthMoveStuck, eval_time: 21m, exp_alerts: []}
+
+  - name: the cluster is upgraded, and the scheduler follows after an hour and a half
+    interval: 1m
+    input_series:
+      - series: 'berth_gateway_scheduler_versions_behind'
+        values: 0x9 1x89 0x9
+    alert_rule_test:
+      - {alertname: BerthSchedulerBehind, eval_time: 69m, exp_alerts: []}
+      - alertname: BerthSchedulerBehind
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Berth's scheduler is 1 minor version(s) behind the cluster.
+              description: >-
+                It ignores what newer pods ask for, and Kubernetes supports a gap of one version at most.
+                Run helm upgrade again, or raise scheduler.image.tag.
+      - {alertname: BerthSchedulerBehind, eval_time: 101m, exp_alerts: []}

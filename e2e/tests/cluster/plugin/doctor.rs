@@ -4,9 +4,13 @@ use std::{env, os::unix::fs::symlink};
 
 use anyhow::{Context, Result, ensure};
 use berth_crds::{LocalVolume, NodeStorage};
-use berth_e2e::{Cluster, DirectoryNode, Plugin, Program, Tools, eventually, fixtures, scenario, scenarios};
+use berth_e2e::{
+    Cluster, DirectoryNode, NAMESPACE, Plugin, Program, Tools, eventually, fixtures,
+    helm::{Release, find},
+    scenario, scenarios,
+};
 use berth_model::Driver;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, PersistentVolumeClaim};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -28,6 +32,65 @@ async fn doctors_commands_mend_what_it_finds() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn doctor_checks_the_drivers_the_webhook_and_the_schedulers_version() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let _collector = cluster.start_services([Program::Collector]).await?;
+    let (chart, _gateway) = cluster.start_chart_scheduler().await?;
+    let server = cluster.client().apiserver_version().await?.git_version;
+    let older = format!("v1.{}.0", berth_k8s::minor_version(&server).context("no version")? - 1);
+    let objects = Release::new("berth", NAMESPACE).kube_version(&older).render().await?;
+    for (kind, name) in [("DaemonSet", "berth-node-agent"), ("Deployment", "berth-scheduler")] {
+        let mut pod = find(&objects, kind, name)?["spec"]["template"].clone();
+        (pod["apiVersion"], pod["kind"], pod["metadata"]["name"]) = (json!("v1"), json!("Pod"), json!(name));
+        (pod["spec"]["nodeName"], pod["spec"]["priorityClassName"]) = (json!("a"), Value::Null);
+        pod["metadata"]["namespace"] = json!(NAMESPACE);
+        cluster.create(pod).await?;
+    }
+    let status = |shown: &Value, name: &str| {
+        shown["checks"].as_array().into_iter().flatten().find(|it| it["name"] == name).map(|it| it["status"].clone())
+    };
+
+    let shown = finds(&cluster, "version", &["one version behind"]).await?;
+    assert_eq!(status(&shown, "webhook"), Some(json!("ok")), "{shown}");
+    let scheduler = find(&objects, "Deployment", "berth-scheduler")?;
+    let variables = scheduler["spec"]["template"]["spec"]["containers"][1]["env"].as_array().context("no variables")?;
+    assert!(variables.contains(&json!({"name": "BERTH_SCHEDULER_VERSION", "value": older})));
+    let gateway = cluster.service(Program::Gateway)?.args(["--scheduler-lease=kube-system/never-held"]);
+    let gateway = gateway.env("BERTH_SCHEDULER_VERSION", &older).spawn()?;
+    gateway.gauge_reaches("berth_gateway_scheduler_versions_behind", 1).await?;
+
+    run_commands(&cluster, &finds(&cluster, "drivers", &["agent.kubeletDir"]).await?, "drivers").await?;
+    let spec = json!({"drivers": [{"name": Driver::Local.name(), "nodeID": "a"}]});
+    cluster
+        .create(json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "a"}, "spec": spec}))
+        .await?;
+
+    cluster.create(find(&objects, "ClusterRole", "berth-viewer")?).await?;
+    let viewer = Plugin::new(cluster.service_account("viewer", &["berth-viewer"]).await?);
+    eventually("a viewer to be told what is not checked", async || {
+        let shown = viewer.run(["doctor", "-o", "json"]).await?.json()?;
+        let statuses = ["drivers", "webhook"].map(|name| status(&shown, name));
+        ensure!(
+            json!(statuses) == json!(["ok", "unknown"]) && shown.to_string().contains("may not create pods"),
+            "{shown}"
+        );
+        Ok(())
+    })
+    .await?;
+
+    // A namespace that has opted out is no sign of a fault, and one that admits only restricted pods will do.
+    cluster
+        .patch::<Namespace>("default", json!({"metadata": {"labels": {"berth.storage/scheduling": "disabled"}}}))
+        .await?;
+    let mut shop = fixtures::namespace("shop");
+    shop["metadata"]["labels"] = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    cluster.create(shop).await?;
+    finds(&cluster, "webhook", &[]).await?;
+    chart.webhooks.iter().for_each(|webhook| webhook.kill());
+    finds(&cluster, "webhook", &["webhook.hostNetwork"]).await.map(drop)
 }
 
 fn findings<'a>(shown: &'a Value, check: &str) -> Vec<&'a Value> {
@@ -74,7 +137,7 @@ async fn finds(cluster: &Cluster, check: &str, phrases: &[&str]) -> Result<Value
 
 async fn settings_that_do_nothing(cluster: &Cluster) -> Result<()> {
     let set = async |pools: Value| cluster.patch::<NodeStorage>("a", json!({"spec": {"pools": pools}})).await;
-    set(json!({"nvme": {"reserve": "10%"}, "it's $(gone)": {"cordon": true}})).await?;
+    set(json!({"nvme": {"reserve": "a tenth"}, "it's $(gone)": {"cordon": true}})).await?;
     run_commands(cluster, &finds(cluster, "policies", &["the reserve of pool", "do nothing"]).await?, "policies")
         .await?;
     finds(cluster, "policies", &[]).await?;

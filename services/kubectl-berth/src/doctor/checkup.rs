@@ -61,6 +61,10 @@ impl Check {
         Self { status: Status::Skipped, ..Self::new(reason) }
     }
 
+    pub fn not_checked(reason: impl Into<String>, advice: &str) -> Self {
+        Self::new("not checked").with(Status::Unknown, reason, advice)
+    }
+
     pub fn failed(problem: Problem) -> Self {
         Self::new("could not be checked").with(Status::Failed, problem.cause, problem.advice)
     }

@@ -20,8 +20,7 @@ pub fn check(storages: &[NodeStorage], reports: &[NodeReport]) -> Check {
         names.dedup();
         let patch = |pools| json!({"spec": {"pools": pools}}).to_string();
         for error in pools.iter().flat_map(|pool| storage.spec.apply_to(&mut (*pool).clone())) {
-            let advice =
-                "This removes the setting. Then write it again, as a size such as 20Gi or a ratio such as 2.5.";
+            let advice = "This removes the setting. Then write it again, as a size such as 20Gi, a share such as 10% or a ratio such as 2.5.";
             let removal = patch(json!({&error.pool: {error.field: null}}));
             check.note(Status::Fault, error.to_string(), advice).about(&node).run(&[
                 "patch",

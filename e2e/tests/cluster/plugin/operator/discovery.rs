@@ -35,7 +35,7 @@ pub async fn by_address_and_by_port_forward(stack: &Stack) -> Result<()> {
     })
     .await?;
     let ran = guest.run(["doctor"]).await?;
-    assert!(ran.status == 2 && ran.stdout.ends_with("12 checks could not be made.\n"), "{ran:?}");
+    assert!(ran.status == 2 && ran.stdout.ends_with("15 checks could not be made.\n"), "{ran:?}");
 
     // Leases of a dead pod, in a namespace where the real collector does not renew them.
     cluster.create(fixtures::namespace("old")).await?;

@@ -26,17 +26,22 @@ pub async fn finds_nothing(stack: &Stack) -> Result<()> {
         "scheduler",
         "extender",
         "pods",
+        "version",
+        "webhook",
+        "drivers",
         "sources",
         "pools",
         "classes",
         "orphans",
         "policies",
         "volumes",
+        "snapshots",
     ];
+    // This cluster has neither the chart's pods and webhook nor the VolumeSnapshot CRDs.
+    let skipped = ["version", "webhook", "drivers", "snapshots"];
     eventually("every check to pass", async || {
         let shown = stack.plugin.json(["doctor"]).await?;
-        // This cluster has no VolumeSnapshot CRDs.
-        let expected = Vec::from_iter(checks.map(|name| [name, "ok"]).into_iter().chain([["snapshots", "skipped"]]));
+        let expected = checks.map(|name| [name, if skipped.contains(&name) { "skipped" } else { "ok" }]);
         ensure!(columns(&shown["checks"], &["name", "status"]) == json!(expected), "{shown}");
         Ok(())
     })
