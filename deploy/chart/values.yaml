@@ -8,6 +8,8 @@ image:
   repository: berth
   # Empty for the chart's appVersion.
   tag: ""
+  # Such as sha256:…, which is then what is pulled.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -15,10 +17,15 @@ imagePullSecrets: []
 replicas: 1
 # What to do with a replica that cannot have a node of its own: ScheduleAnyway or DoNotSchedule.
 spread: ScheduleAnyway
+# The same for zones, which every node must then have. Empty for ScheduleAnyway if spread is DoNotSchedule, else for none.
+zoneSpread: ""
 
 # For each of Berth's programs.
 logLevel: info
 extraEnv: []
+
+# For every object and every pod.
+commonLabels: {}
 
 # For every pod.
 podLabels: {}
@@ -30,6 +37,14 @@ tolerations: []
 affinity: {}
 # Empty for the chart's own class.
 priorityClassName: ""
+# Of the chart's own class. With PreemptLowerPriority, Berth's pods evict others when the cluster is full.
+preemptionPolicy: Never
+# Turn it off where the platform gives each namespace its user ids, as OpenShift does.
+fixedUserIds: true
+
+# Lets Berth's namespace use a system priority class that the values name. GKE admits no such pod without it.
+resourceQuota:
+  enabled: true
 
 crds:
   enabled: true
@@ -94,6 +109,11 @@ webhook:
   # Whose pods get Berth's scheduler. Berth's namespace, Kubernetes' own and those with the label
   # berth.storage/scheduling=disabled are left out whatever this says.
   namespaceSelector: {}
+  # For an API server that cannot reach pods, as on EKS with an overlay network.
+  hostNetwork: false
+  # Empty for 10250, which firewalls leave open to the API server. On the host's network, where that is the kubelet's,
+  # empty is 9850, and the two replicas take this port and the next, and the two after those for their health.
+  port: ""
   # A TLS Secret of your own. Without it the webhook makes and renews its certificate.
   existingSecret: ""
   # With existingSecret: the authority as PEM, or else an annotation that has it injected.
@@ -122,6 +142,7 @@ agent:
     repository: berth-node-agent
     # Empty to follow image.tag.
     tag: ""
+    digest: ""
   # As in docs/node-agent.md.
   pools:
     - name: default
@@ -189,9 +210,13 @@ nats:
   # With url: a Secret with ca.crt and, for clientCertificate, tls.crt and tls.key.
   tlsSecret: ""
   clientCertificate: false
+  # With url: how many of your servers keep each stream and bucket.
+  streamReplicas: 1
+  # Without url: 1 server, or a cluster of 3, each of which keeps everything.
+  replicas: 1
   image:
     repository: nats
-    tag: 2.11-alpine
+    tag: 2.15-alpine
   persistence:
     enabled: false
     size: 2Gi
@@ -226,7 +251,8 @@ postgres:
 
 networkPolicy:
   enabled: true
-  # Lists of NetworkPolicy peers. Who else may reach Postgres, and NATS:
+  # Lists of NetworkPolicy peers. Who else may reach Postgres, and NATS. With dashboards, an empty grafana stands for
+  # the pods labelled app.kubernetes.io/name=grafana, in any namespace.
   grafana: []
   nats: []
   # Who may read health and metrics. Empty for anyone.

@@ -33,11 +33,13 @@ impl ControlPlane {
         let etcd = Etcd::start(sandbox).await?;
         let api_port = Port::reserve()?;
         let token = Uuid::new_v4().to_string();
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        // The last two are how a pod knows it.
+        let names = ["127.0.0.1", "10.0.0.1", "kubernetes.default.svc"];
+        let serving = rcgen::generate_simple_self_signed(names.map(String::from))?;
         let certificate = sandbox.write("serving.crt", serving.cert.pem())?;
         let signing = KeyPair::generate()?;
 
-        let mut command = kubernetes_command("kube-apiserver")?;
+        let mut command = command_of(sandbox.control_plane, "kube-apiserver")?;
         command.arg("--tls-cert-file").arg(&certificate);
         for (flag, file, content) in [
             ("--tls-private-key-file", "serving.key", serving.signing_key.serialize_pem()),
@@ -86,7 +88,7 @@ impl ControlPlane {
     }
 
     pub fn start_controller_manager(&self, sandbox: &Sandbox, extra: &[&str]) -> Result<Process> {
-        let mut command = kubernetes_command("kube-controller-manager")?;
+        let mut command = command_of(sandbox.control_plane, "kube-controller-manager")?;
         command
             .arg("--kubeconfig")
             .arg(&self.kubeconfig)
@@ -100,7 +102,11 @@ impl ControlPlane {
 }
 
 pub(crate) fn kubernetes_command(program: &str) -> Result<Command> {
-    let mut command = Command::new(Tools::Kubernetes.program(program)?);
+    command_of(Tools::Kubernetes, program)
+}
+
+fn command_of(tools: Tools, program: &str) -> Result<Command> {
+    let mut command = Command::new(tools.program(program)?);
     // These programs live for seconds, and would spend much of that collecting garbage.
     command.env("GOGC", "400");
     // Five times the live heap of a benchmark's API server is more than a machine has.

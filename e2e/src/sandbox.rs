@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::Process;
+use crate::{Process, Tools};
 
 const TAIL_LINES: usize = 25;
 const TAIL_LINE_LENGTH: usize = 400;
@@ -29,6 +29,8 @@ pub enum Logs {
 pub struct Sandbox {
     directory: PathBuf,
     logs: Logs,
+    /// Where its API server and its controller manager come from.
+    pub control_plane: Tools,
     /// Keeps the process group in being while it has no other member.
     anchor: Child,
     /// Cleans up from outside, since a killed owner runs no destructor.
@@ -45,7 +47,14 @@ impl Sandbox {
         let anchor = spawn_on_pipe(&mut Command::new("cat"))?;
         let script = ["-c", include_str!("janitor.sh"), "janitor", &anchor.id().to_string()];
         let janitor = spawn_on_pipe(Command::new("sh").args(script).arg(directory.path()))?;
-        Ok(Self { directory: directory.keep(), logs, anchor, janitor, processes: Mutex::default() })
+        Ok(Self {
+            directory: directory.keep(),
+            logs,
+            control_plane: Tools::Kubernetes,
+            anchor,
+            janitor,
+            processes: Mutex::default(),
+        })
     }
 
     pub fn path(&self) -> &Path {

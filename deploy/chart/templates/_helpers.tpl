@@ -10,7 +10,22 @@
 
 {{- define "berth.schedulerLease" }}{{ .Release.Namespace }}/{{ .Values.scheduler.name }}{{ end }}
 
-{{- define "berth.image" }}{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ end }}
+{{- define "berth.image" }}{{ include "berth.imageOf" (dict "root" . "image" .Values.image) }}{{ end }}
+
+{{/* Takes image: the values of one of Berth's own. */}}
+{{- define "berth.imageOf" }}
+{{- .image.repository }}:{{ coalesce .image.tag .root.Values.image.tag .root.Chart.AppVersion }}{{ with .image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* The chart's class, in the values' policy. That cannot be changed, so each policy has a class of its own. */}}
+{{- define "berth.priorityClass" }}{{ eq (toString .Values.preemptionPolicy) "PreemptLowerPriority" | ternary "berth" "berth-non-preempting" }}{{ end }}
+
+{{/* The classes that pods have, or nothing. */}}
+{{- define "berth.servicesPriority" }}{{ .Values.priorityClassName | default (and (include "berth.acts" .) (include "berth.priorityClass" .)) }}{{ end }}
+{{- define "berth.agentPriority" }}{{ if include "berth.provisions" . }}{{ .Values.agent.priorityClassName | default (include "berth.servicesPriority" .) }}{{ end }}{{ end }}
+
+{{/* That of the first replica, on the host's network. */}}
+{{- define "berth.webhookPort" }}{{ .Values.webhook.port | default (.Values.webhook.hostNetwork | empty | ternary 10250 9850) | int }}{{ end }}
 
 {{/* Takes component. */}}
 {{- define "berth.selector" -}}
@@ -29,7 +44,7 @@ metadata:
   {{- if not .clusterScoped }}
   namespace: {{ .namespace | default .root.Release.Namespace | quote }}
   {{- end }}
-  labels: {{- merge $labels (.labels | default dict) | toYaml | nindent 4 }}
+  labels: {{- merge $labels (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   {{- with .annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

@@ -4,7 +4,7 @@
 {{- define "berth.history.ownClass" }}
 {{- $agent := .Values.agent }}
 {{- $hasPoolEverywhere := false }}
-{{- range $agent.pools }}{{ $hasPoolEverywhere = or $hasPoolEverywhere (not .nodes) }}{{ end }}
+{{- range $agent.pools }}{{ $hasPoolEverywhere = or $hasPoolEverywhere (not (or .nodes .nodeSelector)) }}{{ end }}
 {{- $ours := list (.Values.nodeSelector | default dict) (.Values.affinity | default dict) }}
 {{- $agents := list ($agent.nodeSelector | default dict) ($agent.affinity | default dict) }}
 {{- $runsAnywhere := not (compact $ours) }}

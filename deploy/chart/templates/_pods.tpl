@@ -3,7 +3,7 @@
 {{- $annotations := deepCopy .root.Values.podAnnotations }}
 {{- with .config }}{{ $_ := set $annotations "berth.storage/config-checksum" (sha256sum .) }}{{ end -}}
 metadata:
-  labels: {{- merge (include "berth.selector" . | fromYaml) (.labels | default dict) .root.Values.podLabels | toYaml | nindent 4 }}
+  labels: {{- merge (include "berth.selector" . | fromYaml) (.labels | default dict) .root.Values.podLabels (.root.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   {{- with $annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
@@ -24,14 +24,16 @@ nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") (.values.nodeSelector 
 {{- define "berth.restrictedPod" -}}
 {{- $user := .user | default 65532 -}}
 {{ include "berth.placement" (dict "root" .root "values" .root.Values) }}
-{{- with .root.Values.priorityClassName | default (and (include "berth.acts" .root) "berth") }}
+{{- with include "berth.servicesPriority" .root }}
 priorityClassName: {{ quote . }}
 {{- end }}
 securityContext:
   runAsNonRoot: true
+  {{- if ne (toString .root.Values.fixedUserIds) "false" }}
   runAsUser: {{ $user }}
   runAsGroup: {{ $user }}
   fsGroup: {{ $user }}
+  {{- end }}
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
@@ -115,7 +117,7 @@ volumes: {{- if not $secrets }} []{{ end }}
 
 {{/*
 Takes component, and what berth.program does; the program is the component by default. Optionally takes replicas,
-config, and beside: another container and its volumes. One of a component's several Deployments takes name and labels.
+config, hostNetwork, and beside: another container and its volumes. One of a component's several Deployments takes name and labels.
 */}}
 {{- define "berth.deployment" }}
 {{- $_ := set . "program" (.program | default .component) }}
@@ -130,7 +132,8 @@ kind: Deployment
 spec:
   replicas: {{ .replicas | default .root.Values.replicas }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- /* On the host's network, the new pod may need the ports of the old. */}}
+    rollingUpdate: {maxUnavailable: {{ if .hostNetwork }}1{{ else }}0{{ end }}, maxSurge: 1}
   selector:
     matchLabels: {{- merge (include "berth.selector" . | fromYaml) (.labels | default dict) | toYaml | nindent 6 }}
   template:
@@ -138,16 +141,26 @@ spec:
     spec:
       serviceAccountName: berth-{{ .component }}
       {{- include "berth.restrictedPod" . | nindent 6 }}
+      {{- if .hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
+        {{- /* A node with no zone gets no score from any soft constraint, so one for zones could undo that for nodes. */}}
+        {{- $zones := .root.Values.zoneSpread | default (and (eq .root.Values.spread "DoNotSchedule") "ScheduleAnyway") }}
+        {{- range $key, $otherwise := dict "kubernetes.io/hostname" .root.Values.spread "topology.kubernetes.io/zone" $zones }}
+        {{- if $otherwise }}
+        - topologyKey: {{ $key }}
           maxSkew: 1
-          whenUnsatisfiable: {{ .root.Values.spread }}
+          whenUnsatisfiable: {{ $otherwise }}
           nodeTaintsPolicy: Honor
-          {{- if not .labels }}
+          {{- if not $.labels }}
           matchLabelKeys: [pod-template-hash]
           {{- end }}
           labelSelector:
-            matchLabels: {{- include "berth.selector" . | nindent 14 }}
+            matchLabels: {{- include "berth.selector" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}
       containers: {{- list $beside.container $program.container | compact | toYaml | nindent 8 }}
       volumes: {{- concat ($beside.volumes | default list) $program.volumes | toYaml | nindent 8 }}
 {{- end }}

@@ -52,7 +52,7 @@ admissionReviewVersions: [v1]
 {{- if include "berth.admits" . }}
 {{- $webhook := .Values.webhook }}
 {{- $component := dict "root" . "component" "admission-webhook" }}
-{{- $args := list "--listen=0.0.0.0:8443" (print "--scheduler-name=" .Values.scheduler.name)
+{{- $args := list (print "--scheduler-name=" .Values.scheduler.name)
       (print "--scheduler-lease=" (include "berth.schedulerLease" .)) }}
 {{- if include "berth.seats" . }}
   {{- $args = concat $args (list "--keep-seats" (print "--seat-life=" (dig "life" "60s" (.Values.seats | default dict)))) }}
@@ -69,9 +69,13 @@ the calls to a replica whose node has just died, and would show neither replica 
 {{- $ports := dict "1" 443 "2" 444 }}
 {{- include "berth.rbac" $component }}
 {{- range $replica, $_ := $ports }}
+{{- /* On the host's network the replicas may share a node, so they share no port. */}}
+{{- $port := add (include "berth.webhookPort" $) (and $webhook.hostNetwork (eq $replica "2") | empty | ternary 0 1) }}
 {{- include "berth.deployment" (dict "root" $ "component" "admission-webhook" "name" (print "berth-admission-webhook-" $replica)
-      "labels" (dict "berth.storage/replica" $replica) "replicas" 1 "values" $webhook "args" $args "secrets" $secrets
-      "ports" (list (dict "name" (print "webhook-" $replica) "containerPort" 8443))) }}
+      "labels" (dict "berth.storage/replica" $replica) "replicas" 1 "values" $webhook "secrets" $secrets
+      "args" (prepend $args (print "--listen=:" $port))
+      "hostNetwork" $webhook.hostNetwork "healthPort" (and $webhook.hostNetwork (add $port 2))
+      "ports" (list (dict "name" (print "webhook-" $replica) "containerPort" $port))) }}
 {{- end }}
 {{- include "berth.budget" $component }}
 {{- if not $webhook.existingSecret }}

@@ -14,6 +14,33 @@
   {{- end }}
 {{- end }}
 
+{{- if include "berth.provisions" . }}
+  {{- include "berth.checkPools" .Values.agent.pools }}
+  {{- include "berth.checkClasses" .Values.storageClasses }}
+{{- end }}
+
+{{- range $key, $_ := .Values.commonLabels }}
+  {{- if regexMatch "^(app.kubernetes.io/(name|component|instance|version|managed-by)|berth.storage/replica)$" $key }}
+    {{- fail (printf "commonLabels may not have %s, which the chart sets itself" $key) }}
+  {{- end }}
+{{- end }}
+
+{{- $port := include "berth.webhookPort" . | int }}
+{{- if $webhook.hostNetwork }}
+  {{- $taken := dict "the kubelet" 10250 "the kubelet's health" 10248 "kube-proxy" 10256 }}
+  {{- $agent := .Values.agent }}
+  {{- if and (include "berth.provisions" .) (or $agent.hostNetwork .Values.ceph.enabled) }}
+    {{- $taken = merge $taken (dict "agent.hostHealthPort" $agent.hostHealthPort "agent.copyPort" ($agent.copyPort | default 9848)) }}
+  {{- end }}
+  {{- range $user, $number := $taken }}
+    {{- if has (int $number) (untilStep $port (add $port 4 | int) 1) }}
+      {{- fail (printf "with webhook.hostNetwork, webhook.port takes %d to %d, but %s has %d" $port (add $port 3) $user (int $number)) }}
+    {{- end }}
+  {{- end }}
+{{- else if eq $port 8080 }}
+  {{- fail "webhook.port cannot be 8080, where its health is served" }}
+{{- end }}
+
 {{- if eq .Values.scheduler.name "default-scheduler" }}
   {{- fail "scheduler.name cannot be default-scheduler: to extend that one, see docs/install.md" }}
 {{- end }}

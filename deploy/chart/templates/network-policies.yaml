@@ -41,7 +41,9 @@ spec:
 {{- include "berth.ingress" (dict "root" $ "component" "nats" "ports" (list 4222) "clients" (append $recorders "scheduler") "peers" .nats) }}
 {{- end }}
 {{- if not $.Values.postgres.url }}
-{{- include "berth.ingress" (dict "root" $ "component" "postgres" "ports" (list 5432) "clients" $recorders "peers" .grafana) }}
+{{- $usual := dict "namespaceSelector" dict "podSelector" (dict "matchLabels" (dict "app.kubernetes.io/name" "grafana")) }}
+{{- $grafana := .grafana | default (and $.Values.monitoring.dashboards.enabled (list $usual)) }}
+{{- include "berth.ingress" (dict "root" $ "component" "postgres" "ports" (list 5432) "clients" $recorders "peers" $grafana) }}
 {{- end }}
 
 {{- /* An agent on the host's network matches no selector either. Agents know each other by their certificates. */}}
@@ -51,7 +53,7 @@ spec:
 
 {{- /* No selector matches the API server on every cluster. */}}
 {{- if include "berth.admits" $ }}
-{{- include "berth.ingress" (dict "root" $ "component" "admission-webhook" "ports" (list 8443)) }}
+{{- include "berth.ingress" (dict "root" $ "component" "admission-webhook" "ports" (list (include "berth.webhookPort" $))) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -92,13 +92,13 @@ spec:
     spec:
       serviceAccountName: berth-node-agent
       {{- include "berth.placement" (dict "root" . "values" $agent) | nindent 6 }}
-      priorityClassName: {{ $agent.priorityClassName | default .Values.priorityClassName | default "berth" | quote }}
+      priorityClassName: {{ include "berth.agentPriority" . | quote }}
       {{- if $hostNetwork }}
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       containers:
-        - image: {{ printf "%s:%s" $agent.image.repository (coalesce $agent.image.tag .Values.image.tag .Chart.AppVersion) | quote }}
+        - image: {{ include "berth.imageOf" (dict "root" . "image" $agent.image) | quote }}
           securityContext: {privileged: true, runAsUser: 0}
           # An uninstall stops Postgres at the same moment, and its pod cannot end until its volume is unmounted.
           lifecycle: {preStop: {exec: {command: [sleep, "15"]}}}

@@ -8,8 +8,11 @@ mod history;
 mod kubelet;
 mod life;
 mod manifests;
+mod mistakes;
 mod modes;
+mod oldest;
 mod permissions;
+mod platforms;
 mod policies;
 mod rendering;
 mod rewrite;
@@ -40,12 +43,18 @@ fn variants() -> Vec<(&'static str, Release)> {
     });
     let persistent = json!({"persistence": {"enabled": true, "storageClass": "network"}});
     let monitoring = json!({"dashboards": on, "podMonitor": on, "prometheusRule": on});
+    let digest = json!({"digest": format!("sha256:{}", "a".repeat(64))});
+    let tailored = json!({
+        "fixedUserIds": false, "preemptionPolicy": "PreemptLowerPriority", "zoneSpread": "DoNotSchedule",
+        "commonLabels": {"example.com/team": "storage"}, "image": digest, "agent": {"image": digest},
+    });
     vec![
         ("full", release()),
         ("ha", release().values_file("presets/ha.yaml")),
         ("rbd", release().values(json!({"ceph": {"enabled": true, "secrets": keys}}))),
         ("scheduler-only", release().values_file("presets/scheduler-only.yaml").values(json!({"linstor": linstor}))),
         ("observe-only", release().values_file("presets/observe-only.yaml")),
+        ("tailored", release().values(tailored)),
         ("external", release().values(external)),
         ("persistent", release().values(json!({"nats": persistent, "postgres": persistent}))),
         ("monitored", release().values(json!({"monitoring": monitoring, "networkPolicy": on}))),

@@ -26,7 +26,7 @@ impl Container<'_> {
         let environment = self.environment(&rewrite).await?;
         let (program, arguments) = items(&self.spec["command"]).split_first().context("there is no command")?;
         let mut command = Command::new(match text(program) {
-            "kube-scheduler" => Tools::Kubernetes.program("kube-scheduler")?,
+            "kube-scheduler" => self.cluster.sandbox.control_plane.program("kube-scheduler")?,
             "nats-server" => Tools::Nats.program("nats-server")?,
             own => setup_program()?.with_file_name(own),
         });

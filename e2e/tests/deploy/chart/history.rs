@@ -30,6 +30,10 @@ async fn the_claim_has_a_class_whose_volumes_postgres_can_reach() -> Result<()> 
         // These leave the class to the cluster.
         (json!({"nodeSelector": system, "agent": {"nodeSelector": storage}}), Value::Null),
         (json!({"nodeSelector": system, "agent": {"pools": [{"volumeGroup": "data", "nodes": ["a"]}]}}), Value::Null),
+        (
+            json!({"nodeSelector": system, "agent": {"pools": [{"volumeGroup": "a", "nodeSelector": storage}]}}),
+            Value::Null,
+        ),
         (json!({"storageClasses": {"berth-local": off}}), Value::Null),
         (json!({"agent": {"pools": []}}), Value::Null),
         (json!({"mode": "scheduler-only"}), Value::Null),

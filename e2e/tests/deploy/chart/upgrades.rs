@@ -115,9 +115,14 @@ impl Site {
 
         let with = |pools: Value| release().values(json!({"agent": {"pools": pools}}));
         let elsewhere = json!({"name": "default", "directory": "/var/lib/berth", "nodes": ["b"]});
-        for pools in [json!([{"volumeGroupPattern": ".*"}]), json!([elsewhere])] {
+        let labelled = json!({"name": "default", "directory": "/var/lib/berth", "nodeSelector": {"disk": "ssd"}});
+        for pools in [json!([{"volumeGroupPattern": ".*"}]), json!([elsewhere]), json!([labelled])] {
             self.is_stopped(&with(pools), &[], "pool default of a").await?;
         }
+        let mut node = fixtures::node("a");
+        node["metadata"]["labels"]["disk"] = json!("ssd");
+        self.0.create(node).await?;
+        with(json!([labelled])).upgrade(&self.0).await?;
         with(json!([{"volumeGroup": "data"}, {"name": "renamed", "directory": "/var/lib/berth"}]))
             .upgrade(&self.0)
             .await?;
