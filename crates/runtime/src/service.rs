@@ -103,22 +103,13 @@ impl Service {
 
     /// Runs a task that is dropped on shutdown. Its error or panic ends the service.
     pub fn spawn(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        let cancellable = self.shutdown().run_until_cancelled_owned(task);
-        self.spawn_draining(name, cancellable.map(|outcome| outcome.unwrap_or(Ok(()))));
+        self.tasks.spawn(name, &self.term, task);
     }
 
     /// Runs a task that watches [`Self::shutdown`] itself, and then has the drain timeout to finish. The end of
     /// a term drops it at once.
     pub fn spawn_draining(&self, name: &'static str, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
-        let (tasks, term) = (self.tasks.clone(), self.term.clone());
-        self.tasks.tracker.spawn(self.term.tasks.track_future(async move {
-            match term.bound(AssertUnwindSafe(Box::pin(task)).catch_unwind()).await {
-                // An error after the term may only be that another of its tasks has gone.
-                Some(Ok(Err(error))) if !term.is_over() => tasks.fail(name, &format!("{error:#}")),
-                Some(Err(_)) => tasks.fail(name, "it panicked"),
-                _ => {}
-            }
-        }));
+        self.tasks.spawn_draining(name, &self.term, task);
     }
 }
 
@@ -130,6 +121,28 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
+    fn spawn(&self, name: &'static str, term: &Term, task: impl Future<Output = anyhow::Result<()>> + Send + 'static) {
+        let cancellable = self.shutdown.clone().run_until_cancelled_owned(task);
+        self.spawn_draining(name, term, cancellable.map(|outcome| outcome.unwrap_or(Ok(()))));
+    }
+
+    fn spawn_draining(
+        &self,
+        name: &'static str,
+        term: &Term,
+        task: impl Future<Output = anyhow::Result<()>> + Send + 'static,
+    ) {
+        let (tasks, own) = (self.clone(), term.clone());
+        self.tracker.spawn(term.tasks.track_future(async move {
+            match own.bound(AssertUnwindSafe(Box::pin(task)).catch_unwind()).await {
+                // An error after the term may only be that another of its tasks has gone.
+                Some(Ok(Err(error))) if !own.is_over() => tasks.fail(name, &format!("{error:#}")),
+                Some(Err(_)) => tasks.fail(name, "it panicked"),
+                _ => {}
+            }
+        }));
+    }
+
     pub fn fail(&self, task: &str, error: &str) {
         error!(task, error, "stopping, because a task failed");
         self.failed.store(true, Ordering::Release);
@@ -161,8 +174,8 @@ mod tests {
         let tasks = Tasks::default();
         let (shutdown, finished) = (tasks.shutdown.clone(), CancellationToken::new());
         let finish = finished.clone();
-        tasks.spawn("endless", pending());
-        tasks.spawn_draining("accepted", async move {
+        tasks.spawn("endless", &Term::default(), pending());
+        tasks.spawn_draining("accepted", &Term::default(), async move {
             shutdown.cancelled().await;
             finish.cancel();
             Ok(())
@@ -174,7 +187,7 @@ mod tests {
     #[tokio::test]
     async fn work_that_outlasts_the_timeout_is_a_failure() {
         let tasks = Tasks::default();
-        tasks.spawn_draining("stuck", pending());
+        tasks.spawn_draining("stuck", &Term::default(), pending());
         assert!(!tasks.drain(Duration::ZERO).await);
     }
 
@@ -182,7 +195,7 @@ mod tests {
     async fn an_error_or_a_panic_ends_the_service() {
         for task in [async { anyhow::bail!("broken") }.boxed(), async { panic!("broken") }.boxed()] {
             let tasks = Tasks::default();
-            tasks.spawn("broken", task);
+            tasks.spawn("broken", &Term::default(), task);
             tasks.shutdown.cancelled().await;
             assert!(!tasks.drain(PATIENCE).await);
         }

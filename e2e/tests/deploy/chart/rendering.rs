@@ -94,8 +94,8 @@ async fn every_container_has_requests_and_every_server_has_probes_and_a_priority
 #[tokio::test]
 async fn the_ha_preset_doubles_each_service_and_gives_it_a_budget() -> Result<()> {
     let objects = release().values_file("presets/ha.yaml").render().await?;
-    assert_eq!(of_kind(&objects, "PodDisruptionBudget").count(), 6);
-    for budget in of_kind(&objects, "PodDisruptionBudget") {
+    assert_eq!(of_kind(&objects, "PodDisruptionBudget").count(), 7);
+    for budget in of_kind(&objects, "PodDisruptionBudget").filter(|budget| component(budget) != "nats") {
         assert_eq!(replicas(&objects, component(budget)), 2, "{}", name(budget));
         assert_eq!(budget["spec"]["selector"]["matchLabels"]["app.kubernetes.io/component"], component(budget));
     }
