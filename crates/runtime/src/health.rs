@@ -85,7 +85,7 @@ mod tests {
     fn ready_between_the_last_gate_and_shutdown() {
         let shutdown = CancellationToken::new();
         let readiness = Readiness::new(shutdown.clone());
-        let (claims, nodes) = (readiness.gate("claims"), readiness.gate("nodes"));
+        let (claims, nodes) = (readiness.gate("claims", &Term::default()), readiness.gate("nodes", &Term::default()));
         assert_eq!(readiness.obstacle().unwrap(), "waiting for claims, nodes");
         claims.open();
         assert_eq!(readiness.obstacle().unwrap(), "waiting for nodes");

@@ -151,7 +151,10 @@ impl Controller {
             self.cluster.nodes.overlook(since, Instant::now());
         }
         self.queue.push(self.cluster.review_nodes(self.timeouts, Instant::now()));
-        for node in self.deferred.is_none().then(|| self.cluster.departed_nodes()).unwrap_or_default() {
+        if self.deferred.is_some() {
+            return;
+        }
+        for node in self.cluster.departed_nodes() {
             // No volume can have this name. As a lock it keeps to one attempt for each node at a time.
             let lock = VolumeName::from(format!("node/{node}"));
             let (actions, namespace) = (self.actions.clone(), namespace.to_owned());
