@@ -15,7 +15,7 @@ RUFF := "$$(.ci/tool ruff)"
 SHELLCHECK := "$$(.ci/tool shellcheck)"
 LINTS := lint-format lint-rust lint-fuzz lint-dependencies lint-shell lint-python lint-chart lint-workflows
 
-.PHONY: help version build dist demo churn bench test-unit test scenario test-node test-deploy test-bench stack lint $(LINTS)
+.PHONY: help version build dist demo churn bench test-unit test scenario test-node test-deploy test-install test-bench stack lint $(LINTS)
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile
@@ -60,6 +60,9 @@ test-node: build ## Test volumes with real kubelets, LVM and Ceph, in VMs that a
 test-deploy: build ## Test the chart, the images, docker-compose.yml and both installs; needs Docker
 	cargo test --workspace --locked --test deploy -- --nocapture
 
+test-install: build ## Follow the getting-started page in a VM, where every pod of the chart runs; needs Docker
+	cargo test --workspace --locked --test install -- --nocapture
+
 test-bench: build ## Run each benchmark once at a tiny size, for right answers and not for time
 	"$(TARGET)/debug/berth-bench" --tiny $(ONLY)
 
@@ -81,7 +84,7 @@ lint-format:
 # --all-targets leaves out the tests that run only by name, even if they are named beside it.
 lint-rust:
 	cargo clippy --workspace --all-targets --locked -- --deny warnings
-	cargo clippy --workspace --test node --test deploy --locked -- --deny warnings
+	cargo clippy --workspace --test node --test deploy --test install --locked -- --deny warnings
 
 lint-fuzz:
 	cargo clippy --manifest-path fuzz/Cargo.toml --locked --target-dir "$(TARGET)" -- --deny warnings

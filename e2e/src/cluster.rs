@@ -51,7 +51,12 @@ impl Cluster {
     /// As [`Self::start_empty`], but pods get their account's token.
     /// That takes the controllers `serviceaccount` and `root-ca-cert-publisher`.
     pub async fn start_with_pod_tokens(sandbox: Arc<Sandbox>) -> Result<Self> {
-        Self::start_without_admission(sandbox, &["TaintNodesByCondition"], &[]).await
+        Self::start_with_pod_tokens_and(sandbox, &[]).await
+    }
+
+    /// As [`Self::start_with_pod_tokens`], with these flags for kube-apiserver too.
+    pub async fn start_with_pod_tokens_and(sandbox: Arc<Sandbox>, flags: &[String]) -> Result<Self> {
+        Self::start_without_admission(sandbox, &["TaintNodesByCondition"], flags).await
     }
 
     async fn start_without_admission(sandbox: Arc<Sandbox>, plugins: &[&str], flags: &[String]) -> Result<Self> {

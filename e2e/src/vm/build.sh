@@ -32,7 +32,7 @@ unpack qemu qemu-system-x86 busybox-static &
 unpacking_qemu=$!
 unpack root base-files bash dash coreutils util-linux mount grep sed findutils mawk libc-bin kmod udev busybox-static \
     lvm2 thin-provisioning-tools e2fsprogs xfsprogs quota containerd runc iptables iproute2 ceph-common fio \
-    linux-image-amd64
+    containernetworking-plugins tinyproxy-bin linux-image-amd64
 wait "$unpacking_qemu"
 
 version=$(basename root/lib/modules/*)

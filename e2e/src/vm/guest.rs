@@ -29,14 +29,14 @@ pub struct Guest {
 
 impl Guest {
     /// Of the world outside, the guest reaches only these `ports` of the host's loopback, also as 127.0.0.1.
-    pub async fn boot(sandbox: Arc<Sandbox>, name: &str, ports: &[u16]) -> Result<Self> {
+    pub async fn boot(sandbox: Arc<Sandbox>, name: &str, ports: &[u16], memory: Bytes) -> Result<Self> {
         let qemu = Qemu::install()?;
         let home = sandbox.directory(&format!("guests/{name}"))?;
         let shell = Shell::at(&home);
         fs::write(home.join("init.sh"), include_str!("init.sh"))?;
         fs::write(home.join("ports"), ports.iter().map(|port| format!("{port}\n")).collect::<String>())?;
 
-        let mut command = qemu.machine();
+        let mut command = qemu.machine(memory);
         let paths = format!("sandbox={} home={}", sandbox.path().display(), home.display());
         command.args([
             "-initrd",

@@ -1,6 +1,7 @@
 use std::{fs, ops::Deref};
 
 use anyhow::{Context, Result, ensure};
+use berth_model::Bytes;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -24,7 +25,12 @@ pub struct VmNode {
 impl Cluster {
     /// Boots a guest that reaches the API server and these other ports. It has no kubelet yet.
     pub async fn boot_vm_node(&self, name: &str, ports: &[u16]) -> Result<VmNode> {
-        let guest = Guest::boot(self.sandbox.clone(), name, &[ports, &[self.api_port()]].concat()).await?;
+        self.boot_vm_node_with(name, ports, Bytes::gib(2)).await
+    }
+
+    /// As [`Self::boot_vm_node`], with this much memory.
+    pub async fn boot_vm_node_with(&self, name: &str, ports: &[u16], memory: Bytes) -> Result<VmNode> {
+        let guest = Guest::boot(self.sandbox.clone(), name, &[ports, &[self.api_port()]].concat(), memory).await?;
         let kubeconfig = self.kubeconfig().display().to_string();
         Ok(VmNode { name: name.into(), guest, objects: Objects::clone(self), kubeconfig })
     }
@@ -33,38 +39,47 @@ impl Cluster {
 impl VmNode {
     /// Starts containerd and the kubelet, and waits until the node is ready.
     pub async fn start_kubelet(&self) -> Result<()> {
+        // A node is not ready without a network, though pods on the host's network never use it.
+        let network = json!({"type": "loopback"});
+        // A mounted volume is grown when its pod is next synced.
+        let settings = json!({"enableServer": false, "syncFrequency": "10s"});
+        self.start_kubelet_with(network, settings, "").await
+    }
+
+    /// As [`Self::start_kubelet`], with this CNI plugin, and these further settings and flags for the kubelet.
+    pub async fn start_kubelet_with(&self, network: Value, mut settings: Value, flags: &str) -> Result<()> {
         let runtime = format!(
             r#"
             version = 2
             [plugins."io.containerd.grpc.v1.cri"]
             sandbox_image = "{IMAGE}"
             device_ownership_from_security_context = true
+            cni.bin_dir = "/usr/lib/cni"
             "#
         );
         let runtime = self.write("containerd.toml", runtime)?;
-        // A node is not ready without a network, though pods on the host's network never use it.
         let network =
-            self.write("lo.conflist", json!({"cniVersion": "0.4.0", "name": "lo", "plugins": [{"type": "loopback"}]}))?;
-        let kubelet = json!({
-            "apiVersion": "kubelet.config.k8s.io/v1beta1",
-            "kind": "KubeletConfiguration",
-            "cgroupDriver": "cgroupfs",
-            "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
-            "enableServer": false,
-            "makeIPTablesUtilChains": false,
-            "localStorageCapacityIsolation": false,
-            "runtimeRequestTimeout": "5m",
-            // A mounted volume is grown when its pod is next synced.
-            "syncFrequency": "10s",
-        });
-        let kubelet = self.write("kubelet.json", kubelet)?;
-        self.run(&format!("install -D {network} /etc/cni/net.d/lo.conflist")).await?;
+            self.write("pods.conflist", json!({"cniVersion": "0.4.0", "name": "pods", "plugins": [network]}))?;
+        for (name, value) in [
+            ("apiVersion", json!("kubelet.config.k8s.io/v1beta1")),
+            ("kind", json!("KubeletConfiguration")),
+            ("cgroupDriver", json!("cgroupfs")),
+            ("containerRuntimeEndpoint", json!("unix:///run/containerd/containerd.sock")),
+            ("makeIPTablesUtilChains", json!(false)),
+            ("localStorageCapacityIsolation", json!(false)),
+            ("runtimeRequestTimeout", json!("5m")),
+        ] {
+            settings[name] = value;
+        }
+        let settings = self.write("kubelet.json", settings)?;
+        self.run(&format!("install -D {network} /etc/cni/net.d/pods.conflist")).await?;
         self.start("containerd", &format!("containerd --log-level warn --config {runtime}"))?;
         self.run("cp /kubernetes/kubelet /usr/local/bin/").await?;
         // Its socket exists, and refuses callers, a moment before it listens.
         within(TIMEOUT, "containerd to answer", async || self.run("ctr --connect-timeout 2m version").await).await?;
         self.run("ctr -n k8s.io images import /busybox.tar").await?;
-        self.start("kubelet", &format!("env GOGC=400 kubelet --kubeconfig {} --config {kubelet}", self.kubeconfig))?;
+        let kubeconfig = &self.kubeconfig;
+        self.start("kubelet", &format!("env GOGC=400 kubelet --kubeconfig {kubeconfig} --config {settings} {flags}"))?;
         within(TIMEOUT, &format!("node {} to be ready", self.name), async || {
             let conditions = self.objects.get::<Node>(&self.name).await?.status.and_then(|status| status.conditions);
             let ready = conditions.into_iter().flatten().find(|condition| condition.type_ == "Ready");
@@ -158,7 +173,8 @@ impl VmNode {
         within(TIMEOUT, "the guest", async || self.objects.gone::<K>(name).await).await
     }
 
-    fn write(&self, name: &str, content: impl ToString) -> Result<String> {
+    /// Writes a file that both the host and the guest see, and returns its path.
+    pub fn write(&self, name: &str, content: impl ToString) -> Result<String> {
         let path = self.home().join(name);
         fs::write(&path, content.to_string())?;
         Ok(path.display().to_string())

@@ -4,6 +4,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use berth_model::Bytes;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -23,13 +24,16 @@ impl Qemu {
     }
 
     /// A machine with the guest's kernel and no devices.
-    pub fn machine(&self) -> Command {
+    pub fn machine(&self, memory: Bytes) -> Command {
         let mut command = self.bare_machine();
+        command.arg("-m").arg(format!("{}B", memory.get()));
         if self.kvm_works() {
             command.args(["-accel", "kvm", "-cpu", "host", "-smp", "2"]);
         } else {
             // Two emulated processors can lock each other up for good.
-            command.args(["-accel", "tcg", "-cpu", "qemu64", "-smp", "1"]);
+            command.args(["-accel", "tcg,tb-size=2000", "-smp", "1"]);
+            // Without these, a debug build's TLS falls back on unoptimised C.
+            command.args(["-cpu", "qemu64,+ssse3,+sse4.1,+aes,+pclmulqdq"]);
         }
         command
     }
@@ -40,7 +44,7 @@ impl Qemu {
         let mut probe = Command::new("timeout");
         probe.args(["--signal=KILL", "5"]).arg(machine.get_program()).args(machine.get_args());
         probe.current_dir(&self.directory);
-        probe.args(["-accel", "kvm", "-cpu", "host", "-append", "console=ttyS0 quiet panic=-1"]);
+        probe.args(["-m", "2048", "-accel", "kvm", "-cpu", "host", "-append", "console=ttyS0 quiet panic=-1"]);
         probe.output().is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("Unable to mount root"))
     }
 
@@ -50,7 +54,7 @@ impl Qemu {
         let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
         command.current_dir(&self.directory).env("QEMU_MODULE_DIR", libraries.join("qemu"));
         command.arg("--library-path").arg(libraries).arg("qemu/usr/bin/qemu-system-x86_64");
-        command.args(["-L", "qemu/usr/share/qemu", "-L", "qemu/usr/share/seabios", "-machine", "pc", "-m", "2048"]);
+        command.args(["-L", "qemu/usr/share/qemu", "-L", "qemu/usr/share/seabios", "-machine", "pc"]);
         command.args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "file:/dev/stdout"]);
         command.args(["-kernel", "vmlinuz"]);
         command
