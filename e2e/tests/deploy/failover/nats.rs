@@ -165,9 +165,17 @@ impl<'a> Servers<'a> {
     pub async fn all_keep_everything(&self) -> Result<()> {
         for stream in STREAMS {
             eventually(&format!("{stream} to have three current replicas"), async || {
-                let cluster = &self.info(stream).await?["cluster"];
-                let followers = items(&cluster["replicas"]).iter().filter(|replica| replica["current"] == true);
-                ensure!(followers.count() == 2, "{cluster}");
+                let mut groups = vec![self.info(stream).await?];
+                // A consumer is a group of its own, and gets its replicas later than its stream does.
+                if !stream.starts_with("KV_") {
+                    let list: Value = self.jetstream().await?.request(format!("CONSUMER.LIST.{stream}"), &()).await?;
+                    let history = items(&list["consumers"]).iter().find(|consumer| consumer["name"] == "history");
+                    groups.push(history.context("it has no consumer for history")?.clone());
+                }
+                for group in groups {
+                    let followers = items(&group["cluster"]["replicas"]).iter().filter(|it| it["current"] == true);
+                    ensure!(followers.count() == 2, "{group}");
+                }
                 Ok(())
             })
             .await?;
