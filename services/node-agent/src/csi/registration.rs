@@ -15,6 +15,8 @@ use tonic::{Request, Response};
 /// Why the kubelet cannot mount the driver's volumes, while it cannot.
 pub type Unregistered = Option<String>;
 
+const REFUSED: &str = "the kubelet refused the driver";
+
 pub struct Registrar {
     pub driver: Driver,
     pub endpoint: PathBuf,
@@ -37,6 +39,8 @@ pub fn socket(driver: Driver, kubelet_dir: &Path) -> PathBuf {
 #[tonic::async_trait]
 impl Registration for Registrar {
     async fn get_info(&self, _: Request<InfoRequest>) -> Reply<PluginInfo> {
+        // A kubelet whose report of success times out never repeats it. That it asks shows the directory to be right.
+        self.outcome.send_if_modified(|outcome| outcome.take_if(|why| !why.starts_with(REFUSED)).is_some());
         Ok(Response::new(PluginInfo {
             r#type: "CSIPlugin".into(),
             name: self.driver.name().into(),
@@ -56,7 +60,7 @@ impl Registration for Registrar {
             }
             RegistrationStatus { error, .. } => {
                 tracing::error!(error, "the kubelet refused the driver, and will retry");
-                self.outcome.send_replace(Some(format!("the kubelet refused the driver: {error}")));
+                self.outcome.send_replace(Some(format!("{REFUSED}: {error}")));
             }
         }
         Ok(Response::new(RegistrationStatusResponse {}))
@@ -68,6 +72,17 @@ mod tests {
     use tonic::codegen::http::uri::Authority;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_kubelet_that_asks_has_registered_the_driver_unless_it_has_refused_it() {
+        let (outcome, unregistered) = watch::channel(Some(awaited(Path::new("/kubelet"))));
+        let registrar = Registrar { driver: Driver::Local, endpoint: PathBuf::new(), outcome };
+        registrar.get_info(Request::new(InfoRequest {})).await.unwrap();
+        assert_eq!(*unregistered.borrow(), None);
+        registrar.notify_registration_status(Request::new(RegistrationStatus::default())).await.unwrap();
+        registrar.get_info(Request::new(InfoRequest {})).await.unwrap();
+        assert!(unregistered.borrow().is_some());
+    }
 
     #[test]
     fn the_authority_that_the_kubelet_sends_is_valid() {
